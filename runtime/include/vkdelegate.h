@@ -1,0 +1,205 @@
+/* vkdelegate: runs .vkd programs on a Vulkan device.
+ *
+ * No function prints, aborts or throws. One that can fail returns a vkd_status, and
+ * vkd_last_error() then has the reason. Modules may be used from any thread; calls on one module
+ * take turns.
+ *
+ * Structs only ever grow at their end. Zero one and set its struct_size to its sizeof before
+ * handing it in; fields that the other side does not know are left at zero.
+ */
+#ifndef VKDELEGATE_H
+#define VKDELEGATE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(_WIN32) && defined(VKD_BUILDING)
+#define VKD_API __declspec(dllexport)
+#elif defined(__GNUC__)
+#define VKD_API __attribute__((visibility("default")))
+#else
+#define VKD_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum vkd_status {
+  VKD_OK = 0,
+  VKD_INVALID_ARGUMENT = 1, /* this API was misused */
+  VKD_IO_ERROR = 2,
+  VKD_INVALID_PROGRAM = 3, /* not a .vkd file, a damaged one, or one of a newer format */
+  VKD_NO_DEVICE = 4,       /* no loader, no driver, or no device by that name */
+  VKD_UNSUPPORTED = 5,     /* this device or this caller cannot run the program */
+  VKD_INVALID_INPUT = 6,   /* a wrong dtype, size, index or value */
+  VKD_OUT_OF_MEMORY = 7,
+  VKD_DEVICE_ERROR = 8,
+  VKD_HOST_OPERATOR_FAILED = 9,
+  VKD_INTERNAL_ERROR = 10
+} vkd_status;
+
+/* One line on the calling thread's latest failure. Valid until that thread's next failure. */
+VKD_API const char* vkd_last_error(void);
+
+/* ---- Tensors ---- */
+
+typedef enum vkd_dtype {
+  VKD_FLOAT32 = 0,
+  VKD_FLOAT16 = 1,
+  VKD_BFLOAT16 = 2,
+  VKD_FLOAT64 = 3,
+  VKD_BOOL = 4,
+  VKD_INT8 = 5,
+  VKD_UINT8 = 6,
+  VKD_INT16 = 7,
+  VKD_INT32 = 8,
+  VKD_INT64 = 9,
+  VKD_COMPLEX64 = 10,
+  VKD_COMPLEX128 = 11
+} vkd_dtype;
+
+/* PyTorch's name for it, such as "float32"; NULL for a value that is no dtype. */
+VKD_API const char* vkd_dtype_name(int32_t dtype);
+/* Bytes per element; 0 for a value that is no dtype. */
+VKD_API size_t vkd_dtype_size(int32_t dtype);
+
+enum { VKD_MAX_RANK = 16 };
+
+/* A tensor in host memory. A plain number travels as a tensor of rank 0. */
+typedef struct vkd_tensor {
+  size_t struct_size;
+  int32_t dtype; /* a vkd_dtype */
+  uint32_t rank;
+  int64_t shape[VKD_MAX_RANK];
+  const int64_t* strides; /* in elements, one per axis; NULL for row-major */
+  void* data;
+} vkd_tensor;
+
+/* ---- Devices ---- */
+
+typedef enum vkd_device_type {
+  VKD_DEVICE_OTHER = 0,
+  VKD_DEVICE_INTEGRATED_GPU = 1,
+  VKD_DEVICE_DISCRETE_GPU = 2,
+  VKD_DEVICE_VIRTUAL_GPU = 3,
+  VKD_DEVICE_SOFTWARE = 4
+} vkd_device_type;
+
+typedef struct vkd_device_info {
+  size_t struct_size;
+  uint32_t index;
+  int32_t type; /* a vkd_device_type */
+  const char* name;
+  const char* driver;
+} vkd_device_info;
+
+/* Calls `visit` for each Vulkan 1.1 device that can compute. `info` lasts for that call. */
+VKD_API vkd_status vkd_list_devices(void (*visit)(void* user, const vkd_device_info* info),
+                                    void* user);
+
+/* ---- Loading ---- */
+
+typedef enum vkd_log_level { VKD_LOG_WARNING = 0, VKD_LOG_ERROR = 1 } vkd_log_level;
+
+/* An operator that was left on the host. The callback fills in each result, whose memory stays
+ * its own and must last until the next callback or the end of the run. */
+typedef struct vkd_host_call {
+  size_t struct_size;
+  const char* name;        /* such as "aten.tanh.default" */
+  const char* description; /* JSON: where the arguments go, and the constant ones */
+  const vkd_tensor* const* arguments;
+  size_t argument_count;
+  vkd_tensor* const* results;
+  size_t result_count;
+} vkd_host_call;
+
+typedef struct vkd_load_options {
+  size_t struct_size;
+  /* An index or part of a name. NULL: $VKD_DEVICE, or else the best device, real GPUs first. */
+  const char* device;
+  /* A target's name. NULL: $VKD_TARGET, or else the first that fits and suits the device. */
+  const char* target;
+  /* Passed to the callbacks, which must stay callable until the module is destroyed. */
+  void* user;
+  void (*log)(void* user, vkd_log_level level, const char* message);
+  /* Returns 0 on success. Without it, a program that has host operators is refused. */
+  int (*run_host_operator)(void* user, const vkd_host_call* call);
+} vkd_load_options;
+
+typedef struct vkd_module vkd_module;
+
+/* `path` is UTF-8, and `options` may be NULL. Neither the file nor `data` is needed afterwards. */
+VKD_API vkd_status vkd_load_file(const char* path, const vkd_load_options* options,
+                                 vkd_module** module);
+VKD_API vkd_status vkd_load_memory(const void* data, size_t nbytes, const vkd_load_options* options,
+                                   vkd_module** module);
+/* Frees the module and its device memory. No call on it may be under way. NULL is ignored. */
+VKD_API void vkd_destroy(vkd_module* module);
+
+/* ---- Asking a module. Strings last as long as it does. ---- */
+
+typedef struct vkd_module_info {
+  size_t struct_size;
+  const vkd_device_info* device;
+  const char* target;
+  size_t method_count;
+  uint64_t constant_bytes; /* device memory that holds prepacked constants */
+  uint64_t memory_bytes;   /* activations, scratch and state, as allocated now */
+  uint64_t allocations;    /* of device memory, since the load began */
+  uint64_t recordings;     /* of command buffers, since the load began */
+  uint64_t dispatches;     /* that runs have executed on the device */
+} vkd_module_info;
+
+typedef struct vkd_method_info {
+  size_t struct_size;
+  const char* name;
+  const char* signature; /* JSON: how the flat inputs and outputs nest in Python */
+  size_t input_count;
+  size_t output_count; /* the model's outputs, then the new values of inputs that it mutates */
+} vkd_method_info;
+
+typedef struct vkd_port_info {
+  size_t struct_size;
+  const char* name;
+  int32_t dtype;
+  uint32_t rank;
+  int64_t min_shape[VKD_MAX_RANK];
+  int64_t max_shape[VKD_MAX_RANK]; /* -1 where there is no bound */
+  uint8_t dim_order[VKD_MAX_RANK]; /* the layout that is a plain copy, outermost axis first */
+} vkd_port_info;
+
+VKD_API vkd_status vkd_get_module_info(vkd_module* module, vkd_module_info* info);
+VKD_API vkd_status vkd_get_method_info(vkd_module* module, size_t method, vkd_method_info* info);
+VKD_API vkd_status vkd_get_input_info(vkd_module* module, size_t method, size_t index,
+                                      vkd_port_info* info);
+VKD_API vkd_status vkd_get_output_info(vkd_module* module, size_t method, size_t index,
+                                       vkd_port_info* info);
+VKD_API vkd_status vkd_find_method(vkd_module* module, const char* name, size_t* method);
+
+/* ---- Running ---- */
+
+typedef struct vkd_call {
+  size_t struct_size;
+  size_t method;
+  const vkd_tensor* const* inputs;
+  size_t input_count;
+  /* An output that has data must have the result's dtype and shape. For one that has none, the
+   * runtime fills those in and calls `allocate`, which sets data and may set strides. */
+  vkd_tensor* const* outputs;
+  size_t output_count;
+  void* user;
+  int (*allocate)(void* user, size_t index, vkd_tensor* output); /* returns 0 on success */
+} vkd_call;
+
+/* Runs a method and waits for it. Inputs are checked before anything runs. */
+VKD_API vkd_status vkd_run(vkd_module* module, const vkd_call* call);
+
+/* Puts mutable buffers back to their exported values. */
+VKD_API vkd_status vkd_reset(vkd_module* module);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* VKDELEGATE_H */

@@ -1,0 +1,44 @@
+#include "device.h"
+
+namespace vkd {
+
+Device::Device(const Instance& instance, size_t index)
+    : description(instance.descriptions[index]),
+      queue_family(instance.devices[index].queue_family),
+      has_addresses(property("bufferDeviceAddress") != 0) {
+  const PhysicalDevice& physical = instance.devices[index];
+  instance.vk.GetPhysicalDeviceMemoryProperties(physical.handle, &memory);
+
+  const float priority = 1;
+  auto queue_info = blank<VkDeviceQueueCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO);
+  queue_info.queueFamilyIndex = queue_family;
+  queue_info.queueCount = 1;
+  queue_info.pQueuePriorities = &priority;
+
+  auto features = blank<VkPhysicalDeviceVulkan12Features>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
+  features.bufferDeviceAddress = VK_TRUE;
+  const char* const portability = "VK_KHR_portability_subset";
+
+  auto info = blank<VkDeviceCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO);
+  info.pNext = has_addresses ? &features : nullptr;
+  info.queueCreateInfoCount = 1;
+  info.pQueueCreateInfos = &queue_info;
+  info.enabledExtensionCount = physical.portability_subset ? 1 : 0;
+  info.ppEnabledExtensionNames = &portability;
+  check(instance.vk.CreateDevice(physical.handle, &info, nullptr, &handle), "open the device");
+
+#define VKD_LOAD(name) \
+  vk.name = reinterpret_cast<PFN_vk##name>(instance.vk.GetDeviceProcAddr(handle, "vk" #name));
+  VKD_DEVICE_FUNCTIONS(VKD_LOAD)
+#undef VKD_LOAD
+  vk.GetDeviceQueue(handle, queue_family, 0, &queue);
+}
+
+Device::~Device() { vk.DestroyDevice(handle, nullptr); }
+
+uint64_t Device::property(const char* name) const {
+  return static_cast<uint64_t>(description.properties.find(name)->second);
+}
+
+}  // namespace vkd

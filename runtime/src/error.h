@@ -1,0 +1,53 @@
+// The one exception of the runtime. api.cpp turns it into a status and a message.
+#pragma once
+
+#include <functional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "vkdelegate.h"
+
+namespace vkd {
+
+using Log = std::function<void(vkd_log_level, const std::string&)>;
+
+struct Error : std::runtime_error {
+  Error(vkd_status code, const std::string& message) : std::runtime_error(message), status(code) {}
+  vkd_status status;
+};
+
+template <typename Part>
+void append(std::string& text, const Part& part) {
+  if constexpr (std::is_arithmetic_v<Part>) {
+    text += std::to_string(part);
+  } else {
+    text += part;
+  }
+}
+
+template <typename... Parts>
+std::string concat(const Parts&... parts) {
+  std::string text;
+  (append(text, parts), ...);
+  return text;
+}
+
+// Adds an item to a comma-separated list.
+inline void list_item(std::string& list, std::string_view item) {
+  if (!list.empty()) list += ", ";
+  list += item;
+}
+
+template <typename... Parts>
+[[noreturn]] void fail(vkd_status status, const Parts&... parts) {
+  throw Error(status, concat(parts...));
+}
+
+// For what every exported program satisfies, and only a damaged one can break.
+inline void expect(bool holds, const char* fault) {
+  if (!holds) fail(VKD_INVALID_PROGRAM, "the program is damaged: ", fault);
+}
+
+}  // namespace vkd

@@ -1,0 +1,206 @@
+#include "instance.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+namespace vkd {
+namespace {
+
+// Runs one of Vulkan's "ask for the count, then for the items" functions.
+template <typename Item, typename Query>
+std::vector<Item> enumerate(const char* action, Query query) {
+  uint32_t count = 0;
+  check(query(&count, nullptr), action);
+  std::vector<Item> items(count);
+  check(query(&count, items.data()), action);
+  items.resize(count);
+  return items;
+}
+
+bool has_extension(const std::vector<VkExtensionProperties>& extensions, const char* name) {
+  return std::any_of(extensions.begin(), extensions.end(), [&](const auto& extension) {
+    return std::strcmp(extension.extensionName, name) == 0;
+  });
+}
+
+[[noreturn]] void no_driver() {
+  fail(VKD_NO_DEVICE,
+       "no Vulkan 1.1 driver was found; install your GPU's, or a software one (Debian: "
+       "mesa-vulkan-drivers), and check VK_ICD_FILENAMES if it is set");
+}
+
+VKAPI_ATTR VkBool32 VKAPI_CALL on_validation_message(
+    VkDebugUtilsMessageSeverityFlagBitsEXT, VkDebugUtilsMessageTypeFlagsEXT,
+    const VkDebugUtilsMessengerCallbackDataEXT* data, void* log) {
+  (*static_cast<Log*>(log))(VKD_LOG_ERROR, concat("validation: ", data->pMessage));
+  return VK_FALSE;
+}
+
+DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle, bool has_1_2) {
+  auto subgroup = blank<VkPhysicalDeviceSubgroupProperties>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES);
+  auto maintenance = blank<VkPhysicalDeviceMaintenance3Properties>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES);
+  auto properties_1_2 = blank<VkPhysicalDeviceVulkan12Properties>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES);
+  auto all = blank<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
+  all.pNext = &subgroup;
+  subgroup.pNext = &maintenance;
+  if (has_1_2) maintenance.pNext = &properties_1_2;
+  vk.GetPhysicalDeviceProperties2(handle, &all);
+
+  auto features_1_2 = blank<VkPhysicalDeviceVulkan12Features>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
+  auto features = blank<VkPhysicalDeviceFeatures2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2);
+  if (has_1_2) features.pNext = &features_1_2;
+  vk.GetPhysicalDeviceFeatures2(handle, &features);
+
+  const VkPhysicalDeviceProperties& basic = all.properties;
+  const VkPhysicalDeviceLimits& limits = basic.limits;
+  const auto in_subgroups = [&](VkSubgroupFeatureFlags operation) {
+    return (subgroup.supportedStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
+           (subgroup.supportedOperations & operation);
+  };
+  DeviceDescription device;
+  device.name = basic.deviceName;
+  device.driver = properties_1_2.driverName;
+  // Mesa's software driver calls itself after its OpenGL sibling; users know it as lavapipe.
+  if (properties_1_2.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) device.driver = "lavapipe";
+  if (properties_1_2.driverInfo[0]) list_item(device.driver, properties_1_2.driverInfo);
+  device.type = static_cast<vkd_device_type>(basic.deviceType);
+  device.properties = {
+      {"apiVersion", basic.apiVersion},
+      {"deviceType", basic.deviceType},
+      {"vendorID", basic.vendorID},
+      {"driverID", properties_1_2.driverID},
+      {"driverVersion", basic.driverVersion},
+      {"subgroupSize", subgroup.subgroupSize},
+      {"subgroupShuffle", in_subgroups(VK_SUBGROUP_FEATURE_SHUFFLE_BIT)},
+      {"subgroupQuad", in_subgroups(VK_SUBGROUP_FEATURE_QUAD_BIT)},
+      {"bufferDeviceAddress", features_1_2.bufferDeviceAddress},
+      {"shaderSignedZeroInfNanPreserveFloat32",
+       properties_1_2.shaderSignedZeroInfNanPreserveFloat32},
+      {"maxComputeWorkGroupInvocations", limits.maxComputeWorkGroupInvocations},
+      {"maxPerStageDescriptorStorageBuffers", limits.maxPerStageDescriptorStorageBuffers},
+      {"maxStorageBufferRange", limits.maxStorageBufferRange},
+      {"maxTexelBufferElements", limits.maxTexelBufferElements},
+      {"maxMemoryAllocationSize",
+       static_cast<int64_t>(std::min<uint64_t>(maintenance.maxMemoryAllocationSize, INT64_MAX))},
+  };
+  return device;
+}
+
+}  // namespace
+
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+Instance::Instance(Log log) : log_(std::move(log)) {
+  const bool validate = environment("VKD_VALIDATE") == "1";
+  create(validate);
+  if (validate) listen_to_validation();
+  const auto query = [&](uint32_t* count, VkPhysicalDevice* items) {
+    const VkResult result = vk.EnumeratePhysicalDevices(handles_.instance, count, items);
+    if (result == VK_ERROR_INITIALIZATION_FAILED) no_driver();
+    return result;
+  };
+  for (VkPhysicalDevice handle : enumerate<VkPhysicalDevice>("list devices", query)) {
+    add_if_usable(handle);
+  }
+  if (devices.empty()) no_driver();
+}
+
+Instance::Handles::~Handles() {
+  if (messenger) vk.DestroyDebugUtilsMessengerEXT(instance, messenger, nullptr);
+  if (instance) vk.DestroyInstance(instance, nullptr);
+}
+
+void Instance::create(bool validate) {
+  const PFN_vkGetInstanceProcAddr find = open_loader();
+#define VKD_FIND(instance, name) reinterpret_cast<PFN_vk##name>(find(instance, "vk" #name))
+  const auto available =
+      enumerate<VkExtensionProperties>("list extensions", [&](uint32_t* count, auto items) {
+        return VKD_FIND(nullptr, EnumerateInstanceExtensionProperties)(nullptr, count, items);
+      });
+
+  auto application = blank<VkApplicationInfo>(VK_STRUCTURE_TYPE_APPLICATION_INFO);
+  application.pEngineName = "vkdelegate";
+  application.apiVersion = VK_API_VERSION_1_2;
+  auto info = blank<VkInstanceCreateInfo>(VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO);
+  info.pApplicationInfo = &application;
+
+  std::vector<const char*> extensions;
+  // MoltenVK is hidden from an instance that does not ask for it.
+  if (has_extension(available, VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME)) {
+    extensions.push_back(VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME);
+    info.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
+  }
+  const char* const layer = "VK_LAYER_KHRONOS_validation";
+  const auto synchronization = VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT;
+  auto checks = blank<VkValidationFeaturesEXT>(VK_STRUCTURE_TYPE_VALIDATION_FEATURES_EXT);
+  if (validate) {
+    checks.enabledValidationFeatureCount = 1;
+    checks.pEnabledValidationFeatures = &synchronization;
+    info.pNext = &checks;
+    info.enabledLayerCount = 1;
+    info.ppEnabledLayerNames = &layer;
+    extensions.push_back(VK_EXT_DEBUG_UTILS_EXTENSION_NAME);
+    extensions.push_back(VK_EXT_VALIDATION_FEATURES_EXTENSION_NAME);
+  }
+  info.enabledExtensionCount = static_cast<uint32_t>(extensions.size());
+  info.ppEnabledExtensionNames = extensions.data();
+
+  VkInstance instance = VK_NULL_HANDLE;
+  const VkResult result = VKD_FIND(nullptr, CreateInstance)(&info, nullptr, &instance);
+  if (result == VK_ERROR_INCOMPATIBLE_DRIVER) no_driver();
+  if (result == VK_ERROR_LAYER_NOT_PRESENT) {
+    fail(VKD_UNSUPPORTED, "VKD_VALIDATE needs ", layer, " (Debian: vulkan-validationlayers)");
+  }
+  check(result, "create an instance");
+#define VKD_LOAD(name) vk.name = VKD_FIND(instance, name);
+  VKD_INSTANCE_FUNCTIONS(VKD_LOAD)
+#undef VKD_LOAD
+#undef VKD_FIND
+  handles_.instance = instance;
+}
+
+void Instance::listen_to_validation() {
+  auto info = blank<VkDebugUtilsMessengerCreateInfoEXT>(
+      VK_STRUCTURE_TYPE_DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT);
+  info.messageSeverity = VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT |
+                         VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT;
+  info.messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT;
+  info.pfnUserCallback = on_validation_message;
+  info.pUserData = &log_;
+  check(vk.CreateDebugUtilsMessengerEXT(handles_.instance, &info, nullptr, &handles_.messenger),
+        "listen to the validation layer");
+}
+
+void Instance::add_if_usable(VkPhysicalDevice handle) {
+  VkPhysicalDeviceProperties properties;
+  vk.GetPhysicalDeviceProperties(handle, &properties);
+  if (properties.apiVersion < VK_API_VERSION_1_1) return;
+
+  const auto families =
+      enumerate<VkQueueFamilyProperties>("list queues", [&](uint32_t* count, auto items) {
+        vk.GetPhysicalDeviceQueueFamilyProperties(handle, count, items);
+        return VK_SUCCESS;
+      });
+  const auto family = std::find_if(families.begin(), families.end(), [](const auto& candidate) {
+    return candidate.queueFlags & VK_QUEUE_COMPUTE_BIT;
+  });
+  if (family == families.end()) return;
+
+  const auto extensions =
+      enumerate<VkExtensionProperties>("list extensions", [&](uint32_t* count, auto items) {
+        return vk.EnumerateDeviceExtensionProperties(handle, nullptr, count, items);
+      });
+  devices.push_back({handle, static_cast<uint32_t>(family - families.begin()),
+                     has_extension(extensions, "VK_KHR_portability_subset")});
+  descriptions.push_back(describe(vk, handle, properties.apiVersion >= VK_API_VERSION_1_2));
+}
+
+}  // namespace vkd

@@ -1,0 +1,77 @@
+#include "module.h"
+
+#include <atomic>
+#include <set>
+
+#include "verify.h"
+
+namespace vkd {
+namespace {
+
+std::string option_or_environment(const char* option, const char* variable) {
+  return option ? option : environment(variable);
+}
+
+void refuse_host_operators(const schema::Program& program) {
+  std::set<std::string_view> names;
+  for (const schema::Block* block : *program.blocks()) {
+    for (const schema::Instruction* instruction : *block->instructions()) {
+      if (const auto* host = instruction->action_as_HostCall()) names.insert(text(host->name()));
+    }
+  }
+  if (names.empty()) return;
+  std::string list;
+  for (const std::string_view name : names) list_item(list, name);
+  fail(VKD_UNSUPPORTED, "the program leaves operators on the host, which need Python with PyTorch: ",
+       list);
+}
+
+void refuse_other_backends(const schema::Program& program) {
+  for (const schema::Partition* partition : *program.partitions()) {
+    if (text(partition->backend()) == "vulkan") continue;
+    fail(VKD_UNSUPPORTED, "the program needs the backend '", text(partition->backend()), "'");
+  }
+}
+
+void warn_once_about_software(const DeviceDescription& device, const Log& log) {
+  static std::atomic<bool> warned{false};
+  if (device.type != VKD_DEVICE_SOFTWARE || warned.exchange(true)) return;
+  log(VKD_LOG_WARNING, concat("no GPU was found, so the software driver ", device.name,
+                              " is used; set VKD_DEVICE to ask for it by name"));
+}
+
+}  // namespace
+
+vkd_device_info info_of(const Instance& instance, size_t index) {
+  const DeviceDescription& device = instance.descriptions[index];
+  return {sizeof(vkd_device_info), static_cast<uint32_t>(index), device.type, device.name.c_str(),
+          device.driver.c_str()};
+}
+
+}  // namespace vkd
+
+vkd_module::vkd_module(vkd::File& file, const vkd_load_options& options)
+    : bytes(file.take_program()),
+      program(*vkd::schema::GetProgram(bytes.data())),
+      scalars(*program.scalars(), program.variable_count()) {
+  using namespace vkd;
+  verify_program(program, scalars);
+  refuse_other_backends(program);
+  if (!options.run_host_operator) refuse_host_operators(program);
+
+  const Log log = [options](vkd_log_level level, const std::string& message) {
+    if (options.log) options.log(options.user, level, message.c_str());
+  };
+  instance.emplace(log);
+  const std::string wanted = option_or_environment(options.device, "VKD_DEVICE");
+  const size_t index = choose_device(instance->descriptions, wanted);
+  device_info = info_of(*instance, index);
+  device.emplace(*instance, index);
+  executor.emplace(program, scalars, *device, file,
+                   option_or_environment(options.target, "VKD_TARGET"),
+                   [options](const vkd_host_call& call) {
+                     return options.run_host_operator(options.user, &call);
+                   });
+  file.check_unread_blobs();
+  if (wanted.empty()) warn_once_about_software(device->description, log);
+}

@@ -1,0 +1,82 @@
+#include "pipelines.h"
+
+namespace vkd {
+namespace {
+
+constexpr uint32_t kSpirvMagic = 0x07230203;
+
+std::vector<VkDescriptorType> bindings_of(const schema::Dispatch& dispatch) {
+  std::vector<VkDescriptorType> bindings;
+  for (const schema::Operand* operand : *dispatch.operands()) {
+    if (operand->binding() == schema::Binding::Storage) {
+      bindings.push_back(VK_DESCRIPTOR_TYPE_STORAGE_BUFFER);
+    } else if (operand->binding() == schema::Binding::Texels) {
+      bindings.push_back(VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER);
+    }
+  }
+  return bindings;
+}
+
+Owned<VkShaderModule> load_shader(const Device& device, File& file, uint64_t key) {
+  const uint64_t nbytes = file.blob_size(key);
+  expect(nbytes >= 20 && nbytes % 4 == 0, "a shader is not SPIR-V");
+  std::vector<uint32_t> words(nbytes / 4);
+  file.read_blob(key, words.data());
+  expect(words[0] == kSpirvMagic, "a shader is not SPIR-V");
+  auto info = blank<VkShaderModuleCreateInfo>(VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO);
+  info.codeSize = nbytes;
+  info.pCode = words.data();
+  return device.create(device.vk.CreateShaderModule, device.vk.DestroyShaderModule, info,
+                       "load a shader");
+}
+
+}  // namespace
+
+void Pipelines::build(const schema::Dispatch& dispatch, File& file) {
+  Pipeline pipeline;
+  pipeline.bindings = bindings_of(dispatch);
+  if (const auto built = by_shader_.find(dispatch.shader()); built != by_shader_.end()) {
+    expect(built->second.bindings == pipeline.bindings, "a shader is bound in two ways");
+    return;
+  }
+  lay_out(pipeline);
+
+  const Owned<VkShaderModule> shader = load_shader(device_, file, dispatch.shader());
+  auto info = blank<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
+  info.stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO;
+  info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
+  info.stage.module = *shader;
+  info.stage.pName = "main";
+  info.layout = *pipeline.layout;
+  VkPipeline made;
+  check(device_.vk.CreateComputePipelines(device_.handle, VK_NULL_HANDLE, 1, &info, nullptr, &made),
+        "build a pipeline");
+  pipeline.handle = {device_.handle, made, device_.vk.DestroyPipeline};
+  by_shader_.emplace(dispatch.shader(), std::move(pipeline));
+}
+
+void Pipelines::lay_out(Pipeline& pipeline) const {
+  const DeviceFunctions& vk = device_.vk;
+  std::vector<VkDescriptorSetLayoutBinding> bindings;
+  for (const VkDescriptorType type : pipeline.bindings) {
+    const auto index = static_cast<uint32_t>(bindings.size());
+    bindings.push_back({index, type, 1, VK_SHADER_STAGE_COMPUTE_BIT, nullptr});
+  }
+  auto set =
+      blank<VkDescriptorSetLayoutCreateInfo>(VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO);
+  set.bindingCount = static_cast<uint32_t>(bindings.size());
+  set.pBindings = bindings.data();
+  pipeline.set_layout = device_.create(vk.CreateDescriptorSetLayout, vk.DestroyDescriptorSetLayout,
+                                       set, "lay out descriptors");
+
+  const VkPushConstantRange push{VK_SHADER_STAGE_COMPUTE_BIT, 0, kPushBytes};
+  auto layout = blank<VkPipelineLayoutCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO);
+  layout.setLayoutCount = 1;
+  layout.pSetLayouts = &*pipeline.set_layout;
+  layout.pushConstantRangeCount = 1;
+  layout.pPushConstantRanges = &push;
+  pipeline.layout = device_.create(vk.CreatePipelineLayout, vk.DestroyPipelineLayout, layout,
+                                   "lay out a pipeline");
+}
+
+}  // namespace vkd

@@ -1,0 +1,65 @@
+// Commands that are recorded once and replayed for as long as their ranges and sizes stay.
+#pragma once
+
+#include "buffer.h"
+#include "launch.h"
+
+namespace vkd {
+
+struct Transfer {
+  Span source;
+  Span destination;
+};
+
+// Everything that a recording depends on, as numbers.
+class Fingerprint {
+ public:
+  void clear() { words_.clear(); }
+  void add(uint64_t word) { words_.push_back(word); }
+  void add(const Span& span) {
+    words_.insert(words_.end(), {span.buffer->serial, span.offset, span.nbytes});
+  }
+  bool operator==(const Fingerprint& other) const { return words_ == other.words_; }
+
+ private:
+  std::vector<uint64_t> words_;
+};
+
+class Recording {
+ public:
+  explicit Recording(Device& device) : device_(device) {}
+
+  bool matches(const Fingerprint& fingerprint) const {
+    return valid_ && fingerprint == fingerprint_;
+  }
+  // Replaces the commands: the transfers, then the launches, with the barriers that their ranges
+  // call for. A last barrier makes the results visible to later commands and to the host.
+  void record(const Fingerprint& fingerprint, const std::vector<Transfer>& transfers,
+              const std::vector<Launch>& launches);
+
+  // Long work comes in several parts, each for a submission of its own.
+  size_t part_count() const { return part_count_; }
+  VkCommandBuffer part(size_t index) const { return parts_[index]; }
+  uint64_t dispatch_count() const { return dispatch_count_; }
+
+ private:
+  void reset(const std::vector<Launch>& launches);
+  void begin_part();
+  void end_part();
+  void barrier(VkPipelineStageFlags more_stages = 0, VkAccessFlags more_access = 0);
+  void dispatch(const Launch& launch);
+  VkDescriptorSet bind(const Launch& launch);
+  VkCommandBuffer current() const { return parts_[part_count_ - 1]; }
+
+  Device& device_;
+  std::vector<Owned<VkBufferView>> views_;
+  Owned<VkDescriptorPool> descriptors_;
+  Owned<VkCommandPool> commands_;
+  std::vector<VkCommandBuffer> parts_;
+  size_t part_count_ = 0;
+  uint64_t dispatch_count_ = 0;
+  Fingerprint fingerprint_;
+  bool valid_ = false;
+};
+
+}  // namespace vkd

@@ -1,0 +1,136 @@
+#include "residents.h"
+
+#include <algorithm>
+
+namespace vkd {
+namespace {
+
+constexpr uint64_t kBlockBytes = uint64_t{256} << 20;
+constexpr uint64_t kBatchBytes = uint64_t{4} << 20;
+
+std::vector<uint64_t> blobs_of(const schema::Resident& resident) {
+  std::vector<uint64_t> keys;
+  for (const schema::Upload* upload : *resident.uploads()) keys.push_back(upload->blob());
+  for (const schema::Dispatch* dispatch : *resident.prepacks()) {
+    for (const schema::Operand* operand : *dispatch->operands()) {
+      if (operand->space() == schema::Space::Stored) keys.push_back(operand->index());
+    }
+  }
+  return keys;
+}
+
+uint64_t staged_bytes(const schema::Resident& resident, const File& file) {
+  uint64_t nbytes = 0;
+  for (const uint64_t key : blobs_of(resident)) nbytes += align_up(file.blob_size(key));
+  return nbytes;
+}
+
+// Fills residents in batches, through one staging buffer that is freed with it.
+class Filler {
+ public:
+  Filler(Device& device, Stream& stream, File& file, uint64_t staging_bytes)
+      : device_(device),
+        stream_(stream),
+        file_(file),
+        staging_(device, staging_bytes, Home::kHost),
+        pipelines_(device),
+        recording_(device) {}
+
+  void fill(const schema::Resident& recipe, Scalars& scalars, const Span& destination) {
+    if (used_ + staged_bytes(recipe, file_) > staging_.nbytes) flush();
+    for (const schema::Upload* upload : *recipe.uploads()) {
+      const Span source = stage(upload->blob());
+      expect(upload->nbytes() <= source.nbytes &&
+                 lies_within(upload->offset(), upload->nbytes(), destination.nbytes),
+             "an upload lies outside its constant");
+      transfers_.push_back(
+          {{source.buffer, source.offset, upload->nbytes()},
+           {destination.buffer, destination.offset + upload->offset(), upload->nbytes()}});
+    }
+    const Locate locate = [&](const schema::Operand& operand) {
+      if (operand.space() == schema::Space::Resident) return destination;
+      expect(operand.space() == schema::Space::Stored, "prepacking uses a run's memory");
+      return stage(operand.index());
+    };
+    for (const schema::Dispatch* dispatch : *recipe.prepacks()) {
+      verify_dispatch(*dispatch, scalars, device_);
+      pipelines_.build(*dispatch, file_);
+      resolve(*dispatch, pipelines_, device_, scalars, locate, launches_);
+    }
+  }
+
+  void flush() {
+    staging_.after_host_write();
+    recording_.record({}, transfers_, launches_);
+    stream_.enqueue(recording_);
+    stream_.finish();
+    transfers_.clear();
+    launches_.clear();
+    staged_.clear();
+    used_ = 0;
+  }
+
+ private:
+  Span stage(uint64_t key) {
+    if (const auto found = staged_.find(key); found != staged_.end()) return found->second;
+    const Span span = staging_.span(used_, file_.blob_size(key));
+    file_.read_blob(key, staging_.mapped + used_);
+    used_ += align_up(span.nbytes);
+    return staged_[key] = span;
+  }
+
+  Device& device_;
+  Stream& stream_;
+  File& file_;
+  Buffer staging_;
+  Pipelines pipelines_;
+  Recording recording_;
+  std::map<uint64_t, Span> staged_;
+  std::vector<Transfer> transfers_;
+  std::vector<Launch> launches_;
+  uint64_t used_ = 0;
+};
+
+}  // namespace
+
+void Residents::want(const schema::Resident& resident, Scalars& scalars) {
+  expect(resident.nbytes() <= 4 * kMaxAllocation, "a constant is too large");
+  const auto [entry, added] = entries_.emplace(resident.key(), Entry{&resident, &scalars, {}});
+  expect(entry->second.recipe->nbytes() == resident.nbytes(), "a constant has two sizes");
+  if (added) in_order_.push_back(&entry->second);
+}
+
+void Residents::allocate(Device& device) {
+  for (auto next = in_order_.begin(); next != in_order_.end();) {
+    const auto first = next;
+    uint64_t used = 0;
+    do {
+      (*next)->span = {nullptr, used, (*next)->recipe->nbytes()};
+      used += align_up((*next)->span.nbytes);
+    } while (++next != in_order_.end() && used + (*next)->recipe->nbytes() <= kBlockBytes);
+    blocks_.push_back(std::make_unique<Buffer>(device, used, Home::kDevice));
+    std::for_each(first, next, [&](Entry* entry) { entry->span.buffer = blocks_.back().get(); });
+  }
+}
+
+void Residents::load(Device& device, Stream& stream, File& file) {
+  if (in_order_.empty()) return;
+  allocate(device);
+  uint64_t largest = 0, total = 0;
+  for (const Entry* entry : in_order_) {
+    const uint64_t nbytes = staged_bytes(*entry->recipe, file);
+    largest = std::max(largest, nbytes);
+    total += nbytes;
+  }
+  Filler filler(device, stream, file, std::max(largest, std::min(total, kBatchBytes)));
+  for (const Entry* entry : in_order_) filler.fill(*entry->recipe, *entry->scalars, entry->span);
+  filler.flush();
+}
+
+uint64_t Residents::nbytes() const {
+  uint64_t total = 0;
+  for (const auto& block : blocks_) total += block->nbytes;
+  return total;
+}
+
+}  // namespace vkd

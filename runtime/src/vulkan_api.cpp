@@ -1,0 +1,55 @@
+#include "vulkan_api.h"
+
+#include "error.h"
+
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#endif
+
+namespace vkd {
+namespace {
+
+void* find_entry_point() {
+#ifdef _WIN32
+  const HMODULE library = LoadLibraryA("vulkan-1.dll");
+  if (library) return reinterpret_cast<void*>(GetProcAddress(library, "vkGetInstanceProcAddr"));
+#else
+  for (const char* name :
+       {"libvulkan.so.1", "libvulkan.so", "libvulkan.1.dylib", "libMoltenVK.dylib"}) {
+    if (void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
+      return dlsym(library, "vkGetInstanceProcAddr");
+    }
+  }
+#endif
+  return nullptr;
+}
+
+}  // namespace
+
+PFN_vkGetInstanceProcAddr open_loader() {
+  static void* const entry_point = find_entry_point();
+  if (!entry_point) {
+    fail(VKD_NO_DEVICE, "the Vulkan loader was not found; install it (Debian: libvulkan1)");
+  }
+  return reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry_point);
+}
+
+void check(VkResult result, const char* action) {
+  switch (result) {
+    case VK_SUCCESS:
+    case VK_INCOMPLETE:
+      return;
+    case VK_ERROR_OUT_OF_HOST_MEMORY:
+      fail(VKD_OUT_OF_MEMORY, "Vulkan could not ", action, ": out of host memory");
+    case VK_ERROR_OUT_OF_DEVICE_MEMORY:
+      fail(VKD_OUT_OF_MEMORY, "Vulkan could not ", action, ": out of device memory");
+    case VK_ERROR_DEVICE_LOST:
+      fail(VKD_DEVICE_ERROR, "Vulkan could not ", action, ": the device was lost");
+    default:
+      fail(VKD_DEVICE_ERROR, "Vulkan could not ", action, ": VkResult ", static_cast<int>(result));
+  }
+}
+
+}  // namespace vkd

@@ -1,0 +1,86 @@
+// The Vulkan functions in use, looked up at run time, and ownership of Vulkan's handles.
+#pragma once
+
+#define VK_NO_PROTOTYPES
+#include <vulkan/vulkan.h>
+
+#include <utility>
+
+// clang-format off
+#define VKD_INSTANCE_FUNCTIONS(X) \
+  X(DestroyInstance) X(EnumeratePhysicalDevices) X(EnumerateDeviceExtensionProperties) \
+  X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFeatures2) \
+  X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceQueueFamilyProperties) \
+  X(CreateDevice) X(GetDeviceProcAddr) \
+  X(CreateDebugUtilsMessengerEXT) X(DestroyDebugUtilsMessengerEXT)
+
+#define VKD_DEVICE_FUNCTIONS(X) \
+  X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) X(DeviceWaitIdle) \
+  X(CreateFence) X(DestroyFence) X(WaitForFences) X(ResetFences) \
+  X(CreateBuffer) X(DestroyBuffer) X(GetBufferMemoryRequirements) X(GetBufferDeviceAddress) \
+  X(AllocateMemory) X(FreeMemory) X(BindBufferMemory) X(MapMemory) \
+  X(FlushMappedMemoryRanges) X(InvalidateMappedMemoryRanges) \
+  X(CreateBufferView) X(DestroyBufferView) X(CreateShaderModule) X(DestroyShaderModule) \
+  X(CreateDescriptorSetLayout) X(DestroyDescriptorSetLayout) \
+  X(CreatePipelineLayout) X(DestroyPipelineLayout) X(CreateComputePipelines) X(DestroyPipeline) \
+  X(CreateDescriptorPool) X(DestroyDescriptorPool) X(AllocateDescriptorSets) \
+  X(UpdateDescriptorSets) X(CreateCommandPool) X(DestroyCommandPool) X(ResetCommandPool) \
+  X(AllocateCommandBuffers) X(BeginCommandBuffer) X(EndCommandBuffer) \
+  X(CmdBindPipeline) X(CmdBindDescriptorSets) X(CmdPushConstants) X(CmdDispatch) \
+  X(CmdCopyBuffer) X(CmdPipelineBarrier)
+// clang-format on
+
+namespace vkd {
+
+#define VKD_MEMBER(name) PFN_vk##name name = nullptr;
+struct InstanceFunctions {
+  VKD_INSTANCE_FUNCTIONS(VKD_MEMBER)
+};
+struct DeviceFunctions {
+  VKD_DEVICE_FUNCTIONS(VKD_MEMBER)
+};
+#undef VKD_MEMBER
+
+// Opens the system's Vulkan loader, once per process.
+PFN_vkGetInstanceProcAddr open_loader();
+
+// Throws unless `result` is a success. `action` completes "Vulkan could not ...".
+void check(VkResult result, const char* action);
+
+// A zeroed Vulkan struct of the given type.
+template <typename Struct>
+Struct blank(VkStructureType type) {
+  Struct value{};
+  value.sType = type;
+  return value;
+}
+
+// Owns one handle that a device made.
+template <typename Handle>
+class Owned {
+ public:
+  using Destroy = void(VKAPI_PTR*)(VkDevice, Handle, const VkAllocationCallbacks*);
+
+  Owned() = default;
+  Owned(VkDevice device, Handle handle, Destroy destroy)
+      : device_(device), handle_(handle), destroy_(destroy) {}
+  Owned(Owned&& other) noexcept { *this = std::move(other); }
+  Owned& operator=(Owned&& other) noexcept {
+    std::swap(device_, other.device_);
+    std::swap(handle_, other.handle_);
+    std::swap(destroy_, other.destroy_);
+    return *this;
+  }
+  ~Owned() {
+    if (destroy_) destroy_(device_, handle_, nullptr);
+  }
+
+  const Handle& operator*() const { return handle_; }
+
+ private:
+  VkDevice device_ = VK_NULL_HANDLE;
+  Handle handle_ = VK_NULL_HANDLE;
+  Destroy destroy_ = nullptr;
+};
+
+}  // namespace vkd
