@@ -1,0 +1,53 @@
+"""A Vulkan delegate for PyTorch: export a model to one file, and run it on any Vulkan device."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from vkdelegate.errors import Error, ExportError, InputError, LoadError
+from vkdelegate.runtime.devices import Device, devices
+from vkdelegate.runtime.module import Module, load
+
+if TYPE_CHECKING:
+    from vkdelegate.backend.partitioner import VulkanPartitioner
+    from vkdelegate.backend.targets import Target
+    from vkdelegate.program.program import Program
+    from vkdelegate.stages import EdgeProgram, export, to_edge
+
+__all__ = [
+    "Device",
+    "EdgeProgram",
+    "Error",
+    "ExportError",
+    "InputError",
+    "LoadError",
+    "Module",
+    "Program",
+    "Target",
+    "VulkanPartitioner",
+    "devices",
+    "export",
+    "load",
+    "to_edge",
+]
+
+# These need torch, which a machine that only runs programs does not have.
+_EXPORTER = {
+    "EdgeProgram": "stages",
+    "Program": "program.program",
+    "Target": "backend.targets",
+    "VulkanPartitioner": "backend.partitioner",
+    "export": "stages",
+    "to_edge": "stages",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _EXPORTER:
+            raise AttributeError(f"module 'vkdelegate' has no attribute '{name}'")
+        try:
+            return getattr(importlib.import_module(f"vkdelegate.{_EXPORTER[name]}"), name)
+        except ModuleNotFoundError as error:
+            raise ExportError(
+                f"exporting needs the package '{error.name}'; install vkdelegate's 'export' extra"
+            ) from error

@@ -93,7 +93,7 @@ void Executor::execute(const schema::Instruction& instruction, Site& site) {
         1, {memories_.resolve(*copy->source()), memories_.resolve(*copy->destination())});
     stream_.copy(site.recording, transfers_);
   } else if (const auto* reserve = instruction.action_as_Reserve()) {
-    memories_.reserve(*reserve->range());
+    memories_.reserve(*reserve->place());
   } else if (const auto* item = instruction.action_as_Read()) {
     const auto dtype = static_cast<int32_t>(item->dtype());
     const Span span = memories_.resolve(*item->source());
@@ -156,7 +156,7 @@ const uint8_t* Executor::read(const Span& span, Recording& recording) {
 }
 
 void Executor::poison(const schema::Poison& poison, Recording& recording) {
-  const Span span = memories_.resolve(*poison.range());
+  const Span span = memories_.resolve(*poison.place());
   if (!poison.verify()) return memories_.fill(span, std::vector<uint8_t>(kAlignment, 0xFF));
   const uint8_t* bytes = read(span, recording);
   if (std::any_of(bytes, bytes + span.nbytes, [](uint8_t byte) { return byte != 0xFF; })) {

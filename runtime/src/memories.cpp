@@ -111,7 +111,7 @@ void Memories::fill(const Span& span, const std::vector<uint8_t>& pattern) {
 
 void Memories::initialize(File& file) {
   for (const schema::Initializer* initializer : *program_.initializers()) {
-    const Span span = resolve(*initializer->range());
+    const Span span = resolve(*initializer->place());
     std::vector<uint8_t> pattern = file.read_blob(initializer->blob());
     expect(initializer->period() > 0 && initializer->period() <= pattern.size(),
            "an initial value has a wrong size");

@@ -43,24 +43,24 @@ void Entrance::admit(const schema::Port& port, const vkd_tensor& tensor, Scalars
   }
   if (!fits) refuse("shape ", shape_text(tensor), ", expected ", expected_shape(port));
   if (!tensor.data && nbytes_of(tensor) != 0) refuse("no data");
-  if (!port.range()) {
+  if (!port.place()) {
     expect(scalars.bind(port.scalar(), read_number(dtype, tensor.data)), "a number has no variable");
   }
 }
 
 void Entrance::store(Memories& memories) {
   for (const schema::Port* port : ports_) {
-    if (port->range()) memories.reserve(*port->range());
+    if (port->place()) memories.reserve(*port->place());
   }
   spans_.clear();
   for (uint32_t i = 0; i < ports_.size(); ++i) {
-    if (!ports_.Get(i)->range()) continue;
-    spans_.push_back(memories.resolve(*ports_.Get(i)->range()));
+    if (!ports_.Get(i)->place()) continue;
+    spans_.push_back(memories.resolve(*ports_.Get(i)->place()));
     expect(spans_.back().nbytes == nbytes_of(tensors[i]), "a tensor does not match its range");
   }
   auto pointer = memories.begin_write(spans_).begin();
   for (uint32_t i = 0; i < ports_.size(); ++i) {
-    if (!ports_.Get(i)->range()) continue;
+    if (!ports_.Get(i)->place()) continue;
     vkd_tensor stored = tensors[i];
     const Strides strides = dense_strides(stored, ports_.Get(i)->dim_order()->data());
     stored.strides = strides.data();
@@ -88,8 +88,8 @@ const std::vector<vkd_tensor>& Exit::fetch(Scalars& scalars, Memories& memories)
     for (uint32_t axis = 0; axis < tensor.rank; ++axis) {
       tensor.shape[axis] = static_cast<int64_t>(scalars.size(port.shape()->Get(axis)));
     }
-    if (port.range()) {
-      spans_.push_back(memories.resolve(*port.range()));
+    if (port.place()) {
+      spans_.push_back(memories.resolve(*port.place()));
       expect(spans_.back().nbytes == nbytes_of(tensor), "a tensor does not match its range");
     } else {
       tensor.data = &numbers_[i];
@@ -100,7 +100,7 @@ const std::vector<vkd_tensor>& Exit::fetch(Scalars& scalars, Memories& memories)
   }
   auto pointer = memories.read(spans_, site_).begin();
   for (uint32_t i = 0; i < ports_.size(); ++i) {
-    if (ports_.Get(i)->range()) tensors_[i].data = *pointer++;
+    if (ports_.Get(i)->place()) tensors_[i].data = *pointer++;
   }
   return tensors_;
 }

@@ -19,8 +19,8 @@ class Verifier {
 
   void run() {
     for (const schema::Initializer* initializer : *program_.initializers()) {
-      range(*initializer->range());
-      expect(!memory(*initializer->range()).growable(), "a constant lies in growable memory");
+      range(*initializer->place());
+      expect(!memory(*initializer->place()).growable(), "a constant lies in growable memory");
     }
     for (const schema::Block* each : *program_.blocks()) {
       depth_ = 1;
@@ -72,8 +72,8 @@ class Verifier {
                "a dim order is no permutation");
       }
       scalars(*port->shape());
-      if (port->range()) {
-        range(*port->range());
+      if (port->place()) {
+        range(*port->place());
       } else {
         scalars_.verify(port->scalar());
         expect(
@@ -104,7 +104,7 @@ class Verifier {
       range(*copy->source());
       range(*copy->destination());
     } else if (const auto* reserve = it.action_as_Reserve()) {
-      range(*reserve->range());
+      range(*reserve->place());
     } else if (const auto* read = it.action_as_Read()) {
       scalars_.verify_variable(read->variable());
       expect(read->dtype() <= DType::Int64, "a scalar has an unknown dtype");
@@ -125,7 +125,7 @@ class Verifier {
       block(loop->body());
     } else {
       expect(it.action_type() == Action::Poison, "an instruction is unknown");
-      range(*it.action_as_Poison()->range());
+      range(*it.action_as_Poison()->place());
     }
   }
 

@@ -1,0 +1,134 @@
+// float32 functions with eager PyTorch's results. Vulkan's own are loosely specified, and undefined
+// on special values. Drivers may assume that there are none, so those are recognized by their bits.
+
+#define F32_INF uintBitsToFloat(0x7F800000u)
+#define F32_NAN uintBitsToFloat(0x7FC00000u)
+
+int f32_magnitude(float x) { return floatBitsToInt(x) & 0x7FFFFFFF; }
+bool f32_isnan(float x) { return f32_magnitude(x) > 0x7F800000; }
+bool f32_isinf(float x) { return f32_magnitude(x) == 0x7F800000; }
+bool f32_unordered(float a, float b) {
+  return max(f32_magnitude(a), f32_magnitude(b)) > 0x7F800000;
+}
+float f32_with_sign(float size, float of) {
+  return uintBitsToFloat(floatBitsToUint(size) | floatBitsToUint(of) & 0x80000000u);
+}
+
+// GLSL's && may branch, which costs a software driver more than both sides do.
+bool both(bool a, bool b) { return a && b; }
+
+bool f32_lt(float a, float b) { return both(a < b, !f32_unordered(a, b)); }
+bool f32_le(float a, float b) { return both(a <= b, !f32_unordered(a, b)); }
+bool f32_eq(float a, float b) { return both(a == b, !f32_unordered(a, b)); }
+float f32_max(float a, float b) { return mix(max(a, b), F32_NAN, f32_unordered(a, b)); }
+float f32_min(float a, float b) { return mix(min(a, b), F32_NAN, f32_unordered(a, b)); }
+
+// As integers, the negative numbers down to -inf are the least, and below either sign's NaN.
+float f32_relu(float x) { return mix(x, 0.0, floatBitsToInt(x) <= int(0xFF800000u)); }
+
+float f32_sqrt(float x) {
+  bool is_own_root = f32_magnitude(x) == 0 || floatBitsToUint(x) == 0x7F800000u;
+  return mix(mix(sqrt(x), F32_NAN, floatBitsToUint(x) > 0x7F800000u), x, is_own_root);
+}
+
+// exp(r) - 1 for |r| <= ln(2) / 2, by its Taylor series.
+float f32_small_expm1(float r) {
+  float tail = 1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0 + r * (1.0 / 5040.0)));
+  return r + r * r * (0.5 + r * (1.0 / 6.0 + r * tail));
+}
+
+float f32_exp(float x) {
+  float bounded = clamp(x, -104.0, 89.0);
+  int n = int(bounded * 1.442695041 + 200.5) - 200;
+  // ln(2) in two parts, of which the first times n is exact.
+  precise float r = (bounded - float(n) * 0.693359375) + float(n) * 2.12194440e-4;
+  // 2^n in two factors, since it may itself be out of range.
+  float low = intBitsToFloat((n >> 1) + 127 << 23), high = intBitsToFloat(n - (n >> 1) + 127 << 23);
+  precise float result = ((1.0 + f32_small_expm1(r)) * low) * high;
+  return mix(result, x, f32_isnan(x));
+}
+
+float f32_expm1(float x) {
+  return mix(f32_exp(x) - 1.0, f32_small_expm1(x), f32_magnitude(x) < floatBitsToInt(0.34));
+}
+
+// log((1 + s) / (1 - s)) for |s| <= 0.18.
+float f32_log_ratio(float s) {
+  float q = s * s;
+  return 2.0 * s + 2.0 * s * q * (1.0 / 3.0 + q * (1.0 / 5.0 + q * (1.0 / 7.0 + q * (1.0 / 9.0))));
+}
+
+float f32_log(float x) {
+  // A denormal is its bits times 2^-149; drivers may flush it in arithmetic.
+  int bits = floatBitsToInt(x);
+  bool denormal = bits < 0x00800000;
+  int normal = mix(bits, floatBitsToInt(float(bits)), denormal);
+  int exponent = normal - 0x3F3504F3 >> 23;  // leaves a factor between sqrt(1/2) and sqrt(2)
+  float m = intBitsToFloat(normal - (exponent << 23));
+  float result = float(exponent - mix(0, 149, denormal)) * 0.6931471806 +
+                 f32_log_ratio((m - 1.0) / (m + 1.0));
+  result = mix(result, F32_NAN, floatBitsToUint(x) > 0x7F800000u);
+  return mix(mix(result, x, bits == 0x7F800000), -F32_INF, f32_magnitude(x) == 0);
+}
+
+float f32_log1p(float x) {
+  bool small = f32_magnitude(x) < floatBitsToInt(0.29);
+  return mix(f32_log(1.0 + x), f32_log_ratio(x / (2.0 + x)), small);
+}
+
+float f32_pow(float x, float y) {
+  bool whole = floor(y) == y;
+  bool odd = both(whole, floor(0.5 * y) != 0.5 * y);
+  float result = f32_exp(y * f32_log(abs(x)));
+  result = mix(result, 1.0, both(abs(x) == 1.0, f32_isinf(y)));
+  result = mix(result, f32_with_sign(result, x), odd);
+  bool undefined = both(both(x < 0.0, !f32_isinf(x)), !whole) || f32_unordered(x, y);
+  bool one = f32_magnitude(y) == 0 || floatBitsToInt(x) == 0x3F800000;
+  return mix(mix(result, F32_NAN, undefined), 1.0, one);
+}
+
+float f32_tanh(float x) {
+  float e = f32_expm1(2.0 * min(abs(x), 10.0));
+  return mix(f32_with_sign(e / (e + 2.0), x), x, f32_isnan(x));
+}
+
+// The Taylor series near 0; beyond, formula 7.1.26 of Abramowitz and Stegun (error 1.5e-7).
+float f32_erf(float x) {
+  float a = min(abs(x), 5.0), q = a * a, t = 1.0 / (1.0 + 0.3275911 * a);
+  float series = -1.0 / 3.0 + q * (0.1 + q * (-1.0 / 42.0 + q * (1.0 / 216.0 - q / 1320.0)));
+  float near = 1.128379167 * (a + a * q * series);
+  float weight = 1.421413741 + t * (-1.453152027 + t * 1.061405429);
+  float far = 1.0 - t * (0.254829592 + t * (-0.284496736 + t * weight)) * f32_exp(-q);
+  return mix(f32_with_sign(mix(far, near, a < 0.5), x), x, f32_isnan(x));
+}
+
+// 32 bits of 2 / pi, from `first` places behind the binary point. Those before the point are 0.
+uint f32_two_over_pi(int first) {
+  const uint words[8] = {0u,          0xA2F9836Eu, 0x4E441529u, 0xFC2757D1u,
+                         0xF534DDC0u, 0xDB629599u, 0x3C439041u, 0xFE5163ABu};
+  int word = first + 32 >> 5, shift = first & 31;
+  return words[word] << shift | words[word + 1] >> 1 >> 31 - shift;
+}
+
+// sin(|x| + quarters * pi / 2). The angle is reduced in integers, which is exact at any size.
+float f32_sine(float x, uint quarters) {
+  int bits = max(f32_magnitude(x), 0x3F000000), first = (bits >> 23) - 152;
+  uint mantissa = uint(bits & 0x007FFFFF | 0x00800000), high, low, carry, top, unused;
+  umulExtended(mantissa, f32_two_over_pi(first + 32), high, low);
+  umulExtended(mantissa, f32_two_over_pi(first + 64), top, unused);
+  low = uaddCarry(low, top, carry);
+  high += mantissa * f32_two_over_pi(first) + carry;  // quarter turns, with 30 bits of fraction
+  uint turns = high + 0x20000000u >> 30;
+  float r = (float(int(high - (turns << 30))) + float(low >> 8) / 16777216.0) * 1.462918079e-9;
+  bool small = f32_magnitude(x) < 0x3F400000;
+  r = mix(r, abs(x), small);
+  turns = mix(turns, 0u, small) + quarters;
+
+  float q = r * r;
+  float sine = r + r * q * (-1.0 / 6.0 + q * (1.0 / 120.0 + q * (-1.0 / 5040.0 + q / 362880.0)));
+  float cosine = 1.0 + q * (-0.5 + q * (1.0 / 24.0 + q * (-1.0 / 720.0 + q / 40320.0)));
+  float result = mix(sine, cosine, (turns & 1u) != 0u);
+  return mix(mix(result, -result, (turns & 2u) != 0u), F32_NAN, bits >= 0x7F800000);
+}
+float f32_sin(float x) { return f32_sine(x, floatBitsToUint(x) >> 31 << 1); }
+float f32_cos(float x) { return f32_sine(x, 1u); }

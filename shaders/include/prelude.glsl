@@ -1,0 +1,58 @@
+{# What every shader starts with: extensions, operands, push constants and helpers. #}
+#version 450
+{% if target.weights == "address" %}
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_buffer_reference_uvec2 : require
+{% elif target.weights == "quad" %}
+#extension GL_KHR_shader_subgroup_quad : require
+{% elif target.weights == "shuffle" %}
+#extension GL_KHR_shader_subgroup_shuffle : require
+{% endif %}
+{% if target.preserves_specials %}
+#extension GL_EXT_spirv_intrinsics : require
+// SignedZeroInfNanPreserve, for 32 bits.
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
+{% endif %}
+
+{% for operand in bound %}
+  {% set binding = loop.index0 %}
+  {% if operand.binding == "Texels" %}
+layout(binding = {{ binding }}) uniform samplerBuffer {{ operand.name }};
+  {% endif %}
+  {% for type in operand.views if operand.binding == "Storage" %}
+    {% set access = "readonly" if not operand.written else "writeonly" if operand.buffers else "" %}
+layout(binding = {{ binding }}, std430) {{ access }} buffer Block_{{ operand.name }}_{{ type }} {
+  {{ type }} {{ operand.name }}_{{ type }}[];
+};
+  {% endfor %}
+{% endfor %}
+{% for operand in addressed %}
+  {% for type in operand.views %}
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer
+    Pointer_{{ operand.name }}_{{ type }} { {{ type }} v[]; };
+#define {{ operand.name }}_{{ type }} Pointer_{{ operand.name }}_{{ type }}({{ operand.name }})
+  {% endfor %}
+{% endfor %}
+{% if addressed or parameter_count %}
+layout(push_constant) uniform Parameters {
+  {% for operand in addressed %}
+  uvec2 {{ operand.name }};
+  {% endfor %}
+  {% for i in range(parameter_count) %}
+  int p{{ i }};
+  {% endfor %}
+};
+{% endif %}
+
+// The runtime folds a large grid into two axes, and may add a few workgroups in doing so.
+int workgroup() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
+
+// Element i of an array, given the vector that holds it.
+float pick(vec4 four, int i) {
+  vec2 two = mix(four.xy, four.zw, bvec2((i & 2) != 0));
+  return (i & 1) != 0 ? two.y : two.x;
+}
+
+{% include "include/float32.glsl" %}
+
+{% include "include/integers.glsl" %}

@@ -1,0 +1,23 @@
+{#
+  One invocation computes a group of four consecutive elements of a dense output. A group fills
+  whole words in every dtype, so no word has two writers. The operands may have any layout: views
+  are index arithmetic in `main`. `tail` is the last group, if 4 does not divide the size.
+#}
+{% include "include/prelude.glsl" %}
+
+layout(local_size_x = {{ target.workgroup }}) in;
+
+void main() {
+  int group = workgroup() * {{ target.workgroup }} + int(gl_LocalInvocationID.x);
+  {{ setup | indent(2) }}
+{% if main %}
+  if (group < {{ whole }}) {
+    {{ main | indent(4) }}
+  }
+{% endif %}
+{% if tail %}
+  if (group == {{ whole }} && group < {{ groups }}) {
+    {{ tail | indent(4) }}
+  }
+{% endif %}
+}

@@ -1,0 +1,1 @@
+"""The Vulkan backend: operators become fused kernels, once for each target."""

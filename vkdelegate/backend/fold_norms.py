@@ -1,0 +1,60 @@
+"""Folds each batch norm that follows a convolution or a linear layer into its weights."""
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from vkdelegate.edge import constants, graphs
+
+aten = torch.ops.aten
+
+_LAYERS = (aten.conv1d, aten.conv2d, aten.conv3d, aten.convolution, aten.linear)
+
+
+def fold_batch_norms(program: ExportedProgram) -> ExportedProgram:
+    norm = aten._native_batch_norm_legit_no_training.default
+    if not program.graph.find_nodes(op="call_function", target=norm):
+        return program
+    graph_module = graphs.copy_module(program.graph_module)
+    constants.unlift(graph_module, constants.weights_of(program))
+    for node in graph_module.graph.find_nodes(op="call_function", target=norm):
+        if _can_fold(node):
+            _fold(node)
+    graphs.erase_unused(graph_module.graph, keep=lambda _: False)
+    return constants.lift(graph_module, program.range_constraints, program)
+
+
+def _can_fold(norm: Node) -> bool:
+    layer = norm.all_input_nodes[0]
+    if getattr(layer.target, "overloadpacket", None) not in _LAYERS or len(layer.users) > 1:
+        return False
+    named = graphs.named_arguments(layer)
+    parts = [named["weight"], named["bias"], *norm.args[1:5]]
+    return (
+        all(part is None or constants.constant_of(part) is not None for part in parts)
+        and all(user.args[1] == 0 for user in norm.users)
+        and not named.get("transposed")
+        # Only then are the layer's outputs on axis 1, where the norm's channels are.
+        and layer.meta["val"].dim() == named["weight"].meta["val"].dim()
+    )
+
+
+def _fold(norm: Node) -> None:
+    layer = norm.all_input_nodes[0]
+    named, statistics = graphs.named_arguments(layer), graphs.named_arguments(norm)
+
+    def value(node: Node | None, default: float = 0) -> torch.Tensor:
+        tensor = constants.constant_of(node)
+        return torch.tensor(default, dtype=torch.float64) if tensor is None else tensor.double()
+
+    deviation = (value(statistics["running_var"]) + statistics["eps"]).sqrt()
+    scale = value(statistics["weight"], 1) / deviation
+    shift = (value(named["bias"]) - value(statistics["running_mean"])) * scale
+    weight = value(named["weight"])
+    weight = weight * scale.reshape(-1, *[1] * (weight.dim() - 1))
+    bias = shift + value(statistics["bias"])
+    named["weight"] = constants.add_constant(layer, weight.float(), like=named["weight"])
+    named["bias"] = constants.add_constant(layer, bias.float(), like=statistics["running_mean"])
+    layer.args, layer.kwargs = tuple(named.values()), {}
+    for user in norm.users:
+        user.replace_all_uses_with(layer)

@@ -1,0 +1,60 @@
+"""Removes dead kernels, and makes pointwise kernels the epilogues of those that feed them."""
+
+import dataclasses
+from collections import Counter
+
+import torch
+
+from vkdelegate.backend.ir import expr as ex
+from vkdelegate.backend.ir.buffer import Buffer, Role
+from vkdelegate.backend.ir.expr import Rewriter
+from vkdelegate.backend.ir.graph import Graph
+from vkdelegate.backend.ir.kernel import Kernel, Pointwise, can_bind
+
+
+def _live(kernels: list[Kernel]) -> list[Kernel]:
+    needed: set[Buffer] = set()
+    live = []
+    for kernel in reversed(kernels):
+        wanted = kernel.output.role is Role.OUTPUT or ex.has_checks(*kernel.expressions)
+        if kernel.output in needed or (wanted and kernel.output.count != 0):
+            live.append(kernel)
+            needed.update(kernel.reads)
+    return live[::-1]
+
+
+def _merged(graph: Graph, producer: Kernel, consumer: Pointwise) -> Kernel | None:
+    """One kernel that does both, where each element of the second needs just that of the first."""
+    between = producer.output
+    reading = [load for load in ex.loads(consumer.result) if load.buffer is between]
+    if (
+        producer.position is None
+        or between.count != consumer.output.count
+        or any(load.index is not consumer.position for load in reading)
+        or not (isinstance(producer, Pointwise) or consumer.output.dtype is torch.float32)
+        or ex.has_checks(*producer.expressions, consumer.result)
+    ):
+        return None
+    result = Rewriter(
+        {consumer.position: producer.position},
+        on_load=lambda load: producer.result if load.buffer is between else load,
+    )(consumer.result)
+    merged = dataclasses.replace(producer, output=consumer.output, result=result)
+    return merged if graph.fits(result) and can_bind(merged.reads, graph.target) else None
+
+
+def fuse(graph: Graph) -> list[Kernel]:
+    """A merged kernel stands where its consumer stood, when all that it reads is ready."""
+    kernels = _live(graph.kernels)
+    readers = Counter(buffer for kernel in kernels for buffer in kernel.reads)
+    writers: dict[Buffer, Kernel] = {}  # in the order in which they run
+    for kernel in kernels:
+        for buffer in reversed(kernel.reads) if isinstance(kernel, Pointwise) else ():
+            if buffer.role is not Role.SCRATCH or readers[buffer] > 1:
+                continue
+            if isinstance(kernel, Pointwise) and (merged := _merged(graph, writers[buffer], kernel)):
+                readers.subtract([*kernel.reads, *writers.pop(buffer).reads])
+                readers.update(merged.reads)
+                kernel = merged
+        writers[kernel.output] = kernel
+    return list(writers.values())

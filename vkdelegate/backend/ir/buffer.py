@@ -1,0 +1,35 @@
+"""The memory that kernels read and write."""
+
+import enum
+from dataclasses import dataclass
+
+import torch
+
+from vkdelegate.edge import sizes
+from vkdelegate.edge.sizes import Size
+
+
+class Role(enum.Enum):
+    INPUT = enum.auto()  # of the partition
+    OUTPUT = enum.auto()
+    SCRATCH = enum.auto()
+    STORED = enum.auto()  # a constant in the file, which only prepacking can read
+    RESIDENT = enum.auto()  # filled at load
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A flat array. Kernels may touch up to the next multiple of 16 bytes."""
+
+    dtype: torch.dtype
+    count: Size
+    role: Role
+    # For an input or an output: its position among the call's arguments.
+    position: int = -1
+    # For a stored constant: its value. For a resident that is a plain copy: the stored buffer.
+    data: torch.Tensor | None = None
+    copy_of: "Buffer | None" = None
+
+    @property
+    def nbytes(self) -> Size:
+        return sizes.normal(self.count * self.dtype.itemsize)

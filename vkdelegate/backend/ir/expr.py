@@ -1,0 +1,294 @@
+"""Typed scalar expressions: what a kernel computes for one element."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import torch
+
+from vkdelegate.backend.ir import index as ix
+from vkdelegate.backend.ir.buffer import Buffer
+from vkdelegate.backend.ir.index import Index
+from vkdelegate.backend.ir.term import Interned
+from vkdelegate.edge import sizes
+from vkdelegate.edge.sizes import Size
+
+Operand: TypeAlias = Any  # an Expr, or a number that takes the type of the other operand
+
+
+class Expr(metaclass=Interned):
+    dtype: torch.dtype
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return ()
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((part.depth for part in self.parts), default=0)
+
+    def __add__(self, other: Operand) -> Expr:
+        return apply("or" if self.dtype is torch.bool else "add", self, other)
+
+    def __mul__(self, other: Operand) -> Expr:
+        if not isinstance(other, Expr) and other == 1:
+            return self
+        return apply("and" if self.dtype is torch.bool else "mul", self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Operand) -> Expr:
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Expr:
+        return apply("sub", other, self)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Expr:
+        return apply("div", other, self)
+
+    def __neg__(self) -> Expr:
+        return apply("neg", self)
+
+    def __and__(self, other: Operand) -> Expr:
+        return self if other is TRUE else other if self is TRUE else apply("and", self, other)
+
+    def __or__(self, other: Operand) -> Expr:
+        return apply("or", self, other)
+
+    def __xor__(self, other: Operand) -> Expr:
+        return apply("xor", self, other)
+
+    def __invert__(self) -> Expr:
+        return apply("not", self)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return test("lt", self, other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return test("le", self, other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return test("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return test("le", other, self)
+
+    def equals(self, other: Operand) -> Expr:
+        return test("eq", self, other)
+
+    def to(self, dtype: torch.dtype) -> Expr:
+        return self if self.dtype is dtype else Op("cast", (self,), dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    bits: int  # a float32's bit pattern, or else the value
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Symbolic(Expr):
+    """A number that the runtime works out from sizes, and pushes."""
+
+    value: Any
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Local(Expr):
+    """A value that the kernel's template provides, such as a finished sum."""
+
+    name: str
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Indexed(Expr):
+    index: Index
+
+    @cached_property
+    def parts(self) -> tuple[Expr, ...]:
+        return tuple(_lookups(self.index))
+
+
+@dataclass(frozen=True, eq=False)
+class Position(Indexed):
+    """An index as a value."""
+
+    dtype = torch.int32
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Indexed):
+    """An element of a buffer. Its index is always in range, so it may be evaluated anywhere."""
+
+    buffer: Buffer
+
+    @property
+    def dtype(self) -> torch.dtype:  # type: ignore[override]
+        return self.buffer.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Expr):
+    """`kernels/glsl.py` spells each name."""
+
+    name: str
+    operands: tuple[Expr, ...]
+    dtype: torch.dtype
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return self.operands
+
+
+def _lookups(index: Index) -> Iterator[Expr]:
+    for atom, _ in index.terms:
+        if isinstance(atom, ix.Lookup):
+            yield atom.value
+        elif isinstance(atom, ix.Digit | ix.Clamp):
+            yield from _lookups(atom.base)
+
+
+def number(value: Any, dtype: torch.dtype) -> Expr:
+    """A Python number or a symbolic one, converted as PyTorch converts it."""
+    if isinstance(value, Expr):
+        return value.to(dtype)
+    value = sizes.expression(value)
+    if not isinstance(value, int | float):
+        return Symbolic(value, dtype)
+    if dtype is torch.float32:
+        try:
+            packed = struct.pack("<f", value)
+        except OverflowError:
+            packed = struct.pack("<f", math.copysign(math.inf, value))
+        return Const(int.from_bytes(packed, "little"), dtype)
+    if dtype is torch.bool:
+        return Const(int(bool(value)), dtype)
+    half = 1 << (8 * dtype.itemsize - 1)
+    return Const((int(value) + half) % (2 * half) - half, dtype)
+
+
+TRUE = number(True, torch.bool)
+
+
+def _unify(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
+    (dtype,) = {operand.dtype for operand in operands if isinstance(operand, Expr)}
+    return tuple(number(operand, dtype) for operand in operands)
+
+
+def apply(name: str, *operands: Operand) -> Expr:
+    """An operation whose operands and result have one type."""
+    unified = _unify(operands)
+    return Op(name, unified, unified[0].dtype)
+
+
+def test(name: str, *operands: Operand) -> Expr:
+    return Op(name, _unify(operands), torch.bool)
+
+
+def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
+    chosen, otherwise = _unify((chosen, otherwise))
+    if isinstance(condition, Const):
+        return chosen if condition.bits else otherwise  # type: ignore[no-any-return]
+    return Op("where", (condition, chosen, otherwise), chosen.dtype)
+
+
+def checked(value: Expr, failed: Expr, fault: int) -> Expr:
+    """`value`; and if `failed`, the call ends in the error that the schema's `Fault` bit names."""
+    return Op("check", (value, failed, number(fault, torch.int32)), value.dtype)
+
+
+def inside(index: Index, extent: Size) -> Expr:
+    """Whether 0 <= index < extent."""
+    if index.within(extent):
+        return TRUE
+    if sizes.known_le(index.high + 1, 0) or sizes.known_le(extent, index.low):
+        return number(False, torch.bool)
+    return Op("inside", (Position(index), Position(ix.index(extent))), torch.bool)
+
+
+def walk(*roots: Expr) -> list[Expr]:
+    """Each distinct expression in the roots, once."""
+    seen = dict.fromkeys(roots)
+    pending = list(seen)
+    while pending:
+        for part in pending.pop().parts:
+            if part not in seen:
+                seen[part] = None
+                pending.append(part)
+    return list(seen)
+
+
+def loads(*roots: Expr) -> list[Load]:
+    return [expr for expr in walk(*roots) if isinstance(expr, Load)]
+
+
+def has_checks(*roots: Expr) -> bool:
+    return any(isinstance(expr, Op) and expr.name == "check" for expr in walk(*roots))
+
+
+class Rewriter:
+    """Rebuilds expressions with variables and locals replaced, and simplifies their indices afresh.
+
+    `on_load` may replace each load, once its index is rewritten.
+    """
+
+    def __init__(
+        self,
+        variables: Mapping[Index, Index] | None = None,
+        on_load: Callable[[Load], Expr] = lambda load: load,
+        locals_: Mapping[Local, Expr] | None = None,
+    ) -> None:
+        self._memo: dict[Any, Any] = {old.atom: new for old, new in (variables or {}).items()}
+        self._memo.update(locals_ or {})
+        self._on_load = on_load
+
+    def __call__(self, expr: Expr) -> Expr:
+        if expr not in self._memo:
+            self._memo[expr] = self._expr(expr)
+        return self._memo[expr]  # type: ignore[no-any-return]
+
+    def _expr(self, expr: Expr) -> Expr:
+        if isinstance(expr, Load):
+            return self._on_load(Load(self.index(expr.index), expr.buffer))
+        if isinstance(expr, Position):
+            return Position(self.index(expr.index))
+        if not isinstance(expr, Op):
+            return expr
+        operands = tuple(map(self, expr.operands))
+        if expr.name == "inside":
+            position, extent = operands
+            assert isinstance(position, Position)
+            assert isinstance(extent, Position)
+            return inside(position.index, extent.index.offset)
+        return where(*operands) if expr.name == "where" else Op(expr.name, operands, expr.dtype)
+
+    def index(self, index: Index) -> Index:
+        if index not in self._memo:
+            parts = [(self._atom(atom), coefficient) for atom, coefficient in index.terms]
+            self._memo[index] = ix.combine(parts, index.offset)
+        return self._memo[index]  # type: ignore[no-any-return]
+
+    def _atom(self, atom: ix.Atom) -> Index:
+        if atom not in self._memo:
+            if isinstance(atom, ix.Digit):
+                digit = self.index(atom.base) // atom.divisor
+                self._memo[atom] = digit % atom.extent if atom.wraps else digit
+            elif isinstance(atom, ix.Clamp):
+                base = self.index(atom.base)
+                forced = ix.index(ix.Clamp(base, atom.extent, True))
+                self._memo[atom] = forced if atom.forced else base.clamp(atom.extent)
+            elif isinstance(atom, ix.Lookup):
+                self._memo[atom] = ix.index(ix.Lookup(self(atom.value), atom.extent, atom.serial))
+            else:
+                self._memo[atom] = ix.index(atom)
+        return self._memo[atom]  # type: ignore[no-any-return]

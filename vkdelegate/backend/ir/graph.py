@@ -1,0 +1,253 @@
+"""Collects the kernels of one partition, and decides which tensors are ever written to memory.
+
+A pointwise result stays an expression, and is fused into whatever reads it, until that would
+compute it twice or exceed what one shader can hold.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from vkdelegate.backend.ir import expr as ex
+from vkdelegate.backend.ir import index as ix
+from vkdelegate.backend.ir.buffer import Buffer, Role
+from vkdelegate.backend.ir.expr import Expr, Load, Rewriter
+from vkdelegate.backend.ir.kernel import Kernel, Pointwise, can_bind, element_of
+from vkdelegate.backend.ir.tensor import Coordinates, Source, Tensor, axes
+from vkdelegate.backend.targets import WINDOW_BYTES, Target
+from vkdelegate.edge import sizes
+from vkdelegate.edge.dim_order import order_by_stride
+from vkdelegate.edge.sizes import Shape, Size
+
+# Beyond these, drivers compile slowly and Python recurses deeply.
+_MAX_DEPTH = 48
+_MAX_TERMS = 700
+_MAX_SYMBOLIC = 6
+
+
+class Unsupported(Exception):
+    """Says why an operator call cannot be lowered."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Unsupported(reason)
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """What eager PyTorch gives for the operator that is being lowered."""
+
+    shape: Shape
+    dtype: torch.dtype
+
+
+class Graph:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.kernels: list[Kernel] = []
+        self.prepacks: dict[Buffer, Pointwise] = {}
+        # Of the operator that is being lowered.
+        self.label = ""
+        self.results: list[Result] = []
+        self._copies: dict[Buffer, Buffer] = {}
+        self._packed: dict[Expr, Buffer] = {}
+        self._serials = itertools.count()
+
+    @property
+    def result(self) -> Result:
+        return self.results[0]
+
+    def buffer(self, dtype: torch.dtype, count: Size, role: Role, **fields: Any) -> Buffer:
+        buffer = Buffer(dtype, count, role, **fields)
+        require(
+            not _is_plain(count) or buffer.nbytes <= WINDOW_BYTES,
+            "it needs a tensor of more than 128 MiB, the most that every device can bind",
+        )
+        return buffer
+
+    def fits(self, *roots: Expr) -> bool:
+        """Whether one shader can evaluate these."""
+        terms = ex.walk(*roots)
+        reads = list({term.buffer for term in terms if isinstance(term, Load)})
+        return (
+            len(terms) <= _MAX_TERMS
+            and max(root.depth for root in roots) <= _MAX_DEPTH
+            and sum(isinstance(term, ex.Symbolic) for term in terms) <= _MAX_SYMBOLIC
+            and can_bind(reads, self.target, ex.has_checks(*roots))
+        )
+
+    def compute(
+        self, shape: Sequence[Size], inputs: Sequence[Tensor], body: Callable[[Coordinates], Expr]
+    ) -> Tensor:
+        """The lazy tensor of `body`, which reads `inputs` with `at`."""
+        count = sizes.typical(sizes.product(shape))
+        for tensor in inputs:
+            if count > 2 * sizes.typical(sizes.product(tensor.source.shape)):
+                self.share(tensor)
+        result = Tensor.computed(shape, body)
+        pending = sorted(inputs, key=lambda tensor: tensor.source.body.depth)
+        while not self.fits(result.source.body):
+            require(pending, "it has more operands than one shader can take")
+            self.realize(pending.pop())
+            result = Tensor.computed(shape, body)
+        return result
+
+    def map(self, function: Callable[..., Expr], *inputs: Tensor, shape: Shape) -> Tensor:
+        """`function` of the inputs' elements, which are broadcast to `shape`."""
+        wide = [tensor.expand(shape) for tensor in inputs]
+        return self.compute(shape, wide, lambda at: function(*(tensor.at(at) for tensor in wide)))
+
+    def cast(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        return x if x.dtype is dtype else self.map(lambda v: v.to(dtype), x, shape=x.shape)
+
+    def share(self, x: Tensor) -> Tensor:
+        """For a tensor that is read several times: realizes it, unless it is as cheap as a load."""
+        body = x.source.body
+        return self.realize(x) if ex.loads(body) or body.depth > 4 else x
+
+    def realize(self, x: Tensor, order: Sequence[int] | None = None) -> Tensor:
+        """Writes what `x` is a view of to memory, if it is not there yet.
+
+        `order` lays out `x`'s own axes, where `x` is not a view.
+        """
+        source = x.source
+        if not source.in_memory:
+            if order is None or x.shape != source.shape or x.coordinates != axes(x.shape):
+                order = _natural_order(source)
+            whole = Tensor(source.shape, source, axes(source.shape))
+            source.store_in(self.write(whole.permute(order)), order)
+        return x
+
+    def write(self, x: Tensor) -> Buffer:
+        """A new scratch buffer with `x` in row-major order."""
+        output = self.buffer(x.dtype, x.count, Role.SCRATCH)
+        self.kernels.append(Pointwise(self.label, output, _flat_body(x, output)))
+        return output
+
+    def in_vectors(self, x: Tensor, axis: int) -> Tensor:
+        """`x` in memory so that four neighbours along `axis`, which 4 divides, are one load."""
+        order = [*(a for a in range(x.rank) if a != axis), axis]
+        if not _loads_vectors(self.realize(x, order), axis):
+            return Tensor.stored_in(self.write(x.permute(order)), x.shape, order)
+        return x
+
+    def lookup(self, positions: Tensor, extent: Size) -> Callable[[Coordinates], ix.Index]:
+        """Makes indices of int32 `positions`, which are in memory and in [0, extent)."""
+        serial = next(self._serials)
+        if extent == 1:
+            return lambda _: ix.ZERO
+        return lambda at: ix.index(ix.Lookup(positions.at(at), extent, serial))
+
+    def resident(self, x: Tensor) -> Tensor:
+        """`x`, reading copies on the device of the stored constants that it reads."""
+        if all(load.buffer.role is not Role.STORED for load in ex.loads(x.source.body)):
+            return x
+
+        def on_device(load: Load) -> Expr:
+            stored = load.buffer
+            if stored.role is not Role.STORED:
+                return load
+            if stored not in self._copies:
+                self._copies[stored] = Buffer(stored.dtype, stored.count, Role.RESIDENT, copy_of=stored)
+            return Load(load.index, self._copies[stored])
+
+        source = dataclasses.replace(x.source, body=Rewriter(on_load=on_device)(x.source.body))
+        return Tensor(x.shape, source, x.coordinates)
+
+    def pack(self, x: Tensor) -> Buffer:
+        """`x` in row-major order: made once, at load, if it depends on constants alone."""
+        from_file = Rewriter(on_load=lambda load: Load(load.index, load.buffer.copy_of or load.buffer))
+        body = from_file(x.body)
+        reads = {load.buffer for load in ex.loads(body)}
+        fixed = all(buffer.role is Role.STORED for buffer in reads) and not _has_symbols(x, body)
+        if not fixed or len(reads) >= self.target.max_operands:
+            return self.write(self.resident(x))
+        output = self.buffer(x.dtype, x.count, Role.RESIDENT)
+        result = from_file(_flat_body(x, output))
+        if result not in self._packed:
+            self._packed[result] = output
+            self.prepacks[output] = Pointwise(f"prepack for {self.label}", output, result)
+        return self._packed[result]
+
+    def output(self, x: Tensor, order: Sequence[int], position: int) -> None:
+        """Makes `x`, laid out in `order`, the call's argument at `position`."""
+        laid_out = x.permute(order)
+        whole = sizes.product(x.source.shape) == x.count
+        if whole:
+            self.realize(x, order)
+        buffer = Buffer(x.dtype, x.count, Role.SCRATCH)
+        body = _flat_body(laid_out, buffer)
+        if (
+            isinstance(body, Load)
+            and body.buffer.role is Role.SCRATCH
+            and (body.buffer.count, body.index) == (x.count, element_of(buffer))
+        ):
+            buffer = body.buffer
+        else:
+            buffer = self.write(laid_out)
+        buffer.role, buffer.position = Role.OUTPUT, position
+
+
+def _is_plain(size: Size) -> bool:
+    return isinstance(size, int)
+
+
+def _flat_body(x: Tensor, buffer: Buffer) -> Expr:
+    return x.at(ix.unflatten(element_of(buffer), x.shape))
+
+
+def _has_symbols(x: Tensor, body: Expr) -> bool:
+    def in_index(index: ix.Index) -> bool:
+        nested = [atom.base for atom, _ in index.terms if isinstance(atom, ix.Digit | ix.Clamp)]
+        numbers = [index.offset, *(n for atom, c in index.terms for n in (c, atom.extent))]
+        numbers += [atom.divisor for atom, _ in index.terms if isinstance(atom, ix.Digit)]
+        return not all(map(_is_plain, numbers)) or any(map(in_index, nested))
+
+    return not _is_plain(x.count) or any(
+        isinstance(term, ex.Symbolic) or (isinstance(term, ex.Indexed) and in_index(term.index))
+        for term in ex.walk(body)
+    )
+
+
+def _strides(index: ix.Index, scale: int = 1) -> dict[ix.Atom, int]:
+    """Roughly how far the index moves with each variable."""
+    found: dict[ix.Atom, int] = {}
+    for atom, coefficient in index.terms:
+        step = abs(sizes.typical(coefficient)) * scale
+        inner = _strides(atom.base, step) if isinstance(atom, ix.Clamp | ix.Digit) else {atom: step}
+        found |= {var: min(stride, found.get(var, stride)) for var, stride in inner.items()}
+    return found
+
+
+def _natural_order(source: Source) -> Sequence[int]:
+    """The order of the source's largest operand, so that reading and writing run side by side."""
+    reads = ex.loads(source.body)
+    if not reads:
+        return range(len(source.shape))
+    largest = max(
+        reads, key=lambda x: (sizes.typical(x.buffer.count), x.buffer.role is Role.SCRATCH)
+    )
+    strides = _strides(largest.index)
+    steps = [strides.get(axis.atom) if axis.atom else None for axis in axes(source.shape)]
+    # An operand that is broadcast says nothing of the axes that it lacks.
+    if any(step is None and size != 1 for step, size in zip(steps, source.shape, strict=True)):
+        return range(len(source.shape))
+    return order_by_stride(steps)
+
+
+def _loads_vectors(x: Tensor, axis: int) -> bool:
+    at = list(axes(x.shape))
+    at[axis] = ix.variable("quad", sizes.floor_divide(x.shape[axis], 4)) * 4
+    first = x.at(at)
+    at[axis] += ix.variable("lane", 4)
+    spread = x.at(at)
+    return (
+        isinstance(first, Load)
+        and isinstance(spread, Load)
+        and first.index % 4 is ix.ZERO
+        and spread.index - first.index is ix.variable("lane", 4)
+    )

@@ -1,0 +1,102 @@
+"""Reductions and normalizations, as kernels over rows."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from vkdelegate.backend.ir import expr as ex
+from vkdelegate.backend.ir import index as ix
+from vkdelegate.backend.ir.buffer import Role
+from vkdelegate.backend.ir.expr import Expr, Local
+from vkdelegate.backend.ir.functions import Combine
+from vkdelegate.backend.ir.graph import Graph
+from vkdelegate.backend.ir.kernel import Pass, Rows
+from vkdelegate.backend.ir.padding import pad_axis
+from vkdelegate.backend.ir.tensor import Tensor
+from vkdelegate.edge import sizes
+
+# The most that one invocation reduces: short enough for accurate sums, for parallel work, and for
+# lavapipe 22, which ends an invocation's loops after 65,535 iterations in all.
+_CHUNK = 4096
+_LONGEST_FUSED_ROW = 16384
+
+
+@dataclass(frozen=True)
+class Step:
+    """One reduction of a normalization. `term` takes an element and the earlier totals."""
+
+    term: Callable[..., Expr]
+    combine: Combine
+    start: float
+
+
+def _as_rows(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, list[int]]:
+    """`x` as [kept, reduced], and the order of its axes in that."""
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    counts = [sizes.product(x.shape[axis] for axis in group) for group in (kept, axes)]
+    order = [*kept, *axes]
+    return x.permute(order).reshape(counts), order
+
+
+def _element(rows: Tensor) -> Expr:
+    return rows.at([ix.variable("row", rows.shape[0]), ix.variable("column", rows.shape[1])])
+
+
+def reduce(graph: Graph, x: Tensor, axes: Sequence[int], combine: Combine, start: Any) -> Tensor:
+    """Combines along `axes`, which the result keeps with size 1. `start` changes nothing."""
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    rows = _as_rows(x, axes)[0]
+    if rows.shape[1] == 0:
+        return Tensor.computed(shape, lambda _: ex.number(start, x.dtype))
+    longest = min(sizes.highest(rows.shape[1]), 1 << 31)
+    while longest > _CHUNK:
+        count, length = rows.shape
+        chunks = sizes.maximum(sizes.ceil_divide(length, _CHUNK), 1)
+        chunk = sizes.normal(4 * sizes.ceil_divide(length, sizes.normal(4 * chunks)))
+        padded = pad_axis(graph, rows, 1, sizes.normal(chunks * chunk), start)
+        partial = _reduce_rows(graph, padded.reshape([count * chunks, chunk]), combine, start)
+        rows, longest = partial.reshape([count, chunks]), math.ceil(longest / _CHUNK)
+    return _reduce_rows(graph, rows, combine, start).reshape(shape)
+
+
+def _reduce_rows(graph: Graph, rows: Tensor, combine: Combine, start: Any) -> Tensor:
+    count, length = rows.shape
+    total = Local("total0", rows.dtype)
+    # An invocation writes one value, and bools would share their words with others.
+    stored = torch.int32 if rows.dtype is torch.bool else rows.dtype
+    output = graph.buffer(stored, count, Role.SCRATCH)
+    only = Pass(_element(rows), combine, ex.number(start, rows.dtype), total)
+    graph.kernels.append(Rows(graph.label, output, total.to(stored), count, length, [only], False))
+    return graph.cast(Tensor.stored_in(output, (count,)), rows.dtype)
+
+
+def normalize(
+    graph: Graph,
+    x: Tensor,
+    axes: Sequence[int],
+    steps: Sequence[Step],
+    finish: Callable[..., Expr],
+) -> Tensor:
+    """`finish(element, *totals)`, where each total reduces along `axes`."""
+    graph.realize(x)
+    rows, order = _as_rows(x, axes)
+    if sizes.highest(rows.shape[1]) > _LONGEST_FUSED_ROW:
+        totals: list[Tensor] = []
+        for step in steps:
+            terms = graph.map(step.term, x, *totals, shape=x.shape)
+            totals.append(reduce(graph, terms, axes, step.combine, step.start))
+        return graph.map(finish, x, *totals, shape=x.shape)
+
+    element = _element(rows)
+    known = [Local(f"total{i}", x.dtype) for i in range(len(steps))]
+    passes = [
+        Pass(step.term(element, *known[:i]), step.combine, ex.number(step.start, x.dtype), known[i])
+        for i, step in enumerate(steps)
+    ]
+    output = graph.buffer(x.dtype, x.count, Role.SCRATCH)
+    result = finish(element, *known)
+    graph.kernels.append(Rows(graph.label, output, result, *rows.shape, passes, True))
+    return Tensor.stored_in(output, x.shape, order)

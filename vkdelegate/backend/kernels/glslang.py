@@ -1,0 +1,98 @@
+"""Compiles GLSL to SPIR-V with glslang: in parallel, and through a cache on disk."""
+
+import contextlib
+import functools
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import xxhash
+
+from vkdelegate.errors import ExportError
+from vkdelegate.progress import progress
+
+_FLAGS = ("-V", "--target-env", "vulkan1.1", "-g0")
+_DIGEST_BYTES = 16
+
+
+class CompileError(ExportError):
+    """glslang refused a shader."""
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("VKD_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "vkdelegate")
+
+
+@functools.cache
+def _version_of(program: str) -> str:
+    try:
+        answer = subprocess.run([program, "--version"], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise ExportError(f"cannot run glslang at '{program}': {error}") from error
+    return answer.stdout.partition("\n")[0].strip()
+
+
+class Glslang:
+    """The compiler that `VKD_GLSLANG` names, or else the one on the PATH."""
+
+    def __init__(self) -> None:
+        chosen = os.environ.get("VKD_GLSLANG")
+        names = [chosen] if chosen else ["glslang", "glslangValidator"]
+        program = next(filter(None, map(shutil.which, names)), None)
+        if program is None:
+            raise ExportError(
+                f"the shader compiler {names[0]} was not found; install it (Debian: apt install "
+                "glslang-tools; macOS: brew install glslang; conda-forge: glslang; or the Vulkan "
+                "SDK), or set VKD_GLSLANG to its path"
+            )
+        self.program, self.version = program, _version_of(program)
+        self._cache = cache_folder() / "spirv"
+
+    def compile_all(self, sources: Iterable[str]) -> dict[str, bytes]:
+        distinct = list(dict.fromkeys(sources))
+        pool = ThreadPoolExecutor(os.cpu_count())
+        try:
+            results = progress(pool.map(self.compile, distinct), "compiling shaders", len(distinct))
+            return dict(zip(distinct, results, strict=True))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def compile(self, source: str) -> bytes:
+        key = xxhash.xxh3_128_hexdigest("\n".join([self.version, *_FLAGS, source]).encode())
+        entry = self._cache / key
+        # An entry is its code behind a checksum. A cache that is broken only costs time.
+        with contextlib.suppress(OSError):
+            stored = entry.read_bytes()
+            if xxhash.xxh3_128_digest(stored[_DIGEST_BYTES:]) == stored[:_DIGEST_BYTES]:
+                return stored[_DIGEST_BYTES:]
+        code = self._run(source)
+        with contextlib.suppress(OSError):
+            self._cache.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self._cache, delete=False) as partial:
+                partial.write(xxhash.xxh3_128_digest(code) + code)
+            os.replace(partial.name, entry)
+        return code
+
+    def _run(self, source: str) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "shader.comp").write_text(source)
+            command = [os.path.abspath(self.program), *_FLAGS, "shader.comp", "-o", "shader.spv"]
+            answer = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+            if answer.returncode != 0:
+                raise CompileError(_explain(answer.stdout + answer.stderr, source))
+            return Path(folder, "shader.spv").read_bytes()
+
+
+def _explain(log: str, source: str) -> str:
+    if (error := re.search(r"ERROR: \S+:(\d+): (.*)", log)) is None:
+        return f"glslang failed: {' '.join(log.split())}"
+    number, lines = int(error[1]), source.splitlines()
+    line = lines[min(max(number, 1), len(lines)) - 1].strip()
+    return f"glslang refused a shader: {error[2].strip()}\n  line {number}: {line}"

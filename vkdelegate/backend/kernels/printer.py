@@ -1,0 +1,222 @@
+"""Prints indices and expressions as GLSL statements.
+
+Each is printed once, and in the outermost scope where all that it depends on is known: software
+drivers do not hoist work out of loops themselves.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+
+from vkdelegate.backend.ir import expr as ex
+from vkdelegate.backend.ir import index as ix
+from vkdelegate.backend.ir.buffer import Buffer
+from vkdelegate.backend.ir.expr import Expr
+from vkdelegate.backend.ir.index import Index
+from vkdelegate.backend.kernels import glsl
+from vkdelegate.backend.kernels.interface import Interface, Operand
+from vkdelegate.edge import sizes
+from vkdelegate.edge.sizes import Size
+
+# Push constants kept for what cannot be written into the source.
+_RESERVED_WORDS = 8
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A GLSL name or literal. `uniform` says that a whole workgroup has the same value."""
+
+    text: str
+    level: int = 0
+    uniform: bool = True
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Printer:
+    """`shared` pushes fixed sizes too, so that layers of other sizes get the same shader."""
+
+    def __init__(self, interface: Interface, shared: bool) -> None:
+        self.interface = interface
+        self._shared = shared
+        self._scopes: list[list[str]] = [[]]
+        self._known: dict[Any, Ref] = {}
+        self._count = 0
+
+    def bind(self, what: Index | Expr, text: str, uniform: bool = False) -> None:
+        """Says what the template calls a variable or a `Local`, from the current scope inwards."""
+        key = what.atom if isinstance(what, Index) else what
+        self._known[key] = Ref(text, len(self._scopes) - 1, uniform)
+
+    def enter(self) -> None:
+        self._scopes.append([])
+
+    def leave(self) -> str:
+        """Closes the innermost scope, and returns its statements."""
+        text = self.take()
+        self._scopes.pop()
+        self._known = {k: ref for k, ref in self._known.items() if ref.level < len(self._scopes)}
+        return text
+
+    def take(self) -> str:
+        """The statements of the innermost scope so far. It stays open."""
+        text, self._scopes[-1] = "\n".join(self._scopes[-1]), []
+        return text
+
+    def _let(self, kind: str, text: str, *parts: Ref) -> Ref:
+        if (kind, text) not in self._known:
+            level = max((part.level for part in parts), default=0)
+            self._count += 1
+            ref = Ref(f"t{self._count}", level, all(part.uniform for part in parts))
+            self._scopes[level].append(f"{kind} {ref} = {text};")
+            self._known[kind, text] = ref
+        return self._known[kind, text]
+
+    # ---- Indices ----
+
+    def size(self, size: Size) -> Ref:
+        if isinstance(size, int):
+            pushed = self._shared and abs(size) > 4 and self.interface.spare_words > _RESERVED_WORDS
+            if pushed or (size, "Int32") in self.interface.named:
+                return Ref(self.interface.parameter(size))
+            return Ref(glsl.integer(size))
+        if not (size.is_Add or size.is_Mul or size.is_Pow) or not _is_polynomial(size):
+            return Ref(self.interface.parameter(size))
+        # Only the factors are pushed: a kernel has few of them, and many products.
+        factors = [size.base] * int(size.exp) if size.is_Pow else size.args
+        parts = [glsl.integer(int(f)) if f.is_Integer else self.size(f).text for f in factors]
+        return self._let("int", (" + " if size.is_Add else " * ").join(parts))
+
+    def index(self, index: Index) -> Ref:
+        if index not in self._known:
+            terms = [(self._atom(atom), coefficient) for atom, coefficient in index.terms]
+            total = self.size(index.offset) if index.offset != 0 or not terms else None
+            for ref, coefficient in sorted(terms, key=lambda term: term[0].level):
+                if coefficient != 1:
+                    ref = self._let("int", f"{ref} * {self.size(coefficient)}", ref)
+                total = ref if total is None else self._let("int", f"{total} + {ref}", total, ref)
+            assert total is not None
+            self._known[index] = total
+        return self._known[index]
+
+    def _atom(self, atom: ix.Atom) -> Ref:
+        if isinstance(atom, ix.Digit):
+            ref = self.index(atom.base)
+            if atom.divisor != 1:
+                ref = self._divide(ref, "/", atom.divisor)
+            return self._divide(ref, "%", atom.extent) if atom.wraps else ref
+        if isinstance(atom, ix.Clamp):
+            base, last = self.index(atom.base), self.size(sizes.normal(atom.extent - 1))
+            return self._let("int", f"max(min({base}, {last}), 0)", base)
+        return self.value(atom.value) if isinstance(atom, ix.Lookup) else self._known[atom]
+
+    def _divide(self, ref: Ref, operator: str, size: Size) -> Ref:
+        divisor = self.size(size).text
+        if divisor.isdigit() and size & (size - 1) == 0 and size > 0:
+            text = f"{ref} >> {size.bit_length() - 1}" if operator == "/" else f"{ref} & {size - 1}"
+            return self._let("int", text, ref)
+        if sizes.lowest(size) < 1:
+            divisor = f"max({divisor}, 1)"
+        return self._let("int", f"int(uint({ref}) {operator} uint({divisor}))", ref)
+
+    # ---- Values ----
+
+    def value(self, expr: Expr) -> Ref:
+        if expr not in self._known:
+            self._known[expr] = self._value(expr)
+        return self._known[expr]
+
+    def _value(self, expr: Expr) -> Ref:
+        if isinstance(expr, ex.Const):
+            return Ref(glsl.literal(expr))
+        if isinstance(expr, ex.Symbolic):
+            return self._symbolic(expr)
+        if isinstance(expr, ex.Position):
+            return self.index(expr.index)
+        if isinstance(expr, ex.Load):
+            return self._load(expr)
+        assert isinstance(expr, ex.Op)
+        parts = [self.value(operand) for operand in expr.operands]
+        if expr.name == "check":
+            status = self._view(self.interface.operand((), "Storage", written=True), "uint")
+            self._scopes[-1].append(f"if ({parts[1]}) atomicOr({status}[0], uint({parts[2]}));")
+            return parts[0]
+        spelling = glsl.spelling(expr)
+        assert spelling is not None
+        return self._let(glsl.TYPES[expr.dtype], spelling.format(*parts), *parts)
+
+    def _symbolic(self, expr: ex.Symbolic) -> Ref:
+        push = self.interface.parameter
+        if expr.dtype is torch.int64:
+            words = push(expr.value, "LowWord"), push(expr.value, "HighWord")
+            return self._let("uvec2", "uvec2({}, {})".format(*words))
+        if expr.dtype is torch.int32:
+            return Ref(push(expr.value, "LowWord"))
+        real = f"intBitsToFloat({push(expr.value, 'Float32')})"
+        return self._let(glsl.TYPES[expr.dtype], f"{glsl.TYPES[expr.dtype]}({real})")
+
+    # ---- Memory ----
+
+    def _view(self, operand: Operand, kind: str) -> str:
+        operand.views[kind] = None
+        return f"{operand.name}_{kind}" + (".v" if operand.binding == "Address" else "")
+
+    def fetch(self, operand: Operand, kind: str, index: object) -> str:
+        """GLSL for one element of an operand, seen as an array of `kind`."""
+        if operand.binding == "Texels":
+            return f"texelFetch({operand.name}, {index})"
+        return f"{self._view(operand, kind)}[{index}]"
+
+    def _load(self, load: ex.Load) -> Ref:
+        lane = load.index % 4
+        # Where the place in a group of four is known, one load serves all four.
+        grouped = not lane.terms and isinstance(lane.offset, int) and load.dtype is not torch.int64
+        at = self.index(load.index // 4 if grouped else load.index)
+        operand, start = self.interface.reading(load.buffer, at.uniform and self._shared)
+        if start:
+            at = self._let("int", f"{at} + {self.size(start // 4 if grouped else start)}", at)
+        kind = glsl.TYPES[load.dtype]
+        if load.dtype is torch.bool:
+            word = self._let("uint", self.fetch(operand, "uint", at if grouped else f"{at} >> 2"), at)
+            shift = 8 * lane.offset if grouped else f"8 * ({at} & 3)"
+            return self._let(kind, f"({word} >> ({shift}) & 255u) != 0u", word)
+        if grouped:
+            vector = "vec4" if load.dtype is torch.float32 else "ivec4"
+            four = self._let(vector, self.fetch(operand, vector, at), at)
+            return Ref(f"{four}.{'xyzw'[lane.offset]}", four.level, four.uniform)
+        if operand.binding == "Texels":
+            return self._let(kind, f"pick({self.fetch(operand, 'vec4', f'{at} >> 2')}, {at})", at)
+        return self._let(kind, self.fetch(operand, kind, at), at)
+
+    def store(self, buffer: Buffer, at: Index, value: Expr) -> str:
+        """The statement that writes one element, which has words of its own."""
+        operand = self.interface.operand((buffer,), "Storage", written=True)
+        view = self._view(operand, glsl.TYPES[buffer.dtype])
+        return f"{view}[{self.index(at)}] = {self.value(value)};"
+
+    def store_four(self, buffer: Buffer, group: Index, values: Sequence[Expr]) -> str:
+        """The statements that write elements 4 * group to 4 * group + 3."""
+        operand = self.interface.operand((buffer,), "Storage", written=True)
+        a, b, c, d = map(self.value, values)
+        at = self.index(group)
+        if buffer.dtype is torch.bool:
+            word = f"uint({a}) | uint({b}) << 8 | uint({c}) << 16 | uint({d}) << 24"
+            return f"{self._view(operand, 'uint')}[{at}] = {word};"
+        if buffer.dtype is torch.int64:
+            view = self._view(operand, "uvec4")
+            first = f"{view}[2 * {at}] = uvec4({a}, {b});"
+            # The last group may have just two elements in the buffer.
+            rest = f"if (4 * {at} + 2 < {self.size(buffer.count)}) "
+            return f"{first}\n{rest}{view}[2 * {at} + 1] = uvec4({c}, {d});"
+        vector = "vec4" if buffer.dtype is torch.float32 else "ivec4"
+        return f"{self._view(operand, vector)}[{at}] = {vector}({a}, {b}, {c}, {d});"
+
+
+def _is_polynomial(size: sympy.Expr) -> bool:
+    if size.is_Pow:
+        return bool(size.exp.is_Integer and size.exp > 0)
+    return all(part.is_integer for part in size.args)

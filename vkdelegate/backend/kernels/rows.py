@@ -1,0 +1,70 @@
+"""Builds `shaders/rows.glsl`."""
+
+from typing import Any
+
+from vkdelegate.backend.ir import expr as ex
+from vkdelegate.backend.ir import functions
+from vkdelegate.backend.ir import index as ix
+from vkdelegate.backend.ir.expr import Expr, Local, Rewriter
+from vkdelegate.backend.ir.kernel import Pass, Rows
+from vkdelegate.backend.kernels import glsl
+from vkdelegate.backend.kernels.interface import Dispatch, Interface
+from vkdelegate.backend.kernels.printer import Printer
+from vkdelegate.backend.kernels.templates import render
+from vkdelegate.edge import sizes
+
+
+class _Builder:
+    def __init__(self, kernel: Rows, interface: Interface) -> None:
+        self.kernel, self.printer = kernel, Printer(interface, shared=False)
+        self.width = 1 if sizes.quotient(kernel.length, 4) is None else 4
+        self.steps = sizes.floor_divide(kernel.length, self.width)
+        self.step = ix.variable("step", self.steps)
+
+    def enter_loop(self) -> None:
+        self.printer.enter()
+        self.printer.bind(self.step, "step")
+
+    def lanes(self, expr: Expr) -> list[Expr]:
+        columns = [self.step * self.width + lane for lane in range(self.width)]
+        return [Rewriter({self.kernel.column: column})(expr) for column in columns]
+
+    def reduction(self, each: Pass) -> dict[str, Any]:
+        printer, total = self.printer, each.total
+        running = Local(f"running_{total.name}", total.dtype)
+        self.enter_loop()
+        printer.bind(running, total.name)
+        update = printer.value(
+            each.combine(running, functions.fold(each.combine, self.lanes(each.term)))
+        )
+        body, start = printer.leave(), printer.value(each.start)
+        fields = {"setup": printer.take(), "body": body, "next": update, "start": start}
+        printer.bind(total, total.name)
+        return {"name": total.name, "type": glsl.TYPES[total.dtype], **fields}
+
+    def finish(self) -> str:
+        kernel, printer = self.kernel, self.printer
+        if not kernel.per_element:
+            return printer.store(kernel.output, kernel.row, kernel.result)
+        self.enter_loop()
+        values, at = self.lanes(kernel.result), kernel.row * self.steps + self.step
+        if self.width == 4:
+            store = printer.store_four(kernel.output, at, values)
+        else:
+            store = printer.store(kernel.output, at, values[0])
+        return f"{printer.leave()}\n{store}"
+
+
+def build(kernel: Rows, interface: Interface) -> Dispatch:
+    builder = _Builder(kernel, interface)
+    printer = builder.printer
+    bounds = {"rows": printer.size(kernel.row_count), "steps": printer.size(builder.steps)}
+    head = printer.take()
+    printer.bind(kernel.row, "row")
+    passes = [builder.reduction(each) for each in kernel.passes]
+    finish = builder.finish()
+    fields = {"head": head, "passes": passes, "finish": finish, "setup": printer.take()}
+    source = render("rows.glsl", interface, per_element=kernel.per_element, **bounds, **fields)
+    workgroups = sizes.ceil_divide(kernel.row_count, interface.target.workgroup)
+    cost = kernel.row_count * kernel.length * len(ex.walk(*kernel.expressions))
+    return Dispatch(kernel.label, source, interface.operands, interface.parameters, workgroups, cost)

@@ -1,0 +1,41 @@
+"""Fills in the GLSL templates of `shaders/`."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+import vkdelegate
+from vkdelegate.backend.kernels.interface import PUSH_WORDS, Interface
+from vkdelegate.errors import ExportError
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    package = Path(vkdelegate.__file__).parent
+    # Inside the package once it is installed, and beside it in a checkout.
+    loader = jinja2.FileSystemLoader([package / "shaders", package.parent / "shaders"])
+    return jinja2.Environment(
+        loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+
+
+def render(template: str, interface: Interface, **fields: Any) -> str:
+    if interface.spare_words < 0:
+        raise ExportError(
+            f"a kernel depends on more sizes than {PUSH_WORDS} push constants hold; export the "
+            "model with fewer dynamic sizes"
+        )
+    operands = interface.operands
+    return (
+        _environment()
+        .get_template(template)
+        .render(
+            target=interface.target,
+            bound=[operand for operand in operands if operand.binding != "Address"],
+            addressed=[operand for operand in operands if operand.binding == "Address"],
+            parameter_count=len(interface.parameters),
+            **fields,
+        )
+    )

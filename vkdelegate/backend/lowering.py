@@ -1,0 +1,115 @@
+"""Runs the registry's lowerings: on one call to see if it is supported, or on a whole partition."""
+
+import operator
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from vkdelegate.backend.ir import expr as ex
+from vkdelegate.backend.ir.buffer import Role
+from vkdelegate.backend.ir.graph import Graph, Result, Unsupported, require
+from vkdelegate.backend.ir.tensor import Tensor
+from vkdelegate.backend.kernels import glsl
+from vkdelegate.backend.ops import REGISTRY
+from vkdelegate.backend.ops.registry import IMPLIED
+from vkdelegate.backend.targets import PORTABLE, Target
+from vkdelegate.edge import constants, graphs, sizes
+from vkdelegate.edge.dim_order import aten_form
+from vkdelegate.edge.sizes import Ranges, Shape
+from vkdelegate.edge.torch_private import pytree
+from vkdelegate.errors import ExportError
+
+
+def packs(node: Node, position: int) -> bool:
+    entry = REGISTRY.get(node.target)
+    return entry is not None and entry.packs == position
+
+
+def _shape(value: torch.Tensor, ranges: Ranges) -> Shape:
+    return tuple(sizes.ranged(size, ranges) for size in value.shape)
+
+
+def _operand(graph: Graph, node: Node, ranges: Ranges, role: Role, **fields: Any) -> Any:
+    value = node.meta["val"]
+    if not isinstance(value, torch.Tensor):
+        return sizes.ranged(value, ranges)
+    shape = _shape(value, ranges)
+    buffer = graph.buffer(value.dtype, sizes.product(shape), role, **fields)
+    return Tensor.stored_in(buffer, shape, None if role is Role.STORED else node.meta.get("dim_order"))
+
+
+def _lower_call(graph: Graph, node: Node, values: dict[Node, Any], ranges: Ranges) -> Any:
+    graph.label = f"{aten_form(node.target)} at {graphs.source_line(node, short=True)}"
+    expected = node.meta["val"]
+    graph.results = [Result(_shape(v, ranges), v.dtype) for v in pytree.tree_leaves(expected)]
+    if isinstance(expected, torch.Tensor) and 0 in graph.result.shape:
+        return Tensor.computed(graph.result.shape, lambda _: ex.number(0, graph.result.dtype))
+    named = graphs.named_arguments(node)
+    given = [value for name, value in named.items() if name not in IMPLIED]
+    arguments = torch.fx.node.map_arg(given, values.__getitem__)
+    return REGISTRY[aten_form(node.target)].lower(graph, *arguments)
+
+
+def refusal(node: Node, ranges: Ranges) -> str | None:
+    """Lowers the call on its own, so that what is supported and what is lowered cannot differ."""
+    leaves = pytree.tree_leaves((node.meta.get("val"), graphs.value_of(node.all_input_nodes)))
+    for value in leaves:
+        if isinstance(value, torch.Tensor) and value.dtype not in glsl.TYPES:
+            return f"{str(value.dtype).removeprefix('torch.')} tensors stay on the host"
+    if aten_form(node.target) not in REGISTRY:
+        return "the backend has no lowering for it"
+    graph = Graph(PORTABLE)
+    try:
+        values = {n: _operand(graph, n, ranges, Role.INPUT) for n in node.all_input_nodes}
+        lowered = _lower_call(graph, node, values, ranges)
+        results = lowered if isinstance(lowered, list) else [lowered]
+        for result, expected in zip(results, graph.results, strict=True):
+            require(result.dtype is expected.dtype, f"it is not lowered for {expected.dtype}")
+            graph.buffer(result.dtype, result.count, Role.OUTPUT)
+        roots = [e for kernel in graph.kernels for e in kernel.expressions]
+        for term in ex.walk(*roots, *(result.source.body for result in results)):
+            if isinstance(term, ex.Op) and term.name != "check":
+                dtype = term.operands[0].dtype
+                require(glsl.spelling(term), f"it needs '{term.name}' on {dtype}")
+    except Unsupported as reason:
+        return str(reason)
+    return None
+
+
+def lower(program: ExportedProgram, target: Target) -> tuple[Graph, int]:
+    """The kernels of a partition with prepack nodes, and the number of its inputs and outputs."""
+    graph, ranges = Graph(target), program.range_constraints
+    values: dict[Node, Any] = {}
+    position = 0
+    for node in program.graph.nodes:
+        try:
+            if (tensor := constants.constant_of(node)) is not None:
+                values[node] = _operand(graph, node, ranges, Role.STORED, data=tensor)
+            elif node.op == "placeholder":
+                values[node] = _operand(graph, node, ranges, Role.INPUT, position=position)
+                position += isinstance(values[node], Tensor)
+            elif node.op == "output":
+                results = graphs.outputs(program.graph_module)
+                for result, order in zip(results, node.meta["dim_orders"], strict=True):
+                    graph.output(values[result], order, position)
+                    position += 1
+            else:
+                values[node] = _lower_node(graph, node, values, ranges)
+        except Unsupported as reason:
+            raise ExportError(
+                f"{graph.label} cannot be lowered for the target '{target.name}': {reason}; leave "
+                "it on the host with skip_ops"
+            ) from reason
+    return graph, position
+
+
+def _lower_node(graph: Graph, node: Node, values: dict[Node, Any], ranges: Ranges) -> Any:
+    if node.target is operator.getitem:
+        result = values[node.all_input_nodes[0]][node.args[1]]
+    else:
+        result = _lower_call(graph, node, values, ranges)
+    if len(node.users) > 1 and isinstance(result, Tensor):
+        graph.share(result)
+    return result

@@ -1,0 +1,65 @@
+"""Operators that put tensors beside each other, or inside a border."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vkdelegate.backend.ir import expr as ex
+from vkdelegate.backend.ir.expr import Expr
+from vkdelegate.backend.ir.graph import Graph
+from vkdelegate.backend.ir.padding import at_or, pad
+from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
+from vkdelegate.backend.ops.registry import aten, lowers
+from vkdelegate.backend.ops.views import selected, slice_start
+from vkdelegate.edge import sizes
+from vkdelegate.edge.sizes import Size
+
+
+def _join(graph: Graph, pieces: Sequence[Tensor], axis: int) -> Tensor:
+    if len(pieces) == 1:
+        return pieces[0]
+    half = len(pieces) // 2
+    left, right = _join(graph, pieces[:half], axis), _join(graph, pieces[half:], axis)
+    seam = left.shape[axis]
+
+    def body(at: Coordinates) -> Expr:
+        return at_or(left, at, at_or(right, replaced(at, axis, at[axis] - seam), None))
+
+    return graph.compute(replaced(left.shape, axis, seam + right.shape[axis]), [left, right], body)
+
+
+@lowers(aten.cat.default)
+def cat(graph: Graph, pieces: Sequence[Tensor], axis: int) -> Tensor:
+    pieces = [graph.cast(piece, graph.result.dtype) for piece in pieces if piece.count != 0]
+    return _join(graph, pieces, axis % len(graph.result.shape))
+
+
+@lowers(aten.constant_pad_nd.default)
+def constant_pad(graph: Graph, x: Tensor, amounts: Sequence[Size], value: Any) -> Tensor:
+    starts = [0] * (x.rank - len(amounts) // 2) + list(amounts[::2])[::-1]
+    return pad(graph, x, graph.result.shape, starts, value)
+
+
+def _overlay(graph: Graph, x: Tensor, patch: Tensor, axis: int, start: Size, step: Size) -> Tensor:
+    patch, axis = graph.cast(patch, x.dtype), axis % x.rank
+
+    def body(at: Coordinates) -> Expr:
+        # Counted from far enough before the start that the dividend is never negative.
+        lead = sizes.ceil_divide(start, step)
+        distance = at[axis] - start + lead * step
+        patched = at_or(patch, replaced(at, axis, distance // step - lead), x.at(at))
+        return ex.where(ex.inside(distance % step, 1), patched, x.at(at))
+
+    return graph.compute(x.shape, [x, patch], body)
+
+
+@lowers(aten.slice_scatter.default)
+def slice_scatter(
+    graph: Graph, x: Tensor, patch: Tensor, axis: int, start: Size | None, _: Any, step: Size
+) -> Tensor:
+    return _overlay(graph, x, patch, axis, slice_start(start, x.shape[axis]), step)
+
+
+@lowers(aten.select_scatter.default)
+def select_scatter(graph: Graph, x: Tensor, patch: Tensor, axis: int, position: Size) -> Tensor:
+    patch = patch.reshape(replaced(x.shape, axis % x.rank, 1))
+    return _overlay(graph, x, patch, axis, selected(position, x.shape[axis]), 1)

@@ -1,0 +1,120 @@
+"""Operators that only rearrange. They cost no memory and no kernel."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from vkdelegate.backend.ir.graph import Graph, require
+from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
+from vkdelegate.backend.ops.registry import aten, lowers
+from vkdelegate.edge import sizes
+from vkdelegate.edge.constants import PREPACK
+from vkdelegate.edge.sizes import Size
+
+
+@lowers(PREPACK)
+def prepack(graph: Graph, constant: Tensor) -> Tensor:
+    return graph.resident(constant)
+
+
+@lowers(aten.alias.default, aten.clone.default, aten.detach.default, aten.lift_fresh_copy.default)
+@lowers(aten.view.default, aten._unsafe_view.default, aten.reshape.default, aten.unsqueeze.default)
+@lowers(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.flatten.using_ints)
+def reshape(graph: Graph, x: Tensor, *_: Any) -> Tensor:
+    return x.reshape(graph.result.shape)
+
+
+@lowers(aten.expand.default)
+def expand(graph: Graph, x: Tensor, _: Any) -> Tensor:
+    return x.expand(graph.result.shape)
+
+
+@lowers(torch.ops.prims.broadcast_in_dim.default)
+def broadcast(graph: Graph, x: Tensor, _: Any, kept: Sequence[int]) -> Tensor:
+    return x.view(graph.result.shape, lambda at: [at[axis] for axis in kept])
+
+
+@lowers(aten.permute.default)
+def permute(graph: Graph, x: Tensor, order: Sequence[int]) -> Tensor:
+    return x.permute(order)
+
+
+@lowers(aten.transpose.int, aten.t.default)
+def transpose(graph: Graph, x: Tensor, first: int = 0, second: int = -1) -> Tensor:
+    order = list(range(x.rank))
+    if x.rank > 1:
+        order[first], order[second] = order[second], order[first]
+    return x.permute(order)
+
+
+def from_start(position: Size, size: Size) -> Size:
+    """A position that counts from the end if it is negative."""
+    if sizes.known_le(0, position):
+        return position
+    require(sizes.known_le(position, -1), "the sign of a position is not known at export")
+    return sizes.normal(position + size)
+
+
+def slice_start(start: Size | None, size: Size) -> Size:
+    """Where a slice that is not empty starts."""
+    return 0 if start is None else sizes.maximum(from_start(start, size), 0)
+
+
+@lowers(aten.slice.Tensor)
+def slice_(graph: Graph, x: Tensor, axis: int, start: Size | None, _: Any, step: Size) -> Tensor:
+    return x.narrow(axis, slice_start(start, x.shape[axis]), graph.result.shape[axis], step)
+
+
+def selected(position: Size, size: Size) -> Size:
+    """An index that is certain to be in range, which tracing checks only where it can."""
+    position = from_start(position, size)
+    inside = sizes.known_le(0, position) and sizes.known_le(position + 1, size)
+    require(inside, "whether its index is in range is not known at export")
+    return position
+
+
+@lowers(aten.select.int)
+def select(graph: Graph, x: Tensor, axis: int, position: Size) -> Tensor:
+    return x.narrow(axis, selected(position, x.shape[axis]), 1).reshape(graph.result.shape)
+
+
+@lowers(aten.split_with_sizes.default, aten.split.Tensor, aten.chunk.default)
+def split(graph: Graph, x: Tensor, _: Any, axis: int) -> list[Tensor]:
+    pieces, start = [], 0
+    for result in graph.results:
+        pieces.append(x.narrow(axis, start, result.shape[axis]))
+        start += result.shape[axis]
+    return pieces
+
+
+@lowers(aten.flip.default)
+def flip(graph: Graph, x: Tensor, axes: Sequence[int]) -> Tensor:
+    for axis in axes if x.rank else ():
+        x = x.narrow(axis, x.shape[axis] - 1, x.shape[axis], -1)
+    return x
+
+
+@lowers(aten.repeat.default)
+def repeat(graph: Graph, x: Tensor, counts: Sequence[Size]) -> Tensor:
+    def locate(at: Coordinates) -> Coordinates:
+        return [i % size for i, size in zip(at[len(counts) - x.rank :], x.shape, strict=True)]
+
+    return x.view(graph.result.shape, locate)
+
+
+@lowers(aten.unfold.default)
+def unfold(graph: Graph, x: Tensor, axis: int, _: Size, step: Size) -> Tensor:
+    require(x.rank > 0, "a tensor of rank 0 has no windows")
+    axis %= x.rank
+    return x.view(graph.result.shape, lambda at: replaced(at[:-1], axis, at[axis] * step + at[-1]))
+
+
+@lowers(aten.diagonal.default)
+def diagonal(graph: Graph, x: Tensor, offset: int, first: int, second: int) -> Tensor:
+    def locate(at: Coordinates) -> Coordinates:
+        along = {first % x.rank: at[-1] + max(-offset, 0), second % x.rank: at[-1] + max(offset, 0)}
+        others = iter(at)
+        return [along[axis] if axis in along else next(others) for axis in range(x.rank)]
+
+    return x.view(graph.result.shape, locate)

@@ -1,0 +1,72 @@
+"""The Vulkan backend's face to `to_backend`."""
+
+import functools
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from vkdelegate.backend import lowering
+from vkdelegate.backend.kernels.glslang import CompileError, Glslang
+from vkdelegate.backend.kernels.interface import Interface
+from vkdelegate.backend.kernels.templates import render
+from vkdelegate.backend.preprocess import preprocess
+from vkdelegate.backend.targets import Target, resolve_targets
+from vkdelegate.edge.delegate import Partitioner, Preprocessed
+from vkdelegate.edge.sizes import Ranges
+from vkdelegate.errors import ExportError
+
+
+class VulkanPartitioner(Partitioner):
+    """Gives the device all that it can run.
+
+    `targets` are names or `Target`s; the default set runs on every device, and fast on each known
+    family. `skip_ops` are operators to leave on the host. `require_full` raises if any stays there.
+    """
+
+    backend = device = "vulkan"
+
+    def __init__(
+        self,
+        precision: str = "fp32",
+        weights: str | None = None,
+        targets: Iterable[str | Target] | None = None,
+        skip_ops: Iterable[Any] = (),
+        require_full: bool = False,
+    ) -> None:
+        if precision != "fp32":
+            raise ExportError(f'precision={precision!r} is not available; this version has "fp32"')
+        if weights is not None:
+            raise ExportError(f"weights={weights!r} is not available; this version does not quantize")
+        self.precision, self.weights = precision, weights
+        self.targets = resolve_targets(targets)
+        alone = isinstance(skip_ops, str) or callable(skip_ops)
+        self.skip_ops = (skip_ops,) if alone else tuple(skip_ops)
+        self.require_full = require_full
+
+    def refusal(self, node: Node, ranges: Ranges) -> str | None:
+        return lowering.refusal(node, ranges)
+
+    def preprocess(self, partition: ExportedProgram) -> Preprocessed:
+        return preprocess(partition, *self._toolchain)
+
+    @functools.cached_property
+    def _toolchain(self) -> tuple[list[Target], Glslang]:
+        """The compiler, and the targets whose GLSL extensions it knows."""
+        glslang, usable = Glslang(), []
+        for target in self.targets:
+            empty = Interface(target, reads=(), checks=False, hopeful=False)
+            try:
+                glslang.compile(render("pointwise.glsl", empty, setup="", main=None, tail=None))
+                usable.append(target)
+            except CompileError as error:
+                warnings.warn(
+                    f"the target '{target.name}' is left out, since {glslang.program} "
+                    f"({glslang.version}) cannot compile it; a newer one may. {error}",
+                    stacklevel=1,
+                )
+        if not usable:
+            raise ExportError(f"{glslang.program} ({glslang.version}) can compile none of the targets")
+        return usable, glslang

@@ -1,0 +1,38 @@
+"""Everything that one target does for one partition, short of compiling its shaders."""
+
+from dataclasses import dataclass
+
+from torch.export import ExportedProgram
+
+from vkdelegate.backend.fusion import fuse
+from vkdelegate.backend.guards import add_guards
+from vkdelegate.backend.ir.buffer import Buffer
+from vkdelegate.backend.kernels.build import dispatches_of
+from vkdelegate.backend.kernels.interface import Dispatch
+from vkdelegate.backend.lowering import lower
+from vkdelegate.backend.scratch import ScratchPlan, inputs_in_use, plan_scratch
+from vkdelegate.backend.targets import Target
+from vkdelegate.passes.allocation import PlanOptions
+
+
+@dataclass(frozen=True)
+class Schedule:
+    target: Target
+    tensor_count: int  # of the call's inputs and outputs
+    kernel_count: int
+    dispatches: list[Dispatch]
+    prepacks: dict[Buffer, Dispatch]
+    scratch: ScratchPlan
+    inputs_in_use: dict[int, set[int]]
+
+
+def schedule(program: ExportedProgram, target: Target, options: PlanOptions) -> Schedule:
+    graph, tensor_count = lower(program, target)
+    kernels = fuse(graph)
+    scratch, in_use, count = plan_scratch(kernels, options), inputs_in_use(kernels), len(kernels)
+    if options.debug:
+        kernels, scratch = add_guards(kernels, scratch)
+    dispatches = [each for kernel in kernels for each in dispatches_of(kernel, target)]
+    read = {buffer for kernel in kernels for buffer in kernel.reads}
+    prepacks = {b: dispatches_of(k, target)[0] for b, k in graph.prepacks.items() if b in read}
+    return Schedule(target, tensor_count, count, dispatches, prepacks, scratch, in_use)

@@ -1,0 +1,145 @@
+"""Packs a partition's intermediates by lifetime into a few blocks of scratch."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vkdelegate.backend.ir.buffer import Buffer, Role
+from vkdelegate.backend.ir.kernel import Kernel
+from vkdelegate.edge import sizes
+from vkdelegate.edge.sizes import Size
+from vkdelegate.edge.torch_private import sympy_functions
+from vkdelegate.passes import allocation
+from vkdelegate.passes.allocation import ALIGNMENT, GUARD_BYTES, Lifetime, PlanOptions
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """The memory of an intermediate, and of those that overwrite it in turn."""
+
+    block: int
+    offset: Size
+    nbytes: Size  # with padding and guard bytes
+    first: int  # the kernels between which it is in use
+    last: int
+
+
+@dataclass(frozen=True)
+class ScratchPlan:
+    places: dict[Buffer, Allocation]
+    blocks: list[Size]
+    live_bytes: int  # the most at one moment, at the largest sizes
+
+
+def _last_reads(kernels: Sequence[Kernel]) -> dict[Buffer, int]:
+    return {buffer: time for time, kernel in enumerate(kernels) for buffer in kernel.reads}
+
+
+def plan_scratch(kernels: Sequence[Kernel], options: PlanOptions) -> ScratchPlan:
+    last_read = _last_reads(kernels)
+    owners: dict[Buffer, Buffer] = {}
+    spans: dict[Buffer, list[int]] = {}
+    for time, kernel in enumerate(kernels):
+        output = kernel.output
+        if output.role is not Role.SCRATCH:
+            continue
+        dying = [b for b in kernel.reads if b.role is Role.SCRATCH and last_read[b] == time]
+        taken = next(filter(kernel.may_overwrite, dying if options.reuse else ()), None)
+        owners[output] = output if taken is None else owners[taken]
+        spans.setdefault(owners[output], [time, time])[1] = last_read.get(output, time)
+
+    padded = [sizes.round_up(b.nbytes, ALIGNMENT) + GUARD_BYTES * options.debug for b in spans]
+    lifetimes = [
+        Lifetime(_planning_size(nbytes), *(span if options.reuse else (0, 0)))
+        for nbytes, span in zip(padded, spans.values(), strict=True)
+    ]
+    packing = allocation.pack(lifetimes)
+    offsets, blocks = _follow_sizes(padded, lifetimes, packing)
+    allocations = {
+        owner: Allocation(block, offset, nbytes, span[0], span[1])
+        for (owner, span), (block, _), offset, nbytes in zip(
+            spans.items(), packing.places, offsets, padded, strict=True
+        )
+    }
+    places = {buffer: allocations[owner] for buffer, owner in owners.items()}
+    return ScratchPlan(places, blocks, allocation.peak_bytes(lifetimes))
+
+
+def _planning_size(nbytes: Size) -> int:
+    highest = sizes.highest(nbytes)
+    return max(sizes.typical(nbytes) if math.isinf(highest) else int(highest), 1)
+
+
+# A sum of sizes: how often each symbolic one occurs, and under None the fixed bytes.
+_Sum = Counter[Size]
+
+
+def _follow_sizes(
+    padded: Sequence[Size], lifetimes: Sequence[Lifetime], packing: allocation.Packing
+) -> tuple[list[Size], list[Size]]:
+    """The offsets and the blocks' sizes, as expressions of the actual sizes.
+
+    Each buffer starts where the last of those ends that lay below it in the packing and live with
+    it. That is sound at every size, and at the largest it needs no more than the packing did.
+    """
+    if all(isinstance(nbytes, int) for nbytes in padded):
+        return [offset for _, offset in packing.places], list(packing.arenas)
+    neighbours = allocation.conflicts(lifetimes)
+    offsets: list[Size] = [0] * len(padded)
+    ends: dict[int, list[_Sum]] = {}
+    for index in sorted(range(len(padded)), key=packing.places.__getitem__):
+        block, nbytes = packing.places[index][0], padded[index]
+        below = [n for n in neighbours[index] if n in ends and packing.places[n][0] == block]
+        starts = _greatest([end for n in below for end in ends[n]])
+        offsets[index] = _expression(starts)
+        own = Counter({None: nbytes} if isinstance(nbytes, int) else {nbytes: 1})
+        ends[index] = [start + own for start in starts]
+    blocks = [
+        _expression(_greatest([e for n in ends if packing.places[n][0] == block for e in ends[n]]))
+        for block in range(len(packing.arenas))
+    ]
+    return offsets, blocks
+
+
+def _greatest(sums: list[_Sum]) -> list[_Sum]:
+    """Those of the sums that may be the greatest."""
+    kept: list[_Sum] = []
+    for candidate in sums:
+        if not any(candidate <= other for other in kept):
+            kept = [other for other in kept if not other <= candidate] + [candidate]
+    if len(kept) > 16:
+        return [Counter({_expression(kept): 1})]
+    return kept or [Counter()]
+
+
+def _expression(sums: list[_Sum]) -> Size:
+    totals = [sum(count * (1 if size is None else size) for size, count in each.items()) for each in sums]
+    return greatest_size(totals)
+
+
+def greatest_size(candidates: Sequence[Size]) -> Size:
+    return _max(tuple(dict.fromkeys(candidates)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _max(candidates: tuple[Size, ...]) -> Size:
+    if len(candidates) == 1 or all(isinstance(candidate, int) for candidate in candidates):
+        return max(candidates) if len(candidates) > 1 else candidates[0]
+    return sympy_functions.Max(*candidates, evaluate=False)
+
+
+def inputs_in_use(kernels: Sequence[Kernel]) -> dict[int, set[int]]:
+    """For each output, by its position in the call: the inputs that it must not overwrite."""
+    last_read = _last_reads(kernels)
+    inputs = [buffer for buffer in last_read if buffer.role is Role.INPUT]
+    return {
+        kernel.output.position: {
+            buffer.position
+            for buffer in inputs
+            if last_read[buffer] > time or (last_read[buffer] == time and not kernel.may_overwrite(buffer))
+        }
+        for time, kernel in enumerate(kernels)
+        if kernel.output.role is Role.OUTPUT
+    }

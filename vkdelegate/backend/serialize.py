@@ -1,0 +1,134 @@
+"""Writes a partition's schedules as the schema's `Delegate`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import xxhash
+
+from vkdelegate.backend.ir.buffer import Buffer, Role
+from vkdelegate.backend.kernels.interface import REPETITION, Dispatch, Operand, bundle_offsets
+from vkdelegate.backend.schedule import Schedule
+from vkdelegate.backend.targets import Conditions
+from vkdelegate.edge import constants, sizes
+from vkdelegate.edge.sizes import Size
+from vkdelegate.program.container import Blobs
+from vkdelegate.program.scalar_pool import ScalarPool
+from vkdelegate.program.tables import schema, serialize, table
+
+# Space, index, offset and bytes.
+_Location = tuple[int, int, Size, Size]
+
+
+def _conditions(conditions: Conditions) -> list[Any]:
+    return [table("Condition", property=k, low=v[0], high=v[1]) for k, v in conditions.items()]
+
+
+class DelegateWriter:
+    def __init__(self, shaders: Mapping[str, bytes]) -> None:
+        self.blobs = Blobs()
+        self._scalar = ScalarPool()
+        self._scalar.variable(REPETITION)
+        self._shaders = shaders
+        self._stored: dict[int, int] = {}
+
+    @property
+    def symbols(self) -> list[Any]:
+        """What a call must pass, once `write` is done."""
+        return self._scalar.symbols[1:]
+
+    def write(self, schedules: Sequence[Schedule], block_count: int) -> bytes:
+        variants = [self._variant(schedule) for schedule in schedules]
+        return serialize(
+            table(
+                "Delegate",
+                scalars=self._scalar.tables,
+                variable_count=len(self._scalar.variables),
+                argument_count=schedules[0].tensor_count + block_count,
+                variants=variants,
+            )
+        )
+
+    def _variant(self, schedule: Schedule) -> Any:
+        residents: dict[tuple[Buffer, ...], int] = {}
+
+        def locate(operand: Operand) -> _Location:
+            if not operand.buffers:
+                return schema.Space.Status, 0, 0, 4
+            buffer = operand.buffers[0]
+            if buffer.role is Role.RESIDENT:
+                index = residents.setdefault(operand.buffers, len(residents))
+                last = bundle_offsets(operand.buffers)[-2]
+                return schema.Space.Resident, index, 0, last + operand.buffers[-1].nbytes
+            if buffer.role is Role.SCRATCH:
+                place = schedule.scratch.places[buffer]
+                index = schedule.tensor_count + place.block
+                return schema.Space.Argument, index, place.offset, buffer.nbytes
+            assert buffer.role is not Role.STORED, "a constant has not been prepacked"
+            return schema.Space.Argument, buffer.position, 0, buffer.nbytes
+
+        dispatches = [self._dispatch(d, list(map(locate, d.operands))) for d in schedule.dispatches]
+        return table(
+            "Variant",
+            target=schedule.target.name,
+            needs=_conditions(schedule.target.needs),
+            suits=_conditions(schedule.target.suits),
+            residents=[self._resident(buffers, schedule.prepacks) for buffers in residents],
+            dispatches=dispatches,
+        )
+
+    def _blob(self, stored: Buffer) -> int:
+        assert stored.data is not None
+        if id(stored.data) not in self._stored:
+            self._stored[id(stored.data)] = self.blobs.add(constants.bytes_of(stored.data))
+        return self._stored[id(stored.data)]
+
+    def _resident(self, buffers: Sequence[Buffer], prepacks: Mapping[Buffer, Dispatch]) -> Any:
+        offsets = bundle_offsets(buffers)
+        uploads, dispatches, recipe = [], [], []
+        for buffer, offset in zip(buffers, offsets, strict=False):
+            if buffer.copy_of is not None:
+                blob = self._blob(buffer.copy_of)
+                uploads.append(table("Upload", blob=blob, offset=offset, nbytes=buffer.nbytes))
+                recipe.append(repr((blob, buffer.nbytes)))
+                continue
+            dispatch = prepacks[buffer]
+            locations = [
+                (schema.Space.Resident, 0, offset, buffer.nbytes)
+                if operand.written
+                else (schema.Space.Stored, self._blob(operand.buffers[0]), 0, operand.buffers[0].nbytes)
+                for operand in dispatch.operands
+            ]
+            dispatches.append(self._dispatch(dispatch, locations))
+            recipe.append(repr((dispatch.source, dispatch.parameters, locations)))
+        key = xxhash.xxh3_64_intdigest("\n".join(recipe).encode())
+        return table("Resident", key=key, nbytes=offsets[-1], uploads=uploads, prepacks=dispatches)
+
+    def _dispatch(self, dispatch: Dispatch, locations: Sequence[_Location]) -> Any:
+        scalar, operands = self._scalar, []
+        for operand, (space, index, offset, nbytes) in zip(dispatch.operands, locations, strict=True):
+            skipped, nbytes = operand.window or (0, nbytes)
+            operands.append(
+                table(
+                    "Operand",
+                    space=space,
+                    index=index,
+                    offset=scalar(offset + skipped),
+                    nbytes=scalar(nbytes),
+                    binding=getattr(schema.Binding, operand.binding),
+                    written=operand.written,
+                )
+            )
+        return table(
+            "Dispatch",
+            label=dispatch.label,
+            shader=self.blobs.add(self._shaders[dispatch.source], exact=True),
+            operands=operands,
+            parameters=[
+                table("Parameter", scalar=scalar(value), encoding=getattr(schema.Encoding, encoding))
+                for value, encoding in dispatch.parameters
+            ],
+            workgroups=scalar(dispatch.workgroups),
+            condition=scalar(dispatch.condition),
+            repeats=scalar(dispatch.repeats),
+            cost=scalar(sizes.normal(dispatch.cost)),
+        )

@@ -1,0 +1,163 @@
+"""Device families, as data. docs/targets.md gives the measurements behind these values."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from vkdelegate.errors import ExportError
+
+# The largest range that every device can bind as one storage buffer.
+WINDOW_BYTES = 128 << 20
+ANY = (1 << 63) - 1
+
+# A device property by Vulkan's name, with its least and greatest value.
+Conditions = Mapping[str, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The sums that one invocation of a matrix product keeps, and their relative speed."""
+
+    rows: int
+    columns: int
+    speed: float = 1.0
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a family of devices needs and likes. The defaults ask only for Vulkan 1.1."""
+
+    name: str
+    # The runtime takes the first target that fits the device and suits it.
+    suits: Conditions = field(default_factory=dict)
+    # Beyond what the fields below imply.
+    requires: Conditions = field(default_factory=dict)
+
+    tiles: tuple[Tile, ...] = (Tile(4, 8), Tile(2, 8, 0.7), Tile(1, 8, 0.4))
+    # A matrix product's workgroup: invocations along the rows, and along the columns.
+    lanes: int = 8
+    panels: int = 8
+    # How invocations get the weights that they have in common: each by its "own" load, through one
+    # device "address", or a part each, passed round by "quad" broadcasts or subgroup "shuffle"s.
+    weights: Literal["own", "address", "quad", "shuffle"] = "own"
+    # Whether sums use fma(), or a * b + c.
+    fma: bool = False
+    # Invocations per workgroup in all other kernels.
+    workgroup: int = 64
+    # float32 operands of up to this size are read as texel buffers.
+    texel_bytes: int = 0
+    # The most buffers that one shader binds.
+    max_operands: int = 4
+    # Asks the driver to keep NaN, infinities and signed zeros.
+    preserves_specials: bool = False
+
+    def __post_init__(self) -> None:
+        if self.weights not in ("own", "address", "quad", "shuffle"):
+            self._refuse(f"weights is {self.weights!r}; use own, address, quad or shuffle")
+        unit = max(self.sharers, 4)
+        if not self.tiles or any(t.rows < 1 or t.columns < 1 or t.columns % unit for t in self.tiles):
+            self._refuse(f"it needs tiles, each with a multiple of {unit} columns")
+        if self.weights != "own" and (self.panels != 1 or self.lanes % self.sharers):
+            self._refuse("invocations that share weights need panels=1 and whole groups of lanes")
+        if not 4 <= self.max_operands <= 12:
+            self._refuse("max_operands must be from 4 to 12")
+        if min(self.lanes, self.panels, self.workgroup) < 1 or max(self.lanes, self.panels) > 128:
+            self._refuse("lanes and panels must be from 1 to 128, and workgroup at least 1")
+
+    def _refuse(self, fault: str) -> None:
+        raise ExportError(f"the target '{self.name}' is invalid: {fault}")
+
+    @property
+    def sharers(self) -> int:
+        """How many invocations divide the loading of weights among themselves."""
+        return {"quad": 4, "shuffle": self.lanes}.get(self.weights, 1)
+
+    @property
+    def needs(self) -> Conditions:
+        needs = {
+            "maxComputeWorkGroupInvocations": (max(self.workgroup, self.lanes * self.panels), ANY),
+            "maxPerStageDescriptorStorageBuffers": (self.max_operands, ANY),
+            "maxTexelBufferElements": (self.texel_bytes // 16, ANY),
+        }
+        if self.weights == "address":
+            needs["bufferDeviceAddress"] = (1, 1)
+        elif self.weights == "quad":
+            needs |= {"subgroupQuad": (1, 1), "subgroupSize": (4, ANY)}
+        elif self.weights == "shuffle":
+            needs |= {"subgroupShuffle": (1, 1), "subgroupSize": (self.lanes, self.lanes)}
+        if self.preserves_specials:
+            needs["shaderSignedZeroInfNanPreserveFloat32"] = (1, 1)
+        return {**needs, **self.requires}
+
+    def tile_for(self, rows: int, columns: int) -> Tile:
+        """The tile that is done soonest, counting what it computes beyond the edges."""
+
+        def time(tile: Tile) -> float:
+            height = tile.rows * self.lanes
+            padded = math.ceil(rows / height) * height * math.ceil(columns / tile.columns)
+            return padded * tile.columns / tile.speed
+
+        return min(self.tiles, key=time)
+
+
+_LAVAPIPE, _SWIFTSHADER = 13, 10  # VkDriverId
+_MESA_26 = 26 << 22
+
+PORTABLE = Target("portable")
+
+BUILT_IN = (
+    # Turns a load through a device address that a whole workgroup shares into one broadcast.
+    Target(
+        "lavapipe26",
+        suits={"driverID": (_LAVAPIPE, _LAVAPIPE), "driverVersion": (_MESA_26, ANY)},
+        tiles=(Tile(1, 64, 42), Tile(1, 32, 32), Tile(1, 8, 14)),
+        panels=1,
+        weights="address",
+        workgroup=8,
+        texel_bytes=WINDOW_BYTES,
+        max_operands=8,
+        preserves_specials=True,
+    ),
+    # Loops over the lanes for a storage load, but fetches texels for all of them at once.
+    Target(
+        "lavapipe22",
+        suits={"driverID": (_LAVAPIPE, _LAVAPIPE)},
+        tiles=(Tile(4, 32, 27), Tile(7, 16, 24), Tile(2, 32, 22), Tile(1, 32, 15), Tile(4, 8, 15)),
+        panels=1,
+        weights="shuffle",
+        texel_bytes=WINDOW_BYTES,
+        max_operands=8,
+        preserves_specials=True,
+    ),
+    Target(
+        "swiftshader",
+        suits={"driverID": (_SWIFTSHADER, _SWIFTSHADER)},
+        tiles=(Tile(8, 32, 5.1), Tile(7, 32, 5.0), Tile(4, 32, 4.5), Tile(1, 32, 2), Tile(4, 8, 3)),
+        lanes=4,
+        panels=1,
+        weights="quad",
+        fma=True,
+        texel_bytes=1 << 20,
+        max_operands=8,
+        preserves_specials=True,
+    ),
+    PORTABLE,
+)
+
+
+def resolve_targets(wanted: Iterable[str | Target] | str | Target | None) -> list[Target]:
+    """The targets in the given order, except that `portable` is always last."""
+    known = {target.name: target for target in BUILT_IN}
+    if isinstance(wanted, str | Target):
+        wanted = [wanted]
+    targets: dict[str, Target] = {}
+    for entry in BUILT_IN if wanted is None else wanted:
+        target = known.get(entry) if isinstance(entry, str) else entry
+        if not isinstance(target, Target):
+            raise ExportError(f"there is no target {entry!r}; the built-in ones are {', '.join(known)}")
+        if targets.setdefault(target.name, target) != target:
+            raise ExportError(f"two different targets are called '{target.name}'")
+    if not targets:
+        raise ExportError("targets is empty; leave it out to get the default set")
+    return sorted(targets.values(), key=lambda target: target.name == PORTABLE.name)

@@ -1,0 +1,1 @@
+"""Functional graphs with sizes, specs and delegate calls. Knows no Vulkan."""

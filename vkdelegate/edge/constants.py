@@ -1,0 +1,160 @@
+"""Constants as nodes of a graph, and their way into and out of an `ExportedProgram`."""
+
+import torch
+from torch.export import ExportedProgram, ExportGraphSignature
+from torch.export.graph_signature import (
+    ConstantArgument,
+    InputKind,
+    InputSpec,
+    OutputKind,
+    OutputSpec,
+    SymBoolArgument,
+    SymFloatArgument,
+    SymIntArgument,
+    TensorArgument,
+)
+from torch.fx import GraphModule, Node
+
+from vkdelegate.edge import graphs, torch_private
+from vkdelegate.edge.dim_order import library
+from vkdelegate.edge.sizes import Ranges
+
+_STORED_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+
+# Copies a constant to the device once, at load. Run eagerly, it is a plain copy.
+library.define("prepack(Tensor constant) -> Tensor")
+library.impl("prepack", torch.clone, "CompositeExplicitAutograd")
+PREPACK = torch.ops.vkdelegate.prepack.default
+
+
+def stored() -> torch.Tensor:
+    """The target of a node that stands for the tensor in its `meta["constant"]`."""
+    raise NotImplementedError("a stored constant is data, and cannot be called")
+
+
+def constant_of(argument: object) -> torch.Tensor | None:
+    return argument.meta.get("constant") if isinstance(argument, Node) else None
+
+
+def add_constant(before: Node, tensor: torch.Tensor, like: Node) -> Node:
+    node = graphs.insert(before, stored, (), like)
+    node.meta["constant"] = tensor.detach().cpu()
+    return node
+
+
+def bytes_of(tensor: torch.Tensor) -> bytes:
+    """The elements in row-major order."""
+    flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    return flat.as_strided((flat.numel(),), (1,)).view(torch.uint8).numpy().tobytes() if flat.numel() else b""
+
+
+def replace_with_constant(node: Node, tensor: torch.Tensor) -> None:
+    first = node
+    while first.op == "placeholder":
+        first = first.next
+    node.replace_all_uses_with(add_constant(first, tensor, like=node))
+
+
+def weights_of(program: ExportedProgram) -> dict[str, torch.Tensor]:
+    """Parameters, buffers and lifted constants, by the names of their placeholders."""
+    tensors = {**program.constants, **program.state_dict}
+    return {
+        spec.arg.name: tensors[spec.target]
+        for spec in program.graph_signature.input_specs
+        if spec.kind in _STORED_KINDS and spec.target is not None
+    }
+
+
+def mutated_weights(program: ExportedProgram) -> dict[str, str]:
+    """The qualified name of each weight that the program changes, by its placeholder's name."""
+    signature = program.graph_signature
+    changed = {spec.target for spec in signature.output_specs if spec.kind in _MUTATIONS}
+    written = {
+        root.name
+        for node in program.graph.nodes
+        if isinstance(node.target, torch_private.OpOverload)
+        for root in _written_in_place(node)
+    }
+    return {
+        spec.arg.name: str(spec.target)
+        for spec in signature.input_specs
+        if spec.kind in _STORED_KINDS and (spec.target in changed or spec.arg.name in written)
+    }
+
+
+def _written_in_place(node: Node) -> list[Node]:
+    """For a graph that is not functional yet: the tensors under the views that a call writes."""
+    schema = torch_private.schema_of(node.target)  # type: ignore[arg-type]
+    if not schema.is_mutable:
+        return []
+    named = graphs.named_arguments(node)
+    written = [named[a.name] for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+    roots = []
+    for root in torch_private.pytree.tree_leaves(written):
+        while isinstance(root, Node) and graphs.is_view(root):
+            root = root.all_input_nodes[0]
+        roots += [root] if isinstance(root, Node) else []
+    return roots
+
+
+def unlift(graph_module: GraphModule, constants: dict[str, torch.Tensor]) -> None:
+    """Turns the named placeholders, and tensor attributes, into stored constants."""
+    for node in graphs.placeholders(graph_module):
+        if node.name in constants:
+            replace_with_constant(node, constants[node.name])
+            graph_module.graph.erase_node(node)
+    for module in graphs.nested_modules(graph_module):
+        for node in module.graph.find_nodes(op="get_attr"):
+            if isinstance(tensor := graphs.submodule(node), torch.Tensor):
+                replace_with_constant(node, tensor)
+                module.graph.erase_node(node)
+
+
+def _argument(value: object) -> object:
+    if not isinstance(value, Node):
+        return ConstantArgument("", value)  # type: ignore[arg-type]
+    kinds = {
+        torch.SymInt: SymIntArgument,
+        torch.SymFloat: SymFloatArgument,
+        torch.SymBool: SymBoolArgument,
+    }
+    return kinds.get(type(value.meta["val"]), TensorArgument)(value.name)
+
+
+def lift(
+    graph_module: GraphModule, ranges: Ranges, origin: ExportedProgram | None = None
+) -> ExportedProgram:
+    """The program in which the module's stored constants are inputs again.
+
+    It is called like `origin`, or else with one flat argument per placeholder.
+    """
+    graph = graph_module.graph
+    remaining = graphs.placeholders(graph_module)
+    inputs: list[InputSpec] = []
+    constants = dict(origin.constants) if origin else {}
+    for node in reversed(graph.find_nodes(op="call_function", target=stored)):
+        with graph.inserting_before(None):
+            lifted = graph.placeholder("constant")
+        lifted.target = target = lifted.name
+        lifted.meta = node.meta
+        node.replace_all_uses_with(lifted)
+        graph.erase_node(node)
+        constants[target] = lifted.meta["constant"]
+        inputs.insert(0, InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(target), target))
+    results = [_argument(value) for value in graphs.outputs(graph_module)]
+    if origin is None:
+        inputs += [InputSpec(InputKind.USER_INPUT, _argument(n), None) for n in remaining]
+        outputs = [OutputSpec(OutputKind.USER_OUTPUT, result, None) for result in results]
+    else:
+        names = {node.name for node in remaining}
+        signature = origin.graph_signature
+        inputs += [spec for spec in signature.input_specs if spec.arg.name in names]
+        outputs = [
+            OutputSpec(spec.kind, result, spec.target)
+            for spec, result in zip(signature.output_specs, results, strict=True)
+        ]
+    graph_module.recompile()
+    return torch_private.with_graph(
+        origin, graph_module, ExportGraphSignature(inputs, outputs), constants, dict(ranges)
+    )

@@ -1,0 +1,73 @@
+"""The interface between the edge layer and a backend."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+
+from vkdelegate.edge import graphs
+from vkdelegate.edge.sizes import Ranges, Size
+
+
+@dataclass(frozen=True)
+class Preprocessed:
+    """A compiled partition. It is called with its tensor inputs, its outputs and its scratch."""
+
+    data: bytes
+    # (label, nbytes) of each block that it needs during one call.
+    scratch: Sequence[tuple[str, Size]] = ()
+    # The symbols whose values a call must pass, in order.
+    symbols: Sequence[Any] = ()
+    # What `data` refers to by key, such as constants. A program stores equal blobs once.
+    blobs: Mapping[int, bytes] = field(default_factory=dict)
+    # For an output, the tensor inputs whose memory it may be given, all by position.
+    overwrites: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    # The most bytes of scratch that are alive at once, if that is less than the blocks.
+    live_scratch_bytes: int | None = None
+    # One line for `Program.summary()`.
+    description: str = ""
+
+
+class Partitioner(abc.ABC):
+    """Says which nodes a backend takes, and compiles groups of them."""
+
+    backend: str  # the name that a runtime knows it by
+    device: str
+    device_index: int = 0
+    skip_ops: Sequence[Any] = ()
+    require_full: bool = False
+
+    @abc.abstractmethod
+    def refusal(self, node: Node, ranges: Ranges) -> str | None:
+        """Why the backend cannot run this operator call; None if it can."""
+
+    @abc.abstractmethod
+    def preprocess(self, partition: ExportedProgram) -> Preprocessed:
+        """Compiles a partition.
+
+        Each tensor input lies in memory in the order of its placeholder's `meta["dim_order"]`, and
+        the output node's `meta["dim_orders"]` asks for an order for each output.
+        """
+
+
+@dataclass(frozen=True)
+class Delegate:
+    """What a `call_delegate` node has in its `meta["delegate"]`."""
+
+    backend: str
+    device: str
+    device_index: int
+    compiled: Preprocessed
+    operator_count: int
+
+
+def call_delegate(*arguments: Any) -> tuple[Any, ...]:
+    """The target of a node that runs a compiled partition."""
+    raise NotImplementedError("a delegate runs only in the runtime; use vkdelegate.load")
+
+
+def delegate_calls(graph_module: GraphModule) -> list[Node]:
+    return [node for node in graphs.all_nodes(graph_module) if node.target is call_delegate]

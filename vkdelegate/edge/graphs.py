@@ -1,0 +1,126 @@
+"""Small tools for `torch.fx` graphs, nested ones included."""
+
+import operator
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from vkdelegate.edge import torch_private
+from vkdelegate.edge.torch_private import OpOverload, pytree
+
+
+def placeholders(graph_module: GraphModule) -> list[Node]:
+    return list(graph_module.graph.find_nodes(op="placeholder"))
+
+
+def outputs(graph_module: GraphModule) -> list[Any]:
+    return list(pytree.tree_leaves(graph_module.graph.output_node().args[0]))
+
+
+def value_of(argument: Any) -> Any:
+    """An argument with each node replaced by its fake tensor or symbolic number."""
+    return torch.fx.node.map_arg(argument, lambda node: node.meta.get("val"))
+
+
+def submodule(node: Node) -> Any:
+    """What a `get_attr` node names."""
+    return operator.attrgetter(str(node.target))(node.graph.owning_module)
+
+
+def nested_modules(graph_module: GraphModule) -> Iterator[GraphModule]:
+    """The module and every graph nested in it, outermost first."""
+    yield graph_module
+    for node in graph_module.graph.find_nodes(op="get_attr"):
+        if isinstance(inner := submodule(node), GraphModule):
+            yield from nested_modules(inner)
+
+
+def all_nodes(graph_module: GraphModule) -> Iterator[Node]:
+    for module in nested_modules(graph_module):
+        yield from module.graph.nodes
+
+
+def copy_module(graph_module: GraphModule) -> GraphModule:
+    """A copy in which each use of a nested graph has one of its own. Tensors are shared."""
+    graph, root = Graph(), torch.nn.Module()
+    copies: dict[Node, Node] = {}
+
+    def copy_of(node: Node) -> Node:
+        if node.op != "get_attr":
+            return copies[node]
+        attribute, name = submodule(node), f"attribute_{len(graph.nodes)}"
+        nested = isinstance(attribute, GraphModule)
+        setattr(root, name, copy_module(attribute) if nested else attribute)
+        result = graph.create_node("get_attr", name)
+        result.meta = dict(node.meta)
+        return result
+
+    for node in graph_module.graph.nodes:
+        if node.op != "get_attr":
+            copies[node] = graph.node_copy(node, copy_of)
+            copies[node].meta.pop("spec", None)
+    return GraphModule(root, graph)
+
+
+def insert(before: Node, target: Callable[..., Any], args: tuple[Any, ...], like: Node) -> Node:
+    """A new call with the value and the source line of `like`."""
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(target, args)
+    node.meta = {key: like.meta[key] for key in ("val", "stack_trace") if key in like.meta}
+    return node
+
+
+def erase_unused(graph: Graph, keep: Callable[[Node], bool]) -> None:
+    for node in reversed(graph.nodes):
+        if node.op in ("call_function", "get_attr") and not node.users and not keep(node):
+            graph.erase_node(node)
+
+
+def named_arguments(node: Node) -> dict[str, Any]:
+    """Every argument of an operator call, by its name in the schema, defaults included."""
+    assert isinstance(node.target, OpOverload)
+    named = {}
+    for position, argument in enumerate(torch_private.schema_of(node.target).arguments):
+        if position < len(node.args):
+            named[argument.name] = node.args[position]
+        else:
+            named[argument.name] = node.kwargs.get(argument.name, argument.default_value)
+    return named
+
+
+def is_view(node: Node) -> bool:
+    """Whether the node only rearranges its first argument."""
+    if node.target is operator.getitem:
+        return is_view(node.all_input_nodes[0])
+    return isinstance(node.target, OpOverload) and bool(node.target.is_view)
+
+
+def stride_free(target: Any) -> Any:
+    """An operator that gives the same values whatever its input's strides are."""
+    return torch.ops.aten.reshape.default if target is torch.ops.aten.view.default else target
+
+
+def is_random(node: Node) -> bool:
+    if not isinstance(node.target, OpOverload):
+        return False
+    seeded = torch.Tag.nondeterministic_seeded in node.target.tags
+    return seeded and named_arguments(node).get("dropout_p") != 0
+
+
+def source_line(node: Node, short: bool = False) -> str:
+    """The innermost line outside PyTorch that made the node.
+
+    What goes into a file is `short`: the exporting machine's folders must not change its bytes.
+    """
+    frames = re.findall(r'File "(.+)", line (\d+).*\n?(.*)', node.meta.get("stack_trace") or "")
+    own = [frame for frame in frames if not re.search(r"[/\\]torch[/\\]", frame[0])]
+    if not frames:
+        return "unknown source"
+    path, line, code = (own or frames)[-1]
+    if short:
+        return f"{os.path.basename(path)}:{line}"
+    return f"{path}:{line}" + ("" if 'File "' in code or not code.strip() else f": {code.strip()}")

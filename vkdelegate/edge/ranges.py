@@ -1,0 +1,88 @@
+"""The ranges of a method's symbols, and the other things that its sizes must satisfy."""
+
+import math
+from typing import Any
+
+import sympy
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+
+from vkdelegate.edge import control_flow, graphs, sizes, torch_private
+from vkdelegate.edge.sizes import Ranges
+
+
+def linear_form(size: Any) -> tuple[Any, int, int] | None:
+    """(symbol, a, b) for a size that is a * symbol + b."""
+    if len(symbols := sizes.symbols_of(size)) != 1:
+        return None
+    (symbol,) = symbols
+    slope = size.coeff(symbol)
+    offset = sympy.expand(size - slope * symbol)
+    return (symbol, int(slope), int(offset)) if slope.is_Integer and offset.is_Integer else None
+
+
+def ranges_of(program: ExportedProgram) -> dict[Any, Any]:
+    """A range per symbol, from `range_constraints` and never from the `ShapeEnv`."""
+    given = program.range_constraints
+    ranges = {symbol: values for symbol, values in given.items() if symbol.is_Symbol}
+    # The root of a derived size is listed as if it were at least 2; the derived size is exact.
+    for size, values in given.items():
+        if not size.is_Symbol and (form := linear_form(size)) and form[1] > 0:
+            symbol, slope, offset = form
+            if not _is_input_size(symbol, program):
+                low, high = sizes.ends(values)
+                high = high if math.isinf(high) else (high - offset) // slope
+                ranges[symbol] = sizes.value_range(max(-((offset - low) // slope), 0), high)
+    widen_through_branches(program.graph_module, ranges)
+    return ranges
+
+
+def _is_input_size(symbol: Any, program: ExportedProgram) -> bool:
+    values = [node.meta.get("val") for node in graphs.placeholders(program.graph_module)]
+    return any(sizes.expression(n) == symbol for v in values for n in getattr(v, "shape", [v]))
+
+
+def widen_through_branches(graph_module: GraphModule, ranges: dict[Any, Any]) -> None:
+    """Gives a size in which a `cond`'s branches differ the range that holds both."""
+    for node in graph_module.graph.nodes:
+        bodies = control_flow.bodies(node)
+        for body in bodies:
+            widen_through_branches(body.module, ranges)
+        if node.target is not control_flow.COND:
+            continue
+        branches = [graphs.value_of(graphs.outputs(body.module)) for body in bodies]
+        for values in zip(node.meta["val"], *branches, strict=False):
+            shapes = [getattr(value, "shape", ()) for value in values]
+            for merged, *either in zip(*shapes, strict=False):
+                if sizes.expression(either[0]) != sizes.expression(either[1]):
+                    lows, highs = zip(
+                        *(sizes.bounds(sizes.ranged(n, ranges)) for n in either), strict=True
+                    )
+                    ranges[sizes.expression(merged)] = sizes.value_range(min(lows), max(highs))
+
+
+def holds_from_two(condition: Any, ranges: Ranges) -> bool:
+    """Whether a condition says no more than that sizes are in range and not 0 or 1.
+
+    Tracing assumes the latter of every size, and its graph is right for 0 and 1 all the same.
+    """
+    assumed = {}
+    for symbol in condition.free_symbols:
+        low, high = sizes.ends(ranges[symbol])
+        assumed[symbol] = sizes.value_range(min(max(low, 2), high), high)
+    if isinstance(condition, sympy.Ne) and condition.rhs == 1:
+        return True
+    return bool(torch_private.bound_sympy(condition, assumed).lower == sympy.true)
+
+
+def input_guards(graph_module: GraphModule, ranges: Ranges) -> list[Any]:
+    """What tracing assumed of the input sizes beyond their ranges, such as that one is even."""
+    known = sizes.symbols_of([n.meta.get("val") for n in graphs.placeholders(graph_module)])
+    guards = torch_private.guards_of(torch_private.fake_mode_of(graph_module.graph.nodes))
+    return [
+        guard
+        for guard in dict.fromkeys(guards)
+        if guard.free_symbols
+        and guard.free_symbols <= known & ranges.keys()
+        and not holds_from_two(guard, ranges)
+    ]

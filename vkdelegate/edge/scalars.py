@@ -1,0 +1,88 @@
+"""Nodes that compute or check plain numbers. The runtime evaluates them; they are no operators."""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from vkdelegate.edge import graphs, sizes
+
+aten = torch.ops.aten
+
+READS = (aten.item.default, aten._local_scalar_dense.default)
+ASSERTIONS = (aten._assert_scalar.default, aten._assert_async.msg, aten._assert_async.default)
+# What these say is in the program's ranges and assertions too, or is checked at its inputs.
+_REDUNDANT = (
+    aten._assert_tensor_metadata.default,
+    aten.sym_constrain_range.default,
+    aten.sym_constrain_range_for_size.default,
+)
+
+
+def symbolic(*definers: Any) -> Any:
+    """The target of a node whose value is the expression in its `meta["val"]`.
+
+    Its arguments are the nodes that give the expression's symbols their values.
+    """
+    raise NotImplementedError("a symbolic number is evaluated by the runtime")
+
+
+def is_number(node: Node) -> bool:
+    return isinstance(node.meta.get("val"), (*sizes.SYMBOLIC, int, float))
+
+
+def new_symbols(node: Node) -> set[Any]:
+    """The symbols in a node's result that only running it can tell."""
+    if not (found := sizes.symbols_of(node.meta.get("val"))):
+        return found
+    return found - sizes.symbols_of([source.meta.get("val") for source in node.all_input_nodes])
+
+
+def is_arithmetic(node: Node) -> bool:
+    """Whether the node gives a number that follows from sizes and other numbers."""
+    if node.op != "call_function" or not is_number(node):
+        return False
+    if node.target in READS or node.target is operator.getitem:
+        return not sizes.symbols_of(node.meta["val"])
+    return node.target is symbolic or not new_symbols(node)
+
+
+def detach_numbers(graph_module: GraphModule) -> None:
+    """Replaces size arithmetic by `symbolic` nodes, so that no size keeps a tensor alive."""
+    graph = graph_module.graph
+    definers: dict[Any, Node | None] = {}
+    for node in list(graph.nodes):
+        if node.target in _REDUNDANT:
+            graph.erase_node(node)
+        elif is_arithmetic(node):
+            symbols = sorted(sizes.symbols_of(node.meta["val"]), key=str)
+            node.target, node.kwargs = symbolic, {}
+            node.args = tuple({definers[s]: None for s in symbols if definers.get(s)})
+            if not symbols:
+                inline(node, sizes.expression(node.meta["val"]))
+        else:
+            for symbol in sizes.symbols_of(node.meta.get("val")) - definers.keys():
+                definers[symbol] = None if node.op == "placeholder" else node
+
+
+def inline(node: Node, number: Any) -> None:
+    """Replaces a node by the plain value that it always has."""
+
+    def replace(source: Node) -> Any:
+        return number if source is node else source
+
+    for user in list(node.users):
+        user.args = torch.fx.node.map_arg(user.args, replace)
+        user.kwargs = torch.fx.node.map_arg(user.kwargs, replace)
+    node.graph.erase_node(node)
+
+
+def has_effect(node: Node) -> bool:
+    """Whether a node must run even if nothing uses it."""
+    nested = [graphs.submodule(n) for n in node.all_input_nodes if n.op == "get_attr"]
+    return (
+        node.target in ASSERTIONS
+        or graphs.is_random(node)
+        or any(map(has_effect, (n for module in nested for n in module.graph.nodes)))
+    )

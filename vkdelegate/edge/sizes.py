@@ -1,0 +1,197 @@
+"""Sizes that may be symbolic, and what can be proved about them.
+
+A `Size` is an int, or an expanded SymPy polynomial whose symbols carry their own ranges.
+"""
+
+import functools
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import sympy
+import torch
+
+from vkdelegate.edge import torch_private
+from vkdelegate.edge.torch_private import ValueRanges, bound_sympy, int_oo, sympy_functions
+
+Size: TypeAlias = Any  # int | sympy.Expr
+Shape: TypeAlias = tuple[Size, ...]
+Ranges: TypeAlias = Mapping[Any, Any]  # as in ExportedProgram.range_constraints
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+_cached = functools.lru_cache(maxsize=1 << 14)
+
+
+class Ranged(sympy.Symbol):
+    """An integer symbol that lies in [low, high]. Either may be infinite."""
+
+    low: float
+    high: float
+
+    def __new__(cls, name: str, low: float, high: float) -> Any:
+        sign = {"positive": True} if low > 0 else {"nonnegative": True} if low == 0 else {}
+        symbol = sympy.Symbol.__xnew__(cls, name, integer=True, **sign)
+        symbol.low, symbol.high = low, high
+        return symbol
+
+    def __getnewargs_ex__(self) -> Any:
+        return (self.name, self.low, self.high), {}
+
+    def _hashable_content(self) -> Any:
+        return (*super()._hashable_content(), self.low, self.high)
+
+
+def _number(bound: Any) -> float:
+    if bound in (int_oo, sympy.oo):
+        return math.inf
+    return -math.inf if bound in (-int_oo, -sympy.oo) else int(bound)
+
+
+def ends(values: Any) -> tuple[float, float]:
+    """A PyTorch value range as two numbers."""
+    return _number(values.lower), _number(values.upper)
+
+
+def value_range(low: float, high: float) -> Any:
+    return ValueRanges(-int_oo if low == -math.inf else low, int_oo if high == math.inf else high)
+
+
+def expression(value: Any) -> Any:
+    """A Python number, or the SymPy form of a symbolic one."""
+    if isinstance(value, SYMBOLIC):
+        value = torch_private.sympy_of(value)
+    if isinstance(value, sympy.logic.boolalg.BooleanAtom):
+        return bool(value)
+    if isinstance(value, sympy.Basic) and value.is_Number:
+        return int(value) if value.is_Integer else float(value)
+    return value
+
+
+def symbols_of(value: Any) -> set[sympy.Symbol]:
+    """The symbols in a number, in a tensor's shape, or in a sequence of either."""
+    if isinstance(value, torch.Tensor):
+        value = tuple(value.shape)
+    if isinstance(value, tuple | list):
+        return set().union(*map(symbols_of, value))
+    return set(getattr(expression(value), "free_symbols", ()))
+
+
+def ranged(value: Any, ranges: Ranges) -> Size:
+    """`value` with the range of each integer symbol attached."""
+    value = expression(value)
+    if not isinstance(value, sympy.Basic):
+        return value
+    replacements = {}
+    for symbol in value.free_symbols:
+        if symbol.is_integer and not isinstance(symbol, Ranged):
+            low, high = ends(ranges[symbol]) if symbol in ranges else (-math.inf, math.inf)
+            replacements[symbol] = Ranged(symbol.name, low, high)
+    value = value.xreplace(replacements)
+    return normal(value) if getattr(value, "is_integer", False) else expression(value)
+
+
+def normal(size: Size) -> Size:
+    return size if isinstance(size, int) else _expanded(size)
+
+
+@_cached
+def _expanded(size: sympy.Expr) -> Size:
+    return expression(sympy.expand(size))
+
+
+def product(factors: Iterable[Size]) -> Size:
+    return normal(math.prod(factors))
+
+
+def bounds(size: Size) -> tuple[float, float]:
+    """The least and the greatest value, by interval arithmetic."""
+    return (size, size) if isinstance(size, int) else _bounds(size)
+
+
+@_cached
+def _bounds(size: sympy.Expr) -> tuple[float, float]:
+    ranges = {symbol: value_range(symbol.low, symbol.high) for symbol in size.free_symbols}
+    return ends(bound_sympy(size, ranges))
+
+
+def lowest(size: Size) -> float:
+    return bounds(size)[0]
+
+
+def highest(size: Size) -> float:
+    """Infinite for a size that has no bound, as one that comes from a float has not."""
+    if not isinstance(size, int) and not all(isinstance(s, Ranged) for s in size.free_symbols):
+        return math.inf
+    return bounds(size)[1]
+
+
+def typical(size: Size) -> int:
+    """A middling value, for choices that affect speed alone."""
+    if isinstance(size, int):
+        return size
+    guesses = {
+        symbol: int(min(max(symbol.low, 128), symbol.high)) if isinstance(symbol, Ranged) else 128
+        for symbol in size.free_symbols
+    }
+    return int(size.xreplace({symbol: sympy.Integer(n) for symbol, n in guesses.items()}))
+
+
+def known_le(a: Size, b: Size) -> bool:
+    """Whether a <= b for every value of the symbols."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a <= b
+    return _never_negative(normal(b - a))
+
+
+@_cached
+def _never_negative(size: Size) -> bool:
+    if lowest(size) >= 0:
+        return True
+    if isinstance(size, int):
+        return False
+    # Intervals miss that n * m - n >= 0. Counted from their least values, the factors show it.
+    factors = {f for term in sympy.Add.make_args(size) for f in sympy.Mul.make_args(term)}
+    bases = {f.base if f.is_Pow else f for f in factors if not f.is_Number}
+    if any(math.isinf(lowest(base)) for base in bases):
+        return False
+    shifted = sympy.expand(size.xreplace({b: sympy.Dummy() + int(lowest(b)) for b in bases}))
+    return all(value >= 0 for value in shifted.as_coefficients_dict().values())
+
+
+def quotient(a: Size, b: Size) -> Size | None:
+    """a / b, if b always divides a."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b if b and a % b == 0 else None
+    return _quotient(a, b)
+
+
+@_cached
+def _quotient(a: Size, b: Size) -> Size | None:
+    if b == 0:
+        return None
+    numerator, denominator = sympy.cancel(sympy.sympify(a) / b).as_numer_denom()
+    return normal(numerator) if denominator == 1 else None
+
+
+def floor_divide(a: Size, b: Size) -> Size:
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    exact = quotient(a, b)
+    return normal(sympy_functions.FloorDiv(a, b)) if exact is None else exact
+
+
+def ceil_divide(a: Size, b: Size) -> Size:
+    exact = quotient(a, b)
+    return floor_divide(normal(a + b - 1), b) if exact is None else exact
+
+
+def round_up(size: Size, unit: int) -> Size:
+    return normal(ceil_divide(size, unit) * unit)
+
+
+def minimum(a: Size, b: Size) -> Size:
+    return a if known_le(a, b) else b if known_le(b, a) else sympy_functions.Min(a, b)
+
+
+def maximum(a: Size, b: Size) -> Size:
+    return b if known_le(a, b) else a if known_le(b, a) else sympy_functions.Max(a, b)

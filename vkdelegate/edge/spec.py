@@ -1,0 +1,63 @@
+"""What is known about one tensor of a graph."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from vkdelegate.edge import sizes
+from vkdelegate.edge.dim_order import DimOrder
+from vkdelegate.edge.sizes import Shape, Size
+from vkdelegate.edge.torch_private import pytree
+
+HOST = "cpu"
+# The `mem_obj_id` of constants and state, whose memory lies outside the plan.
+DEDICATED = -1
+
+
+class Dynamism(enum.IntEnum):
+    STATIC = 0
+    DYNAMIC_BOUND = 1
+    DYNAMIC_UNBOUND = 2
+
+
+@dataclass(eq=False)
+class TensorSpec:
+    """Nodes that give the same tensor share one spec object, in their `meta["spec"]`."""
+
+    dtype: torch.dtype
+    shape: Shape
+    dim_order: DimOrder
+    const: bool = False
+    dynamism: Dynamism = Dynamism.STATIC
+    upper_bound_shape: tuple[int, ...] | None = None  # None while DYNAMIC_UNBOUND
+    device: str = HOST
+    device_index: int = 0
+    mem_obj_id: int | None = None
+    mem_offset: int | None = None
+    overwrites: "TensorSpec | None" = None  # the dead tensor, or the state, whose place it takes
+
+    def __post_init__(self) -> None:
+        if not sizes.symbols_of(self.shape):
+            self.upper_bound_shape = self.shape
+        elif self.dynamism is Dynamism.STATIC:
+            self.dynamism = Dynamism.DYNAMIC_UNBOUND
+
+    @property
+    def nbytes(self) -> Size:
+        return sizes.product((self.dtype.itemsize, *self.shape))
+
+    @property
+    def upper_bound_nbytes(self) -> int | None:
+        if self.upper_bound_shape is None:
+            return None
+        return int(sizes.product((self.dtype.itemsize, *self.upper_bound_shape)))
+
+
+def specs_of(argument: Any) -> list[TensorSpec]:
+    """The specs of the tensors in a node, or in a sequence of arguments."""
+    nodes = [leaf for leaf in pytree.tree_leaves(argument) if isinstance(leaf, Node)]
+    leaves = pytree.tree_leaves([node.meta.get("spec") for node in nodes])
+    return [leaf for leaf in leaves if isinstance(leaf, TensorSpec)]

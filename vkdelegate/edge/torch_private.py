@@ -1,0 +1,103 @@
+"""Every use of PyTorch's private modules and attributes by the exporter."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import sympy
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._dispatch.python import enable_python_dispatcher
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.export import ExportedProgram, ExportGraphSignature
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
+from torch.utils._sympy import functions as sympy_functions
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+__all__ = [
+    "FakeTensorMode",
+    "HigherOrderOperator",
+    "OpOverload",
+    "OpOverloadPacket",
+    "ValueRanges",
+    "bound_sympy",
+    "int_oo",
+    "pytree",
+    "sympy_functions",
+]
+
+aten = torch.ops.aten
+
+
+def schema_of(operator: OpOverload) -> Any:
+    return operator._schema
+
+
+def sympy_of(value: torch.SymInt | torch.SymFloat | torch.SymBool) -> sympy.Basic:
+    return value.node.expr
+
+
+def fake_mode_of(nodes: Iterable[Node]) -> FakeTensorMode:
+    for node in nodes:
+        for leaf in pytree.tree_leaves(node.meta.get("val")):
+            if isinstance(leaf, FakeTensor):
+                return leaf.fake_mode
+    return FakeTensorMode()
+
+
+def guards_of(mode: FakeTensorMode) -> list[sympy.Basic]:
+    """What tracing assumed about the sizes."""
+    shape_env = mode.shape_env
+    return [] if shape_env is None else [shape_env.replace(g.expr) for g in shape_env.guards]
+
+
+@contextlib.contextmanager
+def tracing(mode: FakeTensorMode, *, new_guards: bool = True) -> Iterator[None]:
+    """Runs operators on fake tensors. Without `new_guards`, a new assumption on sizes raises."""
+    with contextlib.ExitStack() as stack:
+        for context in (mode, enable_python_dispatcher(), torch.no_grad()):
+            stack.enter_context(context)
+        if mode.shape_env is not None:
+            stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())
+            if not new_guards:
+                stack.enter_context(mode.shape_env.error_on_new_guards())
+        yield
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    beyond_core = [aten.native_group_norm, aten._native_batch_norm_legit, aten.addmm, aten.var_mean]
+    beyond_core += [aten.reflection_pad1d, aten.reflection_pad2d, aten.reflection_pad3d]
+    beyond_core += [aten.replication_pad1d, aten.replication_pad2d, aten.replication_pad3d]
+    beyond_core += [aten.upsample_nearest1d, aten.upsample_nearest2d, aten.upsample_bilinear2d]
+    beyond_core += [aten.repeat, aten.pixel_shuffle, aten.pixel_unshuffle, aten.glu]
+    return {**get_decompositions(beyond_core), **dict(core_aten_decompositions())}
+
+
+def decomposition_of(operator: OpOverload) -> Callable[..., Any] | None:
+    if operator in _decompositions():
+        return _decompositions()[operator]
+    return operator.decompose if operator._can_decompose() else None
+
+
+def with_graph(
+    program: ExportedProgram | None,
+    graph_module: GraphModule,
+    signature: ExportGraphSignature,
+    constants: dict[str, Any],
+    ranges: dict[Any, Any],
+) -> ExportedProgram:
+    """`program`, or a bare one, with other contents. Shares the weights and traces nothing."""
+    if program is None:
+        return ExportedProgram(
+            graph_module, graph_module.graph, signature, {}, ranges, [], constants=constants
+        )
+    result = copy.copy(program)
+    result._graph_module, result._graph_signature = graph_module, signature
+    result._constants, result._range_constraints = constants, ranges
+    return result

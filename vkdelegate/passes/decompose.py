@@ -1,0 +1,106 @@
+"""Decomposes what a backend does not take whole, where that gets it onto the device."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from vkdelegate.edge import constants, graphs, host, scalars, torch_private
+from vkdelegate.edge.dim_order import aten_form
+from vkdelegate.edge.torch_private import OpOverload, pytree
+
+Refusal = Callable[[Node], str | None]
+
+_MAX_DEPTH = 6
+
+
+def decompose(graph_module: GraphModule, refusal: Refusal, depth: int = 0) -> bool:
+    """Sets each operator's `meta["refusal"]` to why it stays whole on the host, or to None.
+
+    Says whether everything reached the device. Nested graphs are not entered.
+    """
+    complete = True
+    for node in list(graph_module.graph.nodes):
+        if not host.is_operator(node):
+            continue
+        node.meta["refusal"] = refusal(node)
+        if node.meta["refusal"] is None:
+            continue
+        parts = None if node.meta.get("skipped") or depth == _MAX_DEPTH else _trace(node)
+        if parts is not None and decompose(parts, refusal, depth + 1):
+            _inline(node, parts)
+        elif depth > 0:
+            return False
+        else:
+            complete = False
+    return complete
+
+
+def _trace(node: Node) -> GraphModule | None:
+    """The graph of a node's decomposition, with a placeholder per input node; or None."""
+    if not isinstance(node.target, OpOverload) or graphs.is_random(node) or scalars.new_symbols(node):
+        return None
+    function = torch_private.decomposition_of(aten_form(node.target))
+    if function is None:
+        return None
+    sources = node.all_input_nodes
+
+    def run(*values: Any) -> Any:
+        given = dict(zip(sources, values, strict=True))
+        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), given.__getitem__)
+        kwargs = {name: value for name, value in kwargs.items() if name != "dim_order"}
+        return function(*args, **kwargs)
+
+    mode = torch_private.fake_mode_of([node])
+    try:
+        # A decomposition that assumes something of a size would be wrong for other sizes.
+        with torch_private.tracing(mode, new_guards=False):
+            parts: GraphModule = make_fx(torch.func.functionalize(run))(*graphs.value_of(sources))
+    except Exception:  # PyTorch has no one error for "not for these arguments"
+        return None
+    constants.unlift(parts, {})
+    graphs.erase_unused(parts.graph, scalars.has_effect)
+    nodes = list(parts.graph.nodes)
+    if any(scalars.has_effect(n) or n.target in scalars.READS for n in nodes):
+        return None
+    return parts if _same_results(node, parts) else None
+
+
+def _same_results(node: Node, parts: GraphModule) -> bool:
+    """A few decompositions answer in another dtype or shape than their operator."""
+
+    def kinds(values: Any) -> list[Any]:
+        return [
+            (value.dtype, str(value.shape)) if isinstance(value, torch.Tensor) else None
+            for value in pytree.tree_leaves(values)
+        ]
+
+    expected, given = kinds(node.meta["val"]), kinds(graphs.value_of(graphs.outputs(parts)))
+    if not isinstance(node.meta["val"], tuple | list):
+        return expected == given
+    used = [user.args[1] for user in node.users if user.target is operator.getitem]
+    return len(expected) == len(given) and all(expected[i] == given[i] for i in used)
+
+
+def _inline(node: Node, parts: GraphModule) -> None:
+    graph = node.graph
+    copies = dict(zip(graphs.placeholders(parts), node.all_input_nodes, strict=True))
+    with graph.inserting_before(node):
+        for part in parts.graph.nodes:
+            if part.op == "call_function":
+                copies[part] = graph.node_copy(part, copies.__getitem__)
+                copies[part].meta["stack_trace"] = node.meta.get("stack_trace")
+    results = [copies.get(result) for result in graphs.outputs(parts)]
+    several = isinstance(node.meta["val"], tuple | list)
+    for old in list(node.users) if several else [node]:
+        new = results[old.args[1] if several else 0]  # type: ignore[index]
+        assert new is not None
+        if new not in node.all_input_nodes:
+            new.meta["val"] = old.meta["val"]  # with the strides that eager gives
+        old.replace_all_uses_with(new)
+        graph.erase_node(old)
+    if several:
+        graph.erase_node(node)

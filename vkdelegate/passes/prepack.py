@@ -1,0 +1,87 @@
+"""Routes each use of a constant to the form that it needs on the device."""
+
+import dataclasses
+from collections.abc import Callable
+
+import torch
+import xxhash
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+
+from vkdelegate.edge import constants, graphs
+from vkdelegate.edge.constants import PREPACK
+from vkdelegate.edge.spec import DEDICATED
+from vkdelegate.errors import ExportError
+from vkdelegate.passes.fold_constants import fold_constants
+from vkdelegate.passes.spec_prop import SpecPropPass, update_placeholder_tensor_specs
+
+aten = torch.ops.aten
+
+# The position of the weight in the operators that lay it out for their own kernels.
+_WEIGHTS = dict.fromkeys((aten.linear, aten.mm, aten.bmm, aten.matmul), 1) | {aten.addmm: 2}
+_WEIGHTS |= dict.fromkeys((aten.convolution, aten.conv1d, aten.conv2d, aten.conv3d), 1)
+
+
+def packs_weight(user: Node, position: int) -> bool:
+    return _WEIGHTS.get(getattr(user.target, "overloadpacket", None)) == position
+
+
+def insert_prepack_nodes(
+    program: ExportedProgram, packs: Callable[[Node, int], bool] = packs_weight
+) -> ExportedProgram:
+    """Returns a program, with specs, in which constants reach operators through `prepack` nodes.
+
+    A constant is a placeholder with its tensor in `meta["constant"]`. An argument for which
+    `packs(node, position)` holds takes the constant directly. Work on constants alone is folded,
+    equal constants become one, and unused ones are dropped. Needs specs.
+    """
+    if any("spec" not in node.meta for node in program.graph.nodes):
+        raise ExportError("the program has no specs; run SpecPropPass first")
+    graph_module = graphs.copy_module(program.graph_module)
+    mutated = constants.mutated_weights(program)
+    weights = constants.weights_of(program)
+    constants.unlift(graph_module, {k: v for k, v in weights.items() if k not in mutated})
+    fold_constants(graph_module)
+    _merge_equal_constants(graph_module)
+    _route_uses(graph_module, packs)
+
+    result = constants.lift(graph_module, program.range_constraints, program)
+    SpecPropPass()(result.graph_module)
+    update_placeholder_tensor_specs(result, result.graph_module)
+    for node in result.graph.find_nodes(op="call_function", target=PREPACK):
+        source = node.all_input_nodes[0].meta["spec"]
+        node.meta["spec"] = dataclasses.replace(source, const=True, mem_obj_id=DEDICATED)
+    return result
+
+
+def _merge_equal_constants(graph_module: GraphModule) -> None:
+    first: dict[object, Node] = {}
+    for node in graph_module.graph.find_nodes(op="call_function", target=constants.stored):
+        tensor = node.meta["constant"]
+        key = (tensor.dtype, tensor.shape, xxhash.xxh3_128_digest(constants.bytes_of(tensor)))
+        if first.setdefault(key, node) is not node:
+            node.replace_all_uses_with(first[key])
+        if not node.users:
+            node.graph.erase_node(node)
+
+
+def _route_uses(graph_module: GraphModule, packs: Callable[[Node, int], bool]) -> None:
+    references: set[Node] = set()  # the constants and their views
+    prepacked: dict[Node, Node] = {}
+    for node in list(graph_module.graph.nodes):
+
+        def on_device(source: Node, user: Node = node) -> Node:
+            if source in references and source not in prepacked:
+                prepacked[source] = graphs.insert(user, PREPACK, (source,), like=source)
+            return prepacked.get(source, source)
+
+        if node.target is constants.stored or (
+            graphs.is_view(node) and node.all_input_nodes[0] in references
+        ):
+            references.add(node)
+        elif node.target is not PREPACK and references.intersection(node.all_input_nodes):
+            node.args = tuple(
+                argument if packs(node, position) else torch.fx.node.map_arg(argument, on_device)
+                for position, argument in enumerate(node.args)
+            )
+            node.kwargs = torch.fx.node.map_arg(node.kwargs, on_device)

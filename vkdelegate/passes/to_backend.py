@@ -1,0 +1,47 @@
+"""The steps that hand one method to a backend, in their order."""
+
+from typing import Any
+
+from torch.fx import Node
+
+from vkdelegate.edge import graphs, host, scalars
+from vkdelegate.edge.delegate import Partitioner
+from vkdelegate.edge.method import Method
+from vkdelegate.edge.torch_private import OpOverload
+from vkdelegate.passes.decompose import decompose
+from vkdelegate.passes.fold_constants import fold_constants
+from vkdelegate.passes.partition import delegate_partitions, is_taken
+from vkdelegate.passes.pin_dim_orders import pin_dim_orders
+
+
+def names(entry: Any, node: Node) -> bool:
+    """Whether a `skip_ops` entry (an overload, a packet or the name of either) means this call."""
+    operator = host.operator_of(node)
+    return str(entry) in (str(operator), str(getattr(operator, "overloadpacket", operator)))
+
+
+def choose_operators(method: Method, partitioner: Partitioner) -> None:
+    """Decides, in place, what the backend takes."""
+
+    def refusal(node: Node) -> str | None:
+        if any(names(entry, node) for entry in partitioner.skip_ops):
+            node.meta["skipped"] = True
+            return "it is in skip_ops"
+        if not isinstance(node.target, OpOverload):
+            return "it is not an operator that a backend can take"
+        if scalars.new_symbols(node):
+            return "the size or the number that it gives depends on data"
+        return partitioner.refusal(node, method.ranges)
+
+    for module in graphs.nested_modules(method.graph_module):
+        decompose(module, refusal)
+        scalars.detach_numbers(module)
+        fold_constants(module, runs=is_taken)
+        graphs.erase_unused(module.graph, scalars.has_effect)
+
+
+def delegate_operators(method: Method, partitioner: Partitioner) -> None:
+    """Compiles, in place, what `choose_operators` gave to the backend."""
+    pin_dim_orders(method.graph_module)
+    for module in list(graphs.nested_modules(method.graph_module)):
+        delegate_partitions(module, partitioner, method.ranges)

@@ -1,0 +1,1 @@
+"""Programs: the emitter and the file format."""

@@ -1,0 +1,1 @@
+"""Loads and runs programs through the C API. Imports no torch."""

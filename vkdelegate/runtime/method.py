@@ -1,0 +1,177 @@
+"""One method of a loaded program: Python's arguments in, the model's answer out."""
+
+import json
+import numbers
+import sys
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vkdelegate.errors import InputError
+from vkdelegate.runtime import tensors, trees
+from vkdelegate.runtime.handle import Handle
+from vkdelegate.runtime.native import check, dtype_names, ffi, library, new, text
+
+_NUMBERS: dict[str, Any] = {"bool": bool, "int64": numbers.Integral, "float64": numbers.Real}
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    dtype: str
+    shape: tuple[int, ...] | None  # None if it varies
+    dim_order: tuple[int, ...]
+    is_number: bool
+
+
+class Method:
+    """Called like the model's method of that name."""
+
+    def __init__(self, handle: Handle, index: int) -> None:
+        lib, info = library(), new("vkd_method_info")
+        check(lib.vkd_get_method_info(handle.pointer, index, info))
+        self.name = text(info.name)
+        self._handle, self._index = handle, index
+        signature = json.loads(text(info.signature))
+        self._parameters: dict[str, trees.Tree] = signature["parameters"]
+        self._positional: list[str] = signature["positional"]
+        self._result: trees.Tree = signature["result"]
+        self._mutated: list[int] = signature["mutated_inputs"]
+        self._inputs = self._ports(
+            lib.vkd_get_input_info, info.input_count, list(self._parameters.values())
+        )
+        self._outputs = self._ports(lib.vkd_get_output_info, info.output_count, [self._result])
+        self._results: list[Any] = []
+        self._alive: list[object] = []
+        self._in_torch = False
+        self._call = self._make_call()
+
+    def _ports(self, ask: Callable[..., int], count: int, roots: list[trees.Tree]) -> list[Port]:
+        leaves = [leaf for root in roots for leaf in trees.leaves_of(root)]
+        plain = {leaf["index"] for leaf in leaves if leaf["kind"] == "number"}
+        ports = []
+        for index in range(count):
+            info = new("vkd_port_info")
+            check(ask(self._handle.pointer, self._index, index, info))
+            low, high, order = (
+                tuple(field[0 : info.rank])
+                for field in (info.min_shape, info.max_shape, info.dim_order)
+            )
+            dtype = dtype_names()[info.dtype]
+            shape = low if low == high else None
+            ports.append(Port(text(info.name), dtype, shape, order, index in plain))
+        return ports
+
+    def _make_call(self) -> Any:
+        self._input_tensors = [new("vkd_tensor") for _ in self._inputs]
+        self._output_tensors = [new("vkd_tensor") for _ in self._outputs]
+        # Weakly, so that dropping the module frees the device at once.
+        method = weakref.proxy(self)
+
+        def allocate(_: object, index: int, tensor: Any) -> None:
+            method._allocate(index, tuple(tensor.shape[0 : tensor.rank]))
+
+        self._pointers = (
+            ffi.new("vkd_tensor*[]", self._input_tensors),
+            ffi.new("vkd_tensor*[]", self._output_tensors),
+            self._handle.callback("int(void*, size_t, vkd_tensor*)", allocate),
+        )
+        call = new("vkd_call")
+        call.method = self._index
+        call.inputs, call.outputs, call.allocate = self._pointers
+        call.input_count, call.output_count = len(self._inputs), len(self._outputs)
+        return call
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        values = self._bind(args, kwargs)
+        with self._handle.turn() as pointer:
+            try:
+                self._prepare(values)
+                self._handle.check(library().vkd_run(pointer, self._call))
+                results = list(map(self._finish, self._outputs, self._results))
+            finally:
+                self._results, self._alive = [], []
+        updates = results[len(results) - len(self._mutated) :]
+        for index, result in zip(self._mutated, updates, strict=True):
+            _write_back(values[index], result)
+        return trees.unflatten(self._result, results)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        given = dict(zip(self._positional, args, strict=False))
+        if len(args) > len(self._positional):
+            self._refuse(f"got {len(args)} positional arguments")
+        for name, value in kwargs.items():
+            if name in given:
+                self._refuse(f"got '{name}' twice")
+            given[name] = value
+        for name, value in given.items():
+            if name not in self._parameters and (value is not None or name not in self._positional):
+                self._refuse(f"got '{name}', which it was not exported with")
+        values: list[Any] = [None] * len(self._inputs)
+        for name, tree in self._parameters.items():
+            if name in given:
+                trees.flatten(tree, given[name], name, values)
+            elif tree["kind"] != "constant" or tree["value"] is not None:
+                self._refuse(f"is missing '{name}'")
+        for index in self._mutated:
+            if isinstance(values[index], np.ndarray) and not values[index].flags.writeable:
+                self._refuse(f"writes to '{self._inputs[index].name}', which is read-only")
+        return values
+
+    def _refuse(self, fault: str) -> None:
+        raise InputError(f"{self.name}({', '.join(self._parameters)}) {fault}")
+
+    def _prepare(self, values: list[Any]) -> None:
+        in_numpy = any(isinstance(value, np.ndarray | np.generic) for value in values)
+        self._in_torch = any(map(tensors.is_torch, values)) or (
+            not in_numpy and "torch" in sys.modules
+        )
+        self._alive = list(map(_describe_input, self._inputs, self._input_tensors, values))
+        self._results = [None] * len(self._outputs)
+        for index, port in enumerate(self._outputs):
+            if port.shape is None:
+                self._output_tensors[index].data = ffi.NULL
+            else:
+                self._allocate(index, port.shape)
+
+    def _allocate(self, index: int, shape: tuple[int, ...]) -> None:
+        port = self._outputs[index]
+        result = tensors.allocate(port.dtype, shape, port.dim_order, self._in_torch)
+        self._results[index] = result
+        tensor = self._output_tensors[index]
+        self._alive.append(tensors.describe(tensor, result, port.name, port.dtype))
+
+    def _finish(self, port: Port, result: Any) -> Any:
+        if port.is_number:
+            return result.item()
+        if port.dtype == "bfloat16" and not self._in_torch:
+            return tensors.from_bfloat16_bits(result)
+        return result
+
+
+def _describe_input(port: Port, tensor: Any, value: Any) -> object:
+    label = f"input '{port.name}'"
+    if port.is_number:
+        if not isinstance(value, _NUMBERS[port.dtype]):
+            raise InputError(f"{label} is a {type(value).__name__}, expected a plain {port.dtype}")
+        try:
+            value = np.array(value, port.dtype)
+        except OverflowError as error:
+            raise InputError(f"{label} is {value}, which does not fit {port.dtype}") from error
+    elif isinstance(value, np.ndarray | np.generic):
+        value = np.asarray(value)
+        if port.dtype == "bfloat16" and value.dtype == np.float32:
+            return tensors.describe(tensor, tensors.to_bfloat16_bits(value), label, port.dtype)
+    elif not tensors.is_torch(value):
+        raise InputError(f"{label} is a {type(value).__name__}, expected a tensor or a NumPy array")
+    return tensors.describe(tensor, value, label)
+
+
+def _write_back(argument: Any, value: Any) -> None:
+    if tensors.is_torch(argument):
+        argument.detach().copy_(value)
+    else:
+        argument[...] = value.float() if str(value.dtype) == "torch.bfloat16" else value

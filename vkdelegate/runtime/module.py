@@ -1,0 +1,93 @@
+"""A program loaded on a device."""
+
+import os
+from dataclasses import dataclass, fields
+from typing import Any, Self, SupportsBytes
+
+from vkdelegate.errors import Error, LoadError
+from vkdelegate.runtime.devices import Device
+from vkdelegate.runtime.handle import Handle
+from vkdelegate.runtime.method import Method
+from vkdelegate.runtime.native import check, library, new, text
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """What a module holds and has done. `vkd_module_info` in the C header defines each field."""
+
+    constant_bytes: int
+    memory_bytes: int
+    allocations: int
+    recordings: int
+    dispatches: int
+
+
+class _Methods(dict[str, Method]):
+    def __missing__(self, name: str) -> Method:
+        raise Error(f"the program has no method '{name}'; it has {', '.join(self)}")
+
+
+class Module:
+    """Called like the model, and answers like the model. Made by `load`."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        info = self._info()
+        self.device = Device.from_info(info.device)
+        self.target = text(info.target)
+        methods = [Method(handle, index) for index in range(info.method_count)]
+        self.methods: dict[str, Method] = _Methods((method.name, method) for method in methods)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.methods["forward"](*args, **kwargs)
+
+    def reset(self) -> None:
+        """Puts mutable buffers back to their exported values."""
+        with self._handle.turn() as pointer:
+            check(library().vkd_reset(pointer))
+
+    def close(self) -> None:
+        """Frees the device's memory."""
+        self._handle.close()
+
+    def statistics(self) -> Statistics:
+        info = self._info()
+        return Statistics(*(getattr(info, field.name) for field in fields(Statistics)))
+
+    def _info(self) -> Any:
+        with self._handle.turn() as pointer:
+            info = new("vkd_module_info")
+            check(library().vkd_get_module_info(pointer, info))
+        return info
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<vkdelegate.Module on {self.device}, target {self.target}>"
+
+
+def load(
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview | SupportsBytes,
+    device: int | str | Device | None = None,
+    *,
+    target: str | None = None,
+) -> Module:
+    """Loads a path, a program's bytes or a `Program`.
+
+    `device` is an index or part of a name; without it, `VKD_DEVICE` or else the best device is
+    taken. `target` forces a target, as `VKD_TARGET` does.
+    """
+    data: str | bytes
+    if isinstance(source, str | os.PathLike):
+        data = os.fsdecode(source)
+    elif isinstance(source, bytes | bytearray | memoryview | SupportsBytes):
+        data = bytes(source)
+    else:
+        raise LoadError(f"load() takes a path, bytes or a Program, not a {type(source).__name__}")
+    if isinstance(device, Device):
+        device = device.index
+    return Module(Handle(data, None if device is None else str(device), target))

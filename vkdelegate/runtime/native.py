@@ -1,0 +1,58 @@
+"""The C API, bound with cffi from its own header."""
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+import cffi
+
+import vkdelegate
+from vkdelegate.errors import Error, InputError, LoadError
+
+ffi = cffi.FFI()
+
+
+def _native_folder() -> Path:
+    # An editable install keeps the built files apart from the sources.
+    for root in vkdelegate.__path__:
+        if (folder := Path(root, "native")).is_dir():
+            return folder
+    raise LoadError("the runtime library is not built; run `pip install .` in the checkout")
+
+
+@functools.cache
+def library() -> Any:
+    folder = _native_folder()
+    header = (folder / "vkdelegate.h").read_text()
+    header = re.sub(r"#ifdef __cplusplus.*?#endif", "", header, flags=re.DOTALL)
+    ffi.cdef(re.sub(r"^#.*|VKD_API", "", header, flags=re.MULTILINE))
+    path = next(p for p in folder.iterdir() if p.suffix in (".so", ".dylib", ".dll"))
+    return ffi.dlopen(str(path))
+
+
+def text(pointer: Any) -> str:
+    return str(ffi.string(pointer).decode(errors="replace"))
+
+
+def new(struct: str) -> Any:
+    """A zeroed struct of the API with its size set."""
+    pointer = ffi.new(f"{struct}*")
+    pointer.struct_size = ffi.sizeof(struct)
+    return pointer
+
+
+def check(status: int, otherwise: type[Error] = Error) -> None:
+    if status:
+        lib = library()
+        kind = InputError if status == lib.VKD_INVALID_INPUT else otherwise
+        raise kind(text(lib.vkd_last_error()))
+
+
+@functools.cache
+def dtype_names() -> tuple[str, ...]:
+    """PyTorch's name for each `vkd_dtype`."""
+    names: list[str] = []
+    while name := library().vkd_dtype_name(len(names)):
+        names.append(text(name))
+    return tuple(names)

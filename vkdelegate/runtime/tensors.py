@@ -1,0 +1,71 @@
+"""NumPy arrays and torch tensors as the C API's `vkd_tensor`."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkdelegate.errors import InputError
+from vkdelegate.runtime.native import dtype_names, ffi, library
+
+Array = NDArray[Any]
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def to_bfloat16_bits(array: Array) -> Array:
+    bits = array.view(np.uint32).astype(np.uint64)
+    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16  # ties to even
+    return np.where(np.isnan(array), 0x7FC0, rounded).astype(np.uint16)
+
+
+def from_bfloat16_bits(bits: Array) -> Array:
+    wide = bits.astype(np.uint32)
+    wide <<= 16
+    return wide.view(np.float32)
+
+
+def describe(tensor: Any, value: Any, label: str, dtype: str | None = None) -> object:
+    """Points a `vkd_tensor` at an array or a tensor, whose dtype `dtype` may rename.
+
+    Returns what must stay alive while the pointer is in use.
+    """
+    if isinstance(value, np.ndarray):
+        if not value.dtype.isnative or not value.flags.aligned:
+            value = value.astype(value.dtype.newbyteorder("="))
+        if any(stride % max(value.itemsize, 1) for stride in value.strides):
+            value = value.copy()
+        name, address = value.dtype.name, value.ctypes.data
+        steps = [stride // max(value.itemsize, 1) for stride in value.strides]
+    else:
+        if value.is_meta or value.layout != sys.modules["torch"].strided:
+            raise InputError(f"{label} must be a dense tensor that holds data")
+        if not value.is_cpu or value.is_conj() or value.is_neg():
+            value = value.cpu().resolve_conj().resolve_neg()
+        name, address, steps = str(value.dtype)[len("torch.") :], value.data_ptr(), value.stride()
+    name = dtype or name
+    if name not in dtype_names():
+        raise InputError(f"{label} has dtype {name}, which no program takes")
+    if value.ndim > library().VKD_MAX_RANK:
+        raise InputError(f"{label} has rank {value.ndim}, which no program takes")
+    strides = ffi.new("int64_t[]", steps)
+    tensor.dtype = dtype_names().index(name)
+    tensor.rank = value.ndim
+    tensor.shape = tuple(value.shape)
+    tensor.strides = strides
+    tensor.data = ffi.cast("void*", address)
+    return value, strides
+
+
+def allocate(dtype: str, shape: Sequence[int], dim_order: Sequence[int], in_torch: bool) -> Any:
+    """An empty tensor or array in the given layout. NumPy holds bfloat16 as its bits."""
+    if in_torch:
+        torch = sys.modules["torch"]
+        return torch.empty_permuted(shape, dim_order, dtype=getattr(torch, dtype), device="cpu")
+    stored = np.empty([shape[axis] for axis in dim_order], "uint16" if dtype == "bfloat16" else dtype)
+    return stored.transpose([list(dim_order).index(axis) for axis in range(len(shape))])
