@@ -37,7 +37,9 @@ class EdgeProgram:
     def graph_module(self, method: str = "forward") -> GraphModule:
         """A copy of a method's graph, to look at or to run passes on."""
         if method not in self._methods:
-            raise ExportError(f"there is no method '{method}'; there are {', '.join(self._methods)}")
+            raise ExportError(
+                f"there is no method '{method}'; there are {', '.join(self._methods)}"
+            )
         return graphs.copy_module(self._methods[method].graph_module)
 
     def to_backend(self, partitioner: Partitioner) -> "EdgeProgram":

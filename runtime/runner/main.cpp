@@ -102,7 +102,8 @@ Array read_array(const std::string& path) {
 void write_arrays(std::vector<Array>& arrays, const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) throw std::runtime_error("cannot make '" + folder.u8string() + "': " + error.message());
+  if (error)
+    throw std::runtime_error("cannot make '" + folder.u8string() + "': " + error.message());
   const auto path = [&](size_t index, const char* suffix) {
     return folder / ("output_" + std::to_string(index) + suffix);
   };
@@ -144,7 +145,8 @@ std::vector<Array> run_method(vkd_module* module, const std::string& name,
   for (size_t i = 0; i < std::min(inputs.size(), method.input_count); ++i) {
     auto port = sized<vkd_port_info>();
     check(vkd_get_input_info(module, call.method, i, &port));
-    if (port.dtype == VKD_BFLOAT16 && inputs[i].dtype == VKD_FLOAT32) inputs[i].narrow_to_bfloat16();
+    if (port.dtype == VKD_BFLOAT16 && inputs[i].dtype == VKD_FLOAT32)
+      inputs[i].narrow_to_bfloat16();
     tensors[i] = inputs[i].tensor();
   }
   std::vector<vkd_tensor*> pointers;

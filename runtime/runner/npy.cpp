@@ -50,8 +50,9 @@ std::vector<int64_t> parse_shape(std::string_view text) {
 bool parse_dtype(std::string_view text, Array& array) {
   require(text.size() > 2 && text[0] == '\'', "it holds records, not numbers");
   const std::string_view name = text.substr(1, text.find('\'', 1) - 1);
-  const auto code = name.size() < 2 ? std::end(kCodes)
-                                    : std::find(std::begin(kCodes), std::end(kCodes), name.substr(1));
+  const auto code = name.size() < 2
+                        ? std::end(kCodes)
+                        : std::find(std::begin(kCodes), std::end(kCodes), name.substr(1));
   require(code != std::end(kCodes), "its dtype '" + std::string(name) + "' is not supported");
   array.dtype = static_cast<int32_t>(code - std::begin(kCodes));
   return name[0] == '>';
@@ -133,8 +134,8 @@ Array parse(const std::string& file) {
 }
 
 std::string serialize(const Array& array) {
-  std::string header = "{'descr': '<" + std::string(kCodes[array.dtype]) +
-                       "', 'fortran_order': False, 'shape': (";
+  std::string header =
+      "{'descr': '<" + std::string(kCodes[array.dtype]) + "', 'fortran_order': False, 'shape': (";
   for (const int64_t size : array.shape) header += std::to_string(size) + ", ";
   header += "), }";
   header.append(63 - (10 + header.size()) % 64, ' ') += '\n';  // data starts on a multiple of 64

@@ -142,10 +142,10 @@ void Executor::call_host(const schema::HostCall& call, Boundary& boundary) {
     result.struct_size = sizeof result;
     host_results_.push_back(&result);
   }
-  const vkd_host_call request{sizeof request,         call.name()->c_str(),
-                              call.description()->c_str(), host_arguments_.data(),
-                              host_arguments_.size(), host_results_.data(),
-                              host_results_.size()};
+  const vkd_host_call request{
+      sizeof request,         call.name()->c_str(),   call.description()->c_str(),
+      host_arguments_.data(), host_arguments_.size(), host_results_.data(),
+      host_results_.size()};
   if (host_(request) != 0) fail(VKD_HOST_OPERATOR_FAILED, request.name, " failed on the host");
   receive(*call.results(), boundary.entrance);
 }

@@ -1,4 +1,5 @@
-// Walks a program's instructions. Device work is queued, and waited for only when the host needs it.
+// Walks a program's instructions. Device work is queued, and waited for only when the host needs
+// it.
 #pragma once
 
 #include "delegate.h"

@@ -30,9 +30,9 @@ bool has_extension(const std::vector<VkExtensionProperties>& extensions, const c
        "mesa-vulkan-drivers), and check VK_ICD_FILENAMES if it is set");
 }
 
-VKAPI_ATTR VkBool32 VKAPI_CALL on_validation_message(
-    VkDebugUtilsMessageSeverityFlagBitsEXT, VkDebugUtilsMessageTypeFlagsEXT,
-    const VkDebugUtilsMessengerCallbackDataEXT* data, void* log) {
+VKAPI_ATTR VkBool32 VKAPI_CALL
+on_validation_message(VkDebugUtilsMessageSeverityFlagBitsEXT, VkDebugUtilsMessageTypeFlagsEXT,
+                      const VkDebugUtilsMessengerCallbackDataEXT* data, void* log) {
   (*static_cast<Log*>(log))(VKD_LOG_ERROR, concat("validation: ", data->pMessage));
   return VK_FALSE;
 }

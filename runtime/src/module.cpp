@@ -22,8 +22,8 @@ void refuse_host_operators(const schema::Program& program) {
   if (names.empty()) return;
   std::string list;
   for (const std::string_view name : names) list_item(list, name);
-  fail(VKD_UNSUPPORTED, "the program leaves operators on the host, which need Python with PyTorch: ",
-       list);
+  fail(VKD_UNSUPPORTED,
+       "the program leaves operators on the host, which need Python with PyTorch: ", list);
 }
 
 void refuse_other_backends(const schema::Program& program) {

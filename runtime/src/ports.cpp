@@ -44,7 +44,8 @@ void Entrance::admit(const schema::Port& port, const vkd_tensor& tensor, Scalars
   if (!fits) refuse("shape ", shape_text(tensor), ", expected ", expected_shape(port));
   if (!tensor.data && nbytes_of(tensor) != 0) refuse("no data");
   if (!port.place()) {
-    expect(scalars.bind(port.scalar(), read_number(dtype, tensor.data)), "a number has no variable");
+    expect(scalars.bind(port.scalar(), read_number(dtype, tensor.data)),
+           "a number has no variable");
   }
 }
 

@@ -206,7 +206,8 @@ Number Scalars::compute(const schema::Scalar& node) {
   if (op == Op::Or) return Number::of(a.as_bool() || operand(1).as_bool());
 
   const Number b = operand(1);
-  const bool real = a.is_real || b.is_real || op == Op::Divide || (op == Op::Power && b.integer < 0);
+  const bool real =
+      a.is_real || b.is_real || op == Op::Divide || (op == Op::Power && b.integer < 0);
   return real ? binary(op, a.as_real(), b.as_real()) : binary(op, a.integer, b.integer);
 }
 

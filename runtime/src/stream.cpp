@@ -46,7 +46,8 @@ void Stream::finish() {
     }
     queued_.clear();
     submit(*fence_);
-    check(device_.vk.WaitForFences(device_.handle, 1, &*fence_, VK_TRUE, UINT64_MAX), "finish work");
+    check(device_.vk.WaitForFences(device_.handle, 1, &*fence_, VK_TRUE, UINT64_MAX),
+          "finish work");
     check(device_.vk.ResetFences(device_.handle, 1, &*fence_), "reset a fence");
   } catch (...) {
     broken_ = true;

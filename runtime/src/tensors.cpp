@@ -52,10 +52,10 @@ double from_half(uint16_t bits) {
 }  // namespace
 
 DTypeInfo dtype_info(int32_t dtype) {
-  static constexpr DTypeInfo kInfo[] = {
-      {"float32", 4}, {"float16", 2}, {"bfloat16", 2},  {"float64", 8},
-      {"bool", 1},    {"int8", 1},    {"uint8", 1},     {"int16", 2},
-      {"int32", 4},   {"int64", 8},   {"complex64", 8}, {"complex128", 16}};
+  static constexpr DTypeInfo kInfo[] = {{"float32", 4}, {"float16", 2},   {"bfloat16", 2},
+                                        {"float64", 8}, {"bool", 1},      {"int8", 1},
+                                        {"uint8", 1},   {"int16", 2},     {"int32", 4},
+                                        {"int64", 8},   {"complex64", 8}, {"complex128", 16}};
   return dtype >= 0 && dtype <= VKD_COMPLEX128 ? kInfo[dtype] : DTypeInfo{};
 }
 

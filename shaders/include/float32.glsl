@@ -14,8 +14,10 @@ float f32_with_sign(float size, float of) {
   return uintBitsToFloat(floatBitsToUint(size) | floatBitsToUint(of) & 0x80000000u);
 }
 
-// GLSL's && may branch, which costs a software driver more than both sides do.
+// Nothing here may branch: SwiftShader's compile time doubles with each branch inside a loop.
+// && and || do, unless their operands are plain names.
 bool both(bool a, bool b) { return a && b; }
+bool either(bool a, bool b) { return a || b; }
 
 bool f32_lt(float a, float b) { return both(a < b, !f32_unordered(a, b)); }
 bool f32_le(float a, float b) { return both(a <= b, !f32_unordered(a, b)); }
@@ -27,7 +29,7 @@ float f32_min(float a, float b) { return mix(min(a, b), F32_NAN, f32_unordered(a
 float f32_relu(float x) { return mix(x, 0.0, floatBitsToInt(x) <= int(0xFF800000u)); }
 
 float f32_sqrt(float x) {
-  bool is_own_root = f32_magnitude(x) == 0 || floatBitsToUint(x) == 0x7F800000u;
+  bool is_own_root = either(f32_magnitude(x) == 0, floatBitsToUint(x) == 0x7F800000u);
   return mix(mix(sqrt(x), F32_NAN, floatBitsToUint(x) > 0x7F800000u), x, is_own_root);
 }
 
@@ -82,8 +84,8 @@ float f32_pow(float x, float y) {
   float result = f32_exp(y * f32_log(abs(x)));
   result = mix(result, 1.0, both(abs(x) == 1.0, f32_isinf(y)));
   result = mix(result, f32_with_sign(result, x), odd);
-  bool undefined = both(both(x < 0.0, !f32_isinf(x)), !whole) || f32_unordered(x, y);
-  bool one = f32_magnitude(y) == 0 || floatBitsToInt(x) == 0x3F800000;
+  bool undefined = either(both(both(x < 0.0, !f32_isinf(x)), !whole), f32_unordered(x, y));
+  bool one = either(f32_magnitude(y) == 0, floatBitsToInt(x) == 0x3F800000);
   return mix(mix(result, F32_NAN, undefined), 1.0, one);
 }
 

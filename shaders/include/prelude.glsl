@@ -1,5 +1,6 @@
 {# What every shader starts with: extensions, operands, push constants and helpers. #}
 #version 450
+#pragma vulkan({{ "1.2" if target.preserves_specials else "1.1" }})
 {% if target.weights == "address" %}
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_buffer_reference_uvec2 : require
@@ -10,8 +11,9 @@
 {% endif %}
 {% if target.preserves_specials %}
 #extension GL_EXT_spirv_intrinsics : require
-// SignedZeroInfNanPreserve, for 32 bits.
-spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
+// SignedZeroInfNanPreserve, for 32 bits. Vulkan 1.2 has it built in; asked for as an extension, it
+// turns SwiftShader's optimizer off.
+spirv_execution_mode(capabilities = [4466], 4461, 32);
 {% endif %}
 
 {% for operand in bound %}
@@ -50,7 +52,7 @@ int workgroup() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGrou
 // Element i of an array, given the vector that holds it.
 float pick(vec4 four, int i) {
   vec2 two = mix(four.xy, four.zw, bvec2((i & 2) != 0));
-  return (i & 1) != 0 ? two.y : two.x;
+  return mix(two.x, two.y, (i & 1) != 0);
 }
 
 {% include "include/float32.glsl" %}

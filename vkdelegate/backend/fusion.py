@@ -52,7 +52,9 @@ def fuse(graph: Graph) -> list[Kernel]:
         for buffer in reversed(kernel.reads) if isinstance(kernel, Pointwise) else ():
             if buffer.role is not Role.SCRATCH or readers[buffer] > 1:
                 continue
-            if isinstance(kernel, Pointwise) and (merged := _merged(graph, writers[buffer], kernel)):
+            if isinstance(kernel, Pointwise) and (
+                merged := _merged(graph, writers[buffer], kernel)
+            ):
                 readers.subtract([*kernel.reads, *writers.pop(buffer).reads])
                 readers.update(merged.reads)
                 kernel = merged

@@ -32,5 +32,7 @@ def add_guards(kernels: Sequence[Kernel], plan: ScratchPlan) -> tuple[list[Kerne
         verified = ex.checked(_POISON, overwritten, schema.Fault.GuardOverwritten)
         before[place.first].append(Pointwise("poison", words, _POISON))
         after[place.last].append(Pointwise("guard", words, verified))
-    guarded = [k for time, kernel in enumerate(kernels) for k in (*before[time], kernel, *after[time])]
+    guarded = [
+        k for time, kernel in enumerate(kernels) for k in (*before[time], kernel, *after[time])
+    ]
     return guarded, dataclasses.replace(plan, places=places)

@@ -37,7 +37,9 @@ def _operand(graph: Graph, node: Node, ranges: Ranges, role: Role, **fields: Any
         return sizes.ranged(value, ranges)
     shape = _shape(value, ranges)
     buffer = graph.buffer(value.dtype, sizes.product(shape), role, **fields)
-    return Tensor.stored_in(buffer, shape, None if role is Role.STORED else node.meta.get("dim_order"))
+    return Tensor.stored_in(
+        buffer, shape, None if role is Role.STORED else node.meta.get("dim_order")
+    )
 
 
 def _lower_call(graph: Graph, node: Node, values: dict[Node, Any], ranges: Ranges) -> Any:

@@ -39,7 +39,9 @@ class VulkanPartitioner(Partitioner):
         if precision != "fp32":
             raise ExportError(f'precision={precision!r} is not available; this version has "fp32"')
         if weights is not None:
-            raise ExportError(f"weights={weights!r} is not available; this version does not quantize")
+            raise ExportError(
+                f"weights={weights!r} is not available; this version does not quantize"
+            )
         self.precision, self.weights = precision, weights
         self.targets = resolve_targets(targets)
         alone = isinstance(skip_ops, str) or callable(skip_ops)
@@ -68,5 +70,7 @@ class VulkanPartitioner(Partitioner):
                     stacklevel=1,
                 )
         if not usable:
-            raise ExportError(f"{glslang.program} ({glslang.version}) can compile none of the targets")
+            raise ExportError(
+                f"{glslang.program} ({glslang.version}) can compile none of the targets"
+            )
         return usable, glslang

@@ -19,7 +19,9 @@ from vkdelegate.passes.allocation import PlanOptions
 from vkdelegate.progress import progress
 
 
-def preprocess(partition: ExportedProgram, targets: Sequence[Target], glslang: Glslang) -> Preprocessed:
+def preprocess(
+    partition: ExportedProgram, targets: Sequence[Target], glslang: Glslang
+) -> Preprocessed:
     program = fold_batch_norms(partition)
     SpecPropPass()(program.graph_module)
     program = insert_prepack_nodes(program, lowering.packs)

@@ -115,7 +115,9 @@ def _greatest(sums: list[_Sum]) -> list[_Sum]:
 
 
 def _expression(sums: list[_Sum]) -> Size:
-    totals = [sum(count * (1 if size is None else size) for size, count in each.items()) for each in sums]
+    totals = [
+        sum(count * (1 if size is None else size) for size, count in each.items()) for each in sums
+    ]
     return greatest_size(totals)
 
 
@@ -138,7 +140,8 @@ def inputs_in_use(kernels: Sequence[Kernel]) -> dict[int, set[int]]:
         kernel.output.position: {
             buffer.position
             for buffer in inputs
-            if last_read[buffer] > time or (last_read[buffer] == time and not kernel.may_overwrite(buffer))
+            if last_read[buffer] > time
+            or (last_read[buffer] == time and not kernel.may_overwrite(buffer))
         }
         for time, kernel in enumerate(kernels)
         if kernel.output.role is Role.OUTPUT

@@ -95,7 +95,12 @@ class DelegateWriter:
             locations = [
                 (schema.Space.Resident, 0, offset, buffer.nbytes)
                 if operand.written
-                else (schema.Space.Stored, self._blob(operand.buffers[0]), 0, operand.buffers[0].nbytes)
+                else (
+                    schema.Space.Stored,
+                    self._blob(operand.buffers[0]),
+                    0,
+                    operand.buffers[0].nbytes,
+                )
                 for operand in dispatch.operands
             ]
             dispatches.append(self._dispatch(dispatch, locations))
@@ -105,7 +110,9 @@ class DelegateWriter:
 
     def _dispatch(self, dispatch: Dispatch, locations: Sequence[_Location]) -> Any:
         scalar, operands = self._scalar, []
-        for operand, (space, index, offset, nbytes) in zip(dispatch.operands, locations, strict=True):
+        for operand, (space, index, offset, nbytes) in zip(
+            dispatch.operands, locations, strict=True
+        ):
             skipped, nbytes = operand.window or (0, nbytes)
             operands.append(
                 table(
@@ -124,7 +131,9 @@ class DelegateWriter:
             shader=self.blobs.add(self._shaders[dispatch.source], exact=True),
             operands=operands,
             parameters=[
-                table("Parameter", scalar=scalar(value), encoding=getattr(schema.Encoding, encoding))
+                table(
+                    "Parameter", scalar=scalar(value), encoding=getattr(schema.Encoding, encoding)
+                )
                 for value, encoding in dispatch.parameters
             ],
             workgroups=scalar(dispatch.workgroups),

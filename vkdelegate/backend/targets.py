@@ -56,7 +56,9 @@ class Target:
         if self.weights not in ("own", "address", "quad", "shuffle"):
             self._refuse(f"weights is {self.weights!r}; use own, address, quad or shuffle")
         unit = max(self.sharers, 4)
-        if not self.tiles or any(t.rows < 1 or t.columns < 1 or t.columns % unit for t in self.tiles):
+        if not self.tiles or any(
+            t.rows < 1 or t.columns < 1 or t.columns % unit for t in self.tiles
+        ):
             self._refuse(f"it needs tiles, each with a multiple of {unit} columns")
         if self.weights != "own" and (self.panels != 1 or self.lanes % self.sharers):
             self._refuse("invocations that share weights need panels=1 and whole groups of lanes")
@@ -111,10 +113,9 @@ BUILT_IN = (
     Target(
         "lavapipe26",
         suits={"driverID": (_LAVAPIPE, _LAVAPIPE), "driverVersion": (_MESA_26, ANY)},
-        tiles=(Tile(1, 64, 42), Tile(1, 32, 32), Tile(1, 8, 14)),
+        tiles=(Tile(1, 64, 40), Tile(1, 32, 34), Tile(1, 16, 25), Tile(1, 8, 17)),
         panels=1,
         weights="address",
-        workgroup=8,
         texel_bytes=WINDOW_BYTES,
         max_operands=8,
         preserves_specials=True,
@@ -123,7 +124,7 @@ BUILT_IN = (
     Target(
         "lavapipe22",
         suits={"driverID": (_LAVAPIPE, _LAVAPIPE)},
-        tiles=(Tile(4, 32, 27), Tile(7, 16, 24), Tile(2, 32, 22), Tile(1, 32, 15), Tile(4, 8, 15)),
+        tiles=(Tile(4, 16, 25), Tile(7, 16, 24), Tile(2, 32, 22), Tile(4, 8, 21), Tile(1, 32, 15)),
         panels=1,
         weights="shuffle",
         texel_bytes=WINDOW_BYTES,
@@ -133,7 +134,7 @@ BUILT_IN = (
     Target(
         "swiftshader",
         suits={"driverID": (_SWIFTSHADER, _SWIFTSHADER)},
-        tiles=(Tile(8, 32, 5.1), Tile(7, 32, 5.0), Tile(4, 32, 4.5), Tile(1, 32, 2), Tile(4, 8, 3)),
+        tiles=(Tile(8, 32, 54), Tile(7, 32, 52), Tile(4, 32, 47), Tile(4, 8, 39), Tile(1, 32, 25)),
         lanes=4,
         panels=1,
         weights="quad",
@@ -155,7 +156,9 @@ def resolve_targets(wanted: Iterable[str | Target] | str | Target | None) -> lis
     for entry in BUILT_IN if wanted is None else wanted:
         target = known.get(entry) if isinstance(entry, str) else entry
         if not isinstance(target, Target):
-            raise ExportError(f"there is no target {entry!r}; the built-in ones are {', '.join(known)}")
+            raise ExportError(
+                f"there is no target {entry!r}; the built-in ones are {', '.join(known)}"
+            )
         if targets.setdefault(target.name, target) != target:
             raise ExportError(f"two different targets are called '{target.name}'")
     if not targets:

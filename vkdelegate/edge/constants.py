@@ -46,7 +46,11 @@ def add_constant(before: Node, tensor: torch.Tensor, like: Node) -> Node:
 def bytes_of(tensor: torch.Tensor) -> bytes:
     """The elements in row-major order."""
     flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
-    return flat.as_strided((flat.numel(),), (1,)).view(torch.uint8).numpy().tobytes() if flat.numel() else b""
+    return (
+        flat.as_strided((flat.numel(),), (1,)).view(torch.uint8).numpy().tobytes()
+        if flat.numel()
+        else b""
+    )
 
 
 def replace_with_constant(node: Node, tensor: torch.Tensor) -> None:

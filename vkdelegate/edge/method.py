@@ -69,7 +69,9 @@ def _refuse_training(program: ExportedProgram) -> None:
         if not isinstance(node.target, OpOverload) or node.target.namespace != "aten":
             continue
         named = graphs.named_arguments(node)
-        matters = any(named.get(name) for name in ("p", "dropout", "running_mean", "noise", "lower"))
+        matters = any(
+            named.get(name) for name in ("p", "dropout", "running_mean", "noise", "lower")
+        )
         if (matters and (named.get("train") or named.get("training"))) or named.get("dropout_p"):
             raise ExportError(
                 f"the model is in training mode ({node.target} at {graphs.source_line(node)}); "

@@ -41,7 +41,11 @@ def decompose(graph_module: GraphModule, refusal: Refusal, depth: int = 0) -> bo
 
 def _trace(node: Node) -> GraphModule | None:
     """The graph of a node's decomposition, with a placeholder per input node; or None."""
-    if not isinstance(node.target, OpOverload) or graphs.is_random(node) or scalars.new_symbols(node):
+    if (
+        not isinstance(node.target, OpOverload)
+        or graphs.is_random(node)
+        or scalars.new_symbols(node)
+    ):
         return None
     function = torch_private.decomposition_of(aten_form(node.target))
     if function is None:

@@ -36,7 +36,9 @@ def _is_foldable(node: Node) -> bool:
     )
 
 
-def fold_constants(graph_module: GraphModule, runs: Callable[[Node], bool] = lambda _: True) -> None:
+def fold_constants(
+    graph_module: GraphModule, runs: Callable[[Node], bool] = lambda _: True
+) -> None:
     """Replaces work on constants by its result, in one graph.
 
     A result that is a view, or is larger than its sources, would only swell the file. Its node

@@ -46,7 +46,8 @@ def _free_to_repeat(graph: Graph, taken: set[Node]) -> set[Node]:
     dataless: set[Node] = set()
     for node in graph.nodes:
         if node.target is constants.stored or (
-            node in taken and all(n in dataless or scalars.is_number(n) for n in node.all_input_nodes)
+            node in taken
+            and all(n in dataless or scalars.is_number(n) for n in node.all_input_nodes)
         ):
             dataless.add(node)
     return dataless | set(filter(graphs.is_view, taken))
@@ -99,7 +100,9 @@ def _compile(
     )
 
 
-def delegate_partitions(graph_module: GraphModule, partitioner: Partitioner, ranges: Ranges) -> None:
+def delegate_partitions(
+    graph_module: GraphModule, partitioner: Partitioner, ranges: Ranges
+) -> None:
     """Replaces the taken nodes of one graph by `call_delegate` nodes."""
     old = graph_module.graph
     taken = set(filter(is_taken, old.nodes))

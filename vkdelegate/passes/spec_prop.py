@@ -127,7 +127,9 @@ def _specs_for(node: Node) -> Any:
         return _spec_for(value, old, node, node.meta.get("dim_order"))
     if node.target is call_delegate and old is not None:
         return old
-    orders = {u.args[1]: u.meta.get("dim_order") for u in node.users if u.target is operator.getitem}
+    orders = {
+        u.args[1]: u.meta.get("dim_order") for u in node.users if u.target is operator.getitem
+    }
     olds = dict(enumerate(old)) if isinstance(old, tuple) else {}
 
     def spec_at(index: int, item: Any) -> Any:

@@ -57,7 +57,9 @@ class Builder:
 
     def add(self, action: str, /, **fields: Any) -> None:
         kind = getattr(schema.Action, action)
-        self._open[-1].append(table("Instruction", action_type=kind, action=table(action, **fields)))
+        self._open[-1].append(
+            table("Instruction", action_type=kind, action=table(action, **fields))
+        )
 
     @contextlib.contextmanager
     def block(self) -> Iterator[list[int]]:

@@ -106,7 +106,9 @@ class _MethodEmitter:
             elif node.target in scalars.ASSERTIONS:
                 message = node.args[1] if len(node.args) > 1 else "an assertion failed"
                 condition = truth(self._builder, node.args[0])
-                self._builder.check(condition, f"{message} ({graphs.source_line(node, short=True)})")
+                self._builder.check(
+                    condition, f"{message} ({graphs.source_line(node, short=True)})"
+                )
             elif host.is_operator(node):
                 self._host_call(node)
             for spec in self._plan.dying.get(node, ()):

@@ -18,7 +18,9 @@ def describe_call(node: Node, results: list[int]) -> tuple[str, list[Node]]:
     try:
         find_operator(name)
     except LoadError as error:
-        raise ExportError(f"{name} ({where}) can run neither on the device nor on the host") from error
+        raise ExportError(
+            f"{name} ({where}) can run neither on the device nor on the host"
+        ) from error
     if "as_strided" in name and not _lies_as_in_eager(node.all_input_nodes[0]):
         raise ExportError(f"{name} ({where}) reads the storage behind a view; clone the view first")
     passed: dict[Node, int] = {}

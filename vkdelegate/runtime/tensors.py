@@ -67,5 +67,7 @@ def allocate(dtype: str, shape: Sequence[int], dim_order: Sequence[int], in_torc
     if in_torch:
         torch = sys.modules["torch"]
         return torch.empty_permuted(shape, dim_order, dtype=getattr(torch, dtype), device="cpu")
-    stored = np.empty([shape[axis] for axis in dim_order], "uint16" if dtype == "bfloat16" else dtype)
+    stored = np.empty(
+        [shape[axis] for axis in dim_order], "uint16" if dtype == "bfloat16" else dtype
+    )
     return stored.transpose([list(dim_order).index(axis) for axis in range(len(shape))])

@@ -152,7 +152,9 @@ class Graph:
             if stored.role is not Role.STORED:
                 return load
             if stored not in self._copies:
-                self._copies[stored] = Buffer(stored.dtype, stored.count, Role.RESIDENT, copy_of=stored)
+                self._copies[stored] = Buffer(
+                    stored.dtype, stored.count, Role.RESIDENT, copy_of=stored
+                )
             return Load(load.index, self._copies[stored])
 
         source = dataclasses.replace(x.source, body=Rewriter(on_load=on_device)(x.source.body))
@@ -160,7 +162,9 @@ class Graph:
 
     def pack(self, x: Tensor) -> Buffer:
         """`x` in row-major order: made once, at load, if it depends on constants alone."""
-        from_file = Rewriter(on_load=lambda load: Load(load.index, load.buffer.copy_of or load.buffer))
+        from_file = Rewriter(
+            on_load=lambda load: Load(load.index, load.buffer.copy_of or load.buffer)
+        )
         body = from_file(x.body)
         reads = {load.buffer for load in ex.loads(body)}
         fixed = all(buffer.role is Role.STORED for buffer in reads) and not _has_symbols(x, body)

@@ -232,7 +232,11 @@ def _sum(terms: Iterable[tuple[Atom, Size]], offset: Size) -> Index:
     digits = [atom for atom in merged if isinstance(atom, Digit)]
     for low in digits:
         for high in digits:
-            if low.wraps and _follows(high, low) and merged[high] == normal(merged[low] * low.extent):
+            if (
+                low.wraps
+                and _follows(high, low)
+                and merged[high] == normal(merged[low] * low.extent)
+            ):
                 joined = low.base // low.divisor
                 if high.wraps:
                     joined %= normal(low.extent * high.extent)
@@ -242,8 +246,10 @@ def _sum(terms: Iterable[tuple[Atom, Size]], offset: Size) -> Index:
 
 
 def _follows(high: Digit, low: Digit) -> bool:
-    return high is not low and high.base is low.base and high.divisor == normal(
-        low.divisor * low.extent
+    return (
+        high is not low
+        and high.base is low.base
+        and high.divisor == normal(low.divisor * low.extent)
     )
 
 

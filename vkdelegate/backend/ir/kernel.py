@@ -37,7 +37,10 @@ class Kernel:
 
     def may_overwrite(self, buffer: Buffer) -> bool:
         """Whether the output can take this buffer's memory, as the kernel reads it."""
-        alike = (buffer.count, buffer.dtype.itemsize) == (self.output.count, self.output.dtype.itemsize)
+        alike = (buffer.count, buffer.dtype.itemsize) == (
+            self.output.count,
+            self.output.dtype.itemsize,
+        )
         reading = [load for load in ex.loads(*self.expressions) if load.buffer is buffer]
         return alike and all(load.index is self.position for load in reading)
 
@@ -151,4 +154,6 @@ def can_bind(reads: Sequence[Buffer], target: Target, checks: bool = False) -> b
     resident = [buffer for buffer in reads if buffer.role is Role.RESIDENT]
     shared_bytes = sum(sizes.round_up(buffer.nbytes, 256) for buffer in resident)
     # Each needs its offset among the push constants.
-    return len(reads) - len(resident) < spare and len(resident) <= 8 and shared_bytes <= WINDOW_BYTES
+    return (
+        len(reads) - len(resident) < spare and len(resident) <= 8 and shared_bytes <= WINDOW_BYTES
+    )

@@ -38,7 +38,9 @@ def read_even_if_empty(x: Tensor, at: Coordinates) -> Expr:
     return Rewriter(on_load=inside_buffer)(x.at(at))
 
 
-def pad(graph: Graph, x: Tensor, shape: Sequence[Size], starts: Sequence[Size], value: Any) -> Tensor:
+def pad(
+    graph: Graph, x: Tensor, shape: Sequence[Size], starts: Sequence[Size], value: Any
+) -> Tensor:
     """A tensor of `shape` that holds `x` from `starts` on, and `value` elsewhere."""
     if tuple(shape) == x.shape and not any(start != 0 for start in starts):
         return x

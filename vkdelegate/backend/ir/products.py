@@ -33,8 +33,12 @@ def multiply(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
 
     # A panel has a tile's columns. Each step of it holds, per 4 columns, 4 rows as vectors.
     panels = sizes.ceil_divide(columns, tile.columns)
-    wide = pad(graph, right, (batches, taps, depth, sizes.normal(panels * tile.columns)), [0] * 4, 0)
-    split = wide.reshape([batches, taps, sizes.floor_divide(depth, 4), 4, panels, tile.columns // 4, 4])
+    wide = pad(
+        graph, right, (batches, taps, depth, sizes.normal(panels * tile.columns)), [0] * 4, 0
+    )
+    split = wide.reshape(
+        [batches, taps, sizes.floor_divide(depth, 4), 4, panels, tile.columns // 4, 4]
+    )
     packed = graph.pack(split.permute([0, 4, 1, 2, 5, 3, 6]))
 
     output = graph.buffer(torch.float32, sizes.product((batches, rows, columns)), Role.SCRATCH)
@@ -53,7 +57,9 @@ def matmul(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     part = sizes.normal(4 * sizes.ceil_divide(depth, sizes.normal(4 * parts)))
     total, columns = sizes.normal(parts * part), right.shape[2]
     left = pad_axis(graph, left, 2, total).reshape([batches, rows, parts, part]).move_axis(2, 1)
-    right = pad_axis(graph, graph.resident(right), 1, total).reshape([batches * parts, part, columns])
+    right = pad_axis(graph, graph.resident(right), 1, total).reshape(
+        [batches * parts, part, columns]
+    )
     partial = _matmul(graph, left.reshape([batches * parts, rows, part]), right)
     summed = reduce(graph, partial.reshape([batches, parts, rows, columns]), [1], operator.add, 0)
     return summed.reshape([batches, rows, columns])

@@ -120,7 +120,8 @@ class Tensor:
     def narrow(self, axis: int, start: Size, length: Size, step: Size = 1) -> Tensor:
         axis %= self.rank
         return self.view(
-            replaced(self.shape, axis, length), lambda at: replaced(at, axis, at[axis] * step + start)
+            replaced(self.shape, axis, length),
+            lambda at: replaced(at, axis, at[axis] * step + start),
         )
 
 

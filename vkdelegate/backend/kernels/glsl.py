@@ -75,14 +75,18 @@ def spelling(op: Op) -> str | None:
     """A format with one field per operand; None if the operation is not defined for their type."""
     source = op.operands[0].dtype
     if op.name == "where":
-        return "mix({2}, {1}, bvec2({0}))" if op.dtype is LONG else "{} ? {} : {}"
+        # Never `?:`, which may branch. SwiftShader's compile time and memory double with each
+        # branch inside a loop.
+        return "mix({2}, {1}, bvec2({0}))" if op.dtype is LONG else "mix({2}, {1}, {0})"
     if op.name == "cast":
         return _CASTS.get((source, op.dtype), TYPES[op.dtype] + "({})")
     return _OPERATIONS[source].get(op.name)
 
 
 def integer(value: int) -> str:
-    return str(value) if value >= 0 else "(-2147483647 - 1)" if value == -(1 << 31) else f"({value})"
+    return (
+        str(value) if value >= 0 else "(-2147483647 - 1)" if value == -(1 << 31) else f"({value})"
+    )
 
 
 def literal(constant: Const) -> str:

@@ -16,7 +16,7 @@ import xxhash
 from vkdelegate.errors import ExportError
 from vkdelegate.progress import progress
 
-_FLAGS = ("-V", "--target-env", "vulkan1.1", "-g0")
+_FLAGS = ("-V", "-g0")
 _DIGEST_BYTES = 16
 
 
@@ -65,6 +65,7 @@ class Glslang:
             pool.shutdown(cancel_futures=True)
 
     def compile(self, source: str) -> bytes:
+        """For Vulkan 1.1, unless the source has a line such as `#pragma vulkan(1.2)`."""
         key = xxhash.xxh3_128_hexdigest("\n".join([self.version, *_FLAGS, source]).encode())
         entry = self._cache / key
         # An entry is its code behind a checksum. A cache that is broken only costs time.
@@ -81,9 +82,11 @@ class Glslang:
         return code
 
     def _run(self, source: str) -> bytes:
+        version = re.search(r"^#pragma vulkan\((.*)\)", source, re.MULTILINE)
+        flags = [*_FLAGS, "--target-env", f"vulkan{version[1] if version else '1.1'}"]
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "shader.comp").write_text(source)
-            command = [os.path.abspath(self.program), *_FLAGS, "shader.comp", "-o", "shader.spv"]
+            command = [os.path.abspath(self.program), *flags, "shader.comp", "-o", "shader.spv"]
             answer = subprocess.run(command, cwd=folder, capture_output=True, text=True)
             if answer.returncode != 0:
                 raise CompileError(_explain(answer.stdout + answer.stderr, source))

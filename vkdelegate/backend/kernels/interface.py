@@ -55,7 +55,9 @@ def bundle_offsets(buffers: Sequence[Buffer]) -> list[int]:
 class Interface:
     """`hopeful` reads as texels what may be small enough, and notes the conditions for that."""
 
-    def __init__(self, target: Target, reads: Sequence[Buffer], checks: bool, hopeful: bool) -> None:
+    def __init__(
+        self, target: Target, reads: Sequence[Buffer], checks: bool, hopeful: bool
+    ) -> None:
         self.target = target
         self.operands: list[Operand] = []
         self.parameters: list[tuple[Any, str]] = []

@@ -24,7 +24,9 @@ class _Builder:
         # A slab is one panel of one batch.
         self.slabs = sizes.normal(self.product.batches * self.panels)
         self.slab_vectors = sizes.product((self.product.taps, self.steps, kernel.tile.columns))
-        self.row_blocks = sizes.ceil_divide(self.product.rows, len(self.rows) * interface.target.lanes)
+        self.row_blocks = sizes.ceil_divide(
+            self.product.rows, len(self.rows) * interface.target.lanes
+        )
         self.window = self._slabs_per_window()
         self.windowed = self.window != self.slabs
         # The slabs of one repetition.
@@ -42,7 +44,11 @@ class _Builder:
     def _slabs_per_window(self) -> Size:
         """Weights that are too large for one texel buffer are bound a few slabs at a time."""
         limit, nbytes = self.interface.target.texel_bytes, self.kernel.right.nbytes
-        if not isinstance(nbytes, int) or nbytes <= limit or self.interface.is_bundled(self.kernel.right):
+        if (
+            not isinstance(nbytes, int)
+            or nbytes <= limit
+            or self.interface.is_bundled(self.kernel.right)
+        ):
             return self.slabs
         count = limit // (self.slab_vectors * 16)
         while count * self.slab_vectors * 16 % 256:

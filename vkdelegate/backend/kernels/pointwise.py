@@ -38,4 +38,6 @@ def build(kernel: Pointwise, interface: Interface) -> Dispatch:
     source = render("pointwise.glsl", interface, tail=tail, **fields, setup=printer.take())
     workgroups = sizes.ceil_divide(groups, interface.target.workgroup)
     cost = count * len(ex.walk(kernel.result))
-    return Dispatch(kernel.label, source, interface.operands, interface.parameters, workgroups, cost)
+    return Dispatch(
+        kernel.label, source, interface.operands, interface.parameters, workgroups, cost
+    )

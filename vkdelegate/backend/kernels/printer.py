@@ -181,7 +181,9 @@ class Printer:
             at = self._let("int", f"{at} + {self.size(start // 4 if grouped else start)}", at)
         kind = glsl.TYPES[load.dtype]
         if load.dtype is torch.bool:
-            word = self._let("uint", self.fetch(operand, "uint", at if grouped else f"{at} >> 2"), at)
+            word = self._let(
+                "uint", self.fetch(operand, "uint", at if grouped else f"{at} >> 2"), at
+            )
             shift = 8 * lane.offset if grouped else f"8 * ({at} & 3)"
             return self._let(kind, f"({word} >> ({shift}) & 255u) != 0u", word)
         if grouped:

@@ -67,4 +67,6 @@ def build(kernel: Rows, interface: Interface) -> Dispatch:
     source = render("rows.glsl", interface, per_element=kernel.per_element, **bounds, **fields)
     workgroups = sizes.ceil_divide(kernel.row_count, interface.target.workgroup)
     cost = kernel.row_count * kernel.length * len(ex.walk(*kernel.expressions))
-    return Dispatch(kernel.label, source, interface.operands, interface.parameters, workgroups, cost)
+    return Dispatch(
+        kernel.label, source, interface.operands, interface.parameters, workgroups, cost
+    )

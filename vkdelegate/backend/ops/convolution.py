@@ -40,7 +40,8 @@ def _depthwise(
 
     def body(at: Coordinates) -> Expr:
         terms = [
-            _spread_at(x, at[:2], window.place(at[2:], tap), spread) * packed.at([ix.index(tap), at[1]])
+            _spread_at(x, at[:2], window.place(at[2:], tap), spread)
+            * packed.at([ix.index(tap), at[1]])
             for tap in range(window.taps)
         ]
         return fn.fold(operator.add, terms)

@@ -35,7 +35,9 @@ def ones(graph: Graph, *_: Any) -> Tensor:
 @lowers(aten.arange.start_step, aten.arange.start)
 def arange(graph: Graph, start: Any, _: Any, step: Any = 1) -> Tensor:
     dtype = graph.result.dtype
-    return Tensor.computed(graph.result.shape, lambda at: ex.Position(at[0]).to(dtype) * step + start)
+    return Tensor.computed(
+        graph.result.shape, lambda at: ex.Position(at[0]).to(dtype) * step + start
+    )
 
 
 @lowers(aten.arange.default)

@@ -26,7 +26,9 @@ def batched_product(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     batches = sizes.product(batch[:shared])
     tall = sizes.product([*batch[shared:], rows])
     left = left.expand([*batch, rows, depth]).reshape([batches, tall, depth])
-    right = right.expand([*batch[:shared], *right.shape[shared:]]).reshape([batches, depth, columns])
+    right = right.expand([*batch[:shared], *right.shape[shared:]]).reshape(
+        [batches, depth, columns]
+    )
     return products.matmul(graph, left, right).reshape([*batch, rows, columns])
 
 

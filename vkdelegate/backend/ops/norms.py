@@ -158,4 +158,8 @@ def batch_norm(
     statistics = [_per_channel(each, x) or each for each in (mean, variance)]
     result = graph.map(lambda a, m, v: (a - m) / fn.sqrt(v + eps), x, *statistics, shape=x.shape)
     nothing = Tensor.computed([0], lambda _: ex.number(0, x.dtype))
-    return [_affine(graph, result, _per_channel(weight, x), _per_channel(bias, x)), nothing, nothing]
+    return [
+        _affine(graph, result, _per_channel(weight, x), _per_channel(bias, x)),
+        nothing,
+        nothing,
+    ]

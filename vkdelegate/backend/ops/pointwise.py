@@ -42,7 +42,9 @@ def _rounding(operator: Any, function: Any) -> None:
 
 def _float_test(operator: Any, function: Any) -> None:
     false = ex.number(False, torch.bool)
-    pointwise(operator, lambda x: function(x) if x.dtype.is_floating_point else false, compares=True)
+    pointwise(
+        operator, lambda x: function(x) if x.dtype.is_floating_point else false, compares=True
+    )
 
 
 pointwise(aten.add, lambda x, y, alpha: x + _scaled(y, alpha))
@@ -122,7 +124,11 @@ def copy(graph: Graph, _: Tensor, source: Tensor) -> Tensor:
 def choose(graph: Graph, condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
     dtype, shape = graph.result.dtype, graph.result.shape
     return graph.map(
-        lambda c, a, b: where(c, a.to(dtype), b.to(dtype)), condition, chosen, otherwise, shape=shape
+        lambda c, a, b: where(c, a.to(dtype), b.to(dtype)),
+        condition,
+        chosen,
+        otherwise,
+        shape=shape,
     )
 
 

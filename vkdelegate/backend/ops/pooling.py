@@ -57,7 +57,10 @@ def _places(graph: Graph, x: Tensor, best: Tensor, window: Window) -> Tensor:
     rank, never = len(window.size), extreme(torch.int32, greatest=False)
 
     def term(at: Coordinates, place: Coordinates) -> Expr:
-        value, position = at_or(x, place, None), ex.Position(ix.flatten(place[-rank:], x.shape[-rank:]))
+        value, position = (
+            at_or(x, place, None),
+            ex.Position(ix.flatten(place[-rank:], x.shape[-rank:])),
+        )
         key = ex.where(value.equals(best.at(at)), position, never)
         if x.dtype.is_floating_point:
             key = ex.where(fn.is_nan(value), ~position, key)
@@ -120,7 +123,9 @@ def _average_pools(rank: int, fixed: Any, *adaptive: Any) -> None:
         require(None not in blocks, "its windows differ in size")
         split = [n for (_, count), block in zip(pairs, blocks, strict=True) for n in (count, block)]
         x = graph.realize(x).reshape([*x.shape[:-rank], *split])
-        return mean_of(graph, x, range(x.rank - 2 * rank + 1, x.rank, 2)).reshape(graph.result.shape)
+        return mean_of(graph, x, range(x.rank - 2 * rank + 1, x.rank, 2)).reshape(
+            graph.result.shape
+        )
 
 
 _max_pools(1, aten.max_pool1d, aten.max_pool1d_with_indices)

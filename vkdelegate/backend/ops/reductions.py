@@ -88,7 +88,9 @@ def var(graph: Graph, x: Tensor, axes: Axes, correction: Any, keep: bool) -> Ten
 
 
 def _best(graph: Graph, x: Tensor, axes: Sequence[int], greatest: bool) -> Tensor:
-    return reduce(graph, x, axes, fn.maximum if greatest else fn.minimum, extreme(x.dtype, greatest))
+    return reduce(
+        graph, x, axes, fn.maximum if greatest else fn.minimum, extreme(x.dtype, greatest)
+    )
 
 
 def is_best(value: Expr, best: Expr) -> Expr:
@@ -105,7 +107,11 @@ def _best_and_place(graph: Graph, x: Tensor, axis: int | None, greatest: bool) -
     best, never = _best(graph, graph.share(x), [along], greatest), extreme(torch.int32, False)
     numbered = Tensor.computed(x.shape, lambda at: ex.Position(at[along]))
     places = graph.map(
-        lambda value, top, i: ex.where(is_best(value, top), i, never), x, best, numbered, shape=x.shape
+        lambda value, top, i: ex.where(is_best(value, top), i, never),
+        x,
+        best,
+        numbered,
+        shape=x.shape,
     )
     first = graph.cast(_best(graph, places, [along], greatest=False), torch.int64)
     return [best.reshape(graph.result.shape), first.reshape(graph.result.shape)]
