@@ -34,7 +34,7 @@ set(schema ${PROJECT_SOURCE_DIR}/runtime/schema/vkd.fbs)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 add_custom_command(
   OUTPUT ${generated}/vkd_generated.h
-  COMMAND ${VKD_FLATC} --cpp --scoped-enums --gen-object-api -o ${generated} ${schema}
+  COMMAND ${VKD_FLATC} --cpp --scoped-enums -o ${generated} ${schema}
   DEPENDS ${schema})
 
 set(sources

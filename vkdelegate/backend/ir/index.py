@@ -6,6 +6,7 @@ together again, so most kernels end up with no division at all.
 
 from __future__ import annotations
 
+import itertools
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -230,27 +231,22 @@ def _sum(terms: Iterable[tuple[Atom, Size]], offset: Size) -> Index:
         merged[atom] = normal(merged.get(atom, 0) + coefficient)
     merged = {atom: c for atom, c in merged.items() if c != 0}
     digits = [atom for atom in merged if isinstance(atom, Digit)]
-    for low in digits:
-        for high in digits:
-            if (
-                low.wraps
-                and _follows(high, low)
-                and merged[high] == normal(merged[low] * low.extent)
-            ):
-                joined = low.base // low.divisor
-                if high.wraps:
-                    joined %= normal(low.extent * high.extent)
+    for low, high in itertools.permutations(digits, 2):
+        if low.wraps and merged[high] == normal(merged[low] * low.extent):
+            if (joined := _joined(high, low)) is not None:
                 others = [(atom, c) for atom, c in merged.items() if atom not in (low, high)]
                 return _sum(others, offset) + joined * merged[low]
     return Index(tuple(sorted(merged.items(), key=lambda term: term[0].rank)), normal(offset))
 
 
-def _follows(high: Digit, low: Digit) -> bool:
-    return (
-        high is not low
-        and high.base is low.base
-        and high.divisor == normal(low.divisor * low.extent)
-    )
+def _joined(high: Digit, low: Digit) -> Index | None:
+    """high * low.extent + low as one digit, if the two are neighbours in one number."""
+    if (divisor := quotient(high.divisor, low.extent)) is None:
+        return None
+    both = high.base // divisor
+    if both % low.extent is not index(low):
+        return None
+    return both % normal(low.extent * high.extent) if high.wraps else both
 
 
 def combine(parts: Iterable[tuple[Index, Size]], offset: Size = 0) -> Index:

@@ -1,0 +1,55 @@
+# Each target does all its own set-up, into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := CMakeLists.txt pyproject.toml $(wildcard runtime/include/* runtime/src/* runtime/schema/* runtime/runner/*)
+CXX_FILES := $(wildcard runtime/*/*.h runtime/*/*.cpp runtime/*/*.c)
+
+# What `make drivers` fetched takes the place of the system's.
+ifneq ($(wildcard .drivers/ready),)
+export VKD_GLSLANG ?= $(CURDIR)/.drivers/bin/glslang
+HEADERS := -DVKD_VULKAN_INCLUDE=$(CURDIR)/.drivers/include
+endif
+
+.PHONY: demo test lint test-runtime test-python bench drivers format
+.NOTPARALLEL:
+.PRECIOUS: .venv/%.installed
+
+demo: system-demo .venv/demo.installed
+	$(BIN)/python examples/classify.py $(if $(IMAGE),"$(IMAGE)")
+
+test: lint test-runtime test-python
+
+lint: system-test .venv/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+test-runtime: system-test
+	cmake -S . -B build/tests -G Ninja -DVKD_BUILD_TESTS=ON -DVKD_WARNINGS_AS_ERRORS=ON $(HEADERS)
+	cmake --build build/tests
+	ctest --test-dir build/tests --output-on-failure
+
+test-python: system-test .venv/test.installed
+	$(BIN)/pytest -n auto $(ARGS)
+
+bench: system-test .venv/bench.installed
+	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+drivers:
+	@scripts/fetch_drivers.sh .drivers
+
+format: system-test .venv/test.installed
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(CXX_FILES)
+
+system-%:
+	@scripts/system_packages.sh $* $(PYTHON)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: $(NATIVE) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# usage: system_packages.sh demo|test PYTHON
+# On Debian, installs the system packages that are missing. Elsewhere, names what is missing.
+set -euo pipefail
+purpose=$1 python=$2
+
+has() { command -v "$1" >/dev/null; }
+has_header() { echo "#include <$1>" | c++ -std=c++17 -E -x c++ - >/dev/null 2>&1; }
+has_file() { compgen -G "$1" >/dev/null; }
+
+packages=() reasons=()
+need() { # DEBIAN_PACKAGE WHAT_IT_IS CHECK...
+  if ! "${@:3}"; then packages+=("$1") reasons+=("$2"); fi
+}
+
+need g++ "a C++17 compiler" has c++
+need cmake "CMake" has cmake
+need ninja-build "Ninja" has ninja
+need python3-venv "Python with venv" "$python" -c "import importlib.util as u; exit(not u.find_spec('ensurepip'))"
+need flatbuffers-compiler "flatc" has flatc
+need libflatbuffers-dev "the FlatBuffers headers" has_header flatbuffers/flatbuffers.h
+need libxxhash-dev "the xxHash header" has_header xxhash.h
+need libvulkan-dev "the Vulkan headers and loader" has_header vulkan/vulkan.h
+need glslang-tools "glslang" eval "has glslang || has glslangValidator"
+if [ "$purpose" = test ]; then
+  need mesa-vulkan-drivers "lavapipe" has_file "/usr/share/vulkan/icd.d/lvp_icd*.json"
+  need chromium-common "SwiftShader" has_file "/usr/lib*/chromium*/vk_swiftshader_icd.json"
+  need vulkan-validationlayers "the Khronos validation layer" \
+    has_file "/usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json"
+  need libgtest-dev "GoogleTest" has_header gtest/gtest.h
+elif [ "$(uname)" = Linux ]; then
+  need mesa-vulkan-drivers "a Vulkan driver" eval \
+    'has_file "/usr/share/vulkan/icd.d/*.json" || has_file "/etc/vulkan/icd.d/*.json"'
+fi
+[ ${#packages[@]} -gt 0 ] || exit 0
+
+if ! grep -qx 'ID=debian' /etc/os-release 2>/dev/null; then
+  echo "These are missing. Install them, and run make again:" >&2
+  for i in "${!packages[@]}"; do echo "  ${reasons[$i]} (on Debian: ${packages[$i]})" >&2; done
+  exit 1
+fi
+echo "Installing system packages with apt-get: ${packages[*]}"
+as_root=()
+if [ "$(id -u)" != 0 ]; then
+  has sudo || { echo "That needs root, and sudo was not found. Install them, and run make again." >&2; exit 1; }
+  as_root=(sudo)
+fi
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${packages[@]}"

@@ -1,0 +1,72 @@
+import ctypes
+import gc
+import json
+import logging
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from scripts.drivers import FETCHED, software_drivers
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.harness")
+
+
+def pytest_configure():
+    drivers = software_drivers()
+    if missing := [name for name, manifest in drivers.items() if manifest is None]:
+        raise pytest.UsageError(f"missing Vulkan drivers: {missing}; `make test` installs them")
+    for name in ("VKD_TARGET", "VKD_REUSE", "VKD_DEBUG_MEMORY", "VK_DRIVER_FILES"):
+        os.environ.pop(name, None)
+    os.environ.update(
+        VKD_VALIDATE="1",
+        VKD_DEVICE="0",
+        VK_ICD_FILENAMES=str(drivers["lavapipe"]),
+        # Newer layers look at what shaders read and write only when asked to.
+        VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC="1",
+    )
+    if "lavapipe26" in drivers:
+        os.environ["VK_LAYER_PATH"] = str(FETCHED / "layers")
+    # Held open, since the loader would else map each driver again for every module.
+    # The newest goes first: the libraries that it brings serve the others too, but not vice versa.
+    for manifest in reversed(drivers.values()):
+        library = json.loads(manifest.read_text())["ICD"]["library_path"]
+        ctypes.CDLL(str(manifest.parent / library) if "/" in library else library)
+    torch.set_num_threads(1)
+
+
+class Messages(logging.Handler):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def emit(self, record):
+        self.seen.append(record.getMessage())
+
+
+@pytest.fixture(autouse=True)
+def validation_messages():
+    """Fails any test in which the validation layer says something that the test does not take."""
+    torch.manual_seed(0)
+    handler = Messages()
+    logging.getLogger("vkdelegate").addHandler(handler)
+    yield handler.seen
+    gc.collect(0)
+    logging.getLogger("vkdelegate").removeHandler(handler)
+    assert not handler.seen
+
+
+@pytest.fixture(params=software_drivers())
+def driver(request, monkeypatch):
+    """Runs a test once on each driver."""
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(software_drivers()[request.param]))
+    return request.param

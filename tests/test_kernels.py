@@ -1,0 +1,109 @@
+"""The tuned kernels and their fusion, on every target that each driver is able to run."""
+
+import dataclasses
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from tests.harness import (
+    EVERY_TARGET,
+    OWN_TARGET,
+    Net,
+    assert_close,
+    check,
+    export,
+    load,
+    r,
+    trained,
+)
+from vkdelegate.backend.targets import BUILT_IN
+
+
+def kernel_counts(program):
+    (listed,) = re.findall(r"kernels by target: (.*)", program.summary())
+    return {int(count) for count in re.findall(r" (\d+)(?:,|$)", listed)}
+
+
+def test_linear_with_bias_residual_and_activation_is_one_kernel():
+    model = Net(lambda s, x, y: F.gelu(s.linear(x) + y), linear=nn.Linear(24, 44))
+    program = check(model, (r(3, 13, 24), r(3, 13, 44)), on=EVERY_TARGET)
+    assert kernel_counts(program) == {1}
+
+
+def test_convolution_with_norm_residual_and_activation_is_one_kernel():
+    model = Net(
+        lambda s, x: (s.norm(s.conv(x)) + x).relu(),
+        conv=nn.Conv2d(12, 12, 3, padding=1),
+        norm=trained(nn.BatchNorm2d(12)),
+    )
+    x = r(2, 12, 7, 9).to(memory_format=torch.channels_last)
+    assert kernel_counts(check(model, (x,), on=EVERY_TARGET)) == {1}
+
+
+def test_pointwise_chain_with_views_and_reuse_is_one_kernel():
+    def chain(x, y):
+        z = (x.t() * 2 + y).tanh()
+        return (z * z.sigmoid() - 1).contiguous()
+
+    assert kernel_counts(check(chain, (r(6, 7), r(6)), on=EVERY_TARGET)) == {1}
+
+
+def test_softmax_and_layer_norm_are_one_kernel_each():
+    model = nn.Sequential(nn.LayerNorm(20), nn.Softmax(-1))
+    nn.init.normal_(model[0].weight)
+    assert kernel_counts(check(model, (r(70, 20),), on=EVERY_TARGET)) == {2}
+
+
+@pytest.mark.parametrize(
+    ("target", "tile"),
+    [(target, tile) for target in BUILT_IN for tile in target.tiles],
+    ids=lambda each: getattr(each, "name", None) or f"{each.rows}x{each.columns}",
+)
+def test_every_tile_at_awkward_sizes(target, tile):
+    model, x = nn.Conv2d(3, 67, 3, padding=1), r(1, 3, 7, 11)
+    program = export(model, (x,), targets=[dataclasses.replace(target, tiles=(tile,))])
+    own = [driver for driver, name in OWN_TARGET if name == target.name]
+    assert_close(load(program, *own or ["lavapipe"])(x), model(x).detach())
+
+
+@settings(max_examples=8)
+@given(st.data())
+def test_random_convolutions(data):
+    def draw(low, high):
+        return data.draw(st.integers(low, high))
+
+    def pair(low, high):
+        return draw(low, high), draw(low, high)
+
+    groups = draw(1, 3)
+    geometry = pair(1, 3), pair(1, 2), pair(0, 2), pair(1, 2)
+    model = nn.Conv2d(
+        groups * draw(1, 8), groups * draw(1, 20), *geometry, groups, bool(draw(0, 1))
+    )
+    check(model, (r(draw(1, 2), model.in_channels, *pair(5, 12)),))
+
+
+def test_weights_beyond_one_texel_buffer_take_a_repeated_dispatch():
+    model, x = nn.Linear(600, 1001), r(5, 600)
+    program = check(model, (x,))
+    module = load(program, "swiftshader")
+    module(x)
+    assert kernel_counts(program) == {1}
+    assert module.statistics().dispatches == 3
+
+
+def test_long_sums_stay_below_the_loop_limit_of_lavapipe_22():
+    def sums(x, row):
+        return x.sum(), x.view(2, -1).softmax(1).amax(1), row @ row.t()
+
+    x = torch.rand(1_000_002)
+    check(sums, (x, torch.rand(1, 300_001)), tolerance=2e-5)
+
+
+def test_a_grid_beyond_65535_workgroups_is_folded():
+    check(lambda x: ~x, (r(17_000_003) > 0,), on=OWN_TARGET)

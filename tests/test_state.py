@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import vkdelegate as vkd
+from tests.formats import v1
+from tests.harness import Net, check, export, r, t
+
+
+def counter(size=4):
+    return Net(lambda s, x: s.total.add_(x) * 2, total=torch.ones(size))
+
+
+def test_state_lasts_between_calls():
+    def model(s, x):
+        old = s.window.clone()
+        s.window.copy_(torch.cat([s.window[1:], x[None]]))
+        s.steps += 1
+        s.previous.copy_(s.latest)
+        s.latest.copy_(x)
+        return old, s.window.mean(0) * s.steps, s.previous
+
+    parts = {"window": r(3, 4), "steps": t(0), "previous": r(4), "latest": r(4)}
+    check(Net(model, **parts), *[(r(4),) for _ in range(4)])
+
+
+def test_reset_restores_and_modules_share_nothing():
+    program = export(counter(), (r(4),))
+    first, second = vkd.load(program), vkd.load(program)
+    ones = torch.ones(4)
+    assert [first(ones)[0], first(ones)[0], second(ones)[0]] == [4, 6, 4]
+    first.reset()
+    assert [first(ones)[0], second(ones)[0]] == [4, 6]
+
+
+def test_state_is_updated_in_place_and_a_repeated_value_is_stored_once():
+    size = 3_000_000
+    model = Net(lambda s, x: s.total.add_(x)[-4:] * 1, total=torch.full((size,), 3.0))
+    program = export(model, (r(1),))
+    assert program.arena_bytes < 4096
+    assert len(bytes(program)) < 50_000
+    module = vkd.load(program)
+    assert [module(t([1.0]))[0], module(t([2.0]))[3]] == [4, 6]
+
+
+@pytest.mark.parametrize("convert", [torch.clone, np.array])
+def test_a_mutated_input_is_written_back(convert):
+    module = vkd.load(export(lambda x, y: x.mul_(y).sum(), (r(3), r(3))))
+    x = convert(t([1.0, 2, 3]))
+    assert module(x, convert(t([2.0, 2, 2]))) == 12
+    assert x.tolist() == [2, 4, 6]
+
+
+def test_methods_share_state_and_one_packed_copy_of_the_weights():
+    layer, total = nn.Linear(256, 256), torch.zeros(256)
+    push = Net(lambda s, x: s.total.add_(s.layer(x)).sum(), layer=layer, total=total)
+    peek = Net(lambda s, x: s.layer(x) + s.total, layer=layer, total=total)
+    x = r(256)
+    methods = {"push": torch.export.export(push, (x,)), "peek": torch.export.export(peek, (x,))}
+    program = (
+        vkd.to_edge(methods).to_backend(vkd.VulkanPartitioner(targets="portable")).to_program()
+    )
+    module = vkd.load(program)
+    module.methods["push"](x)
+    torch.testing.assert_close(module.methods["peek"](x), 2 * layer(x))
+    weights = layer.weight.nbytes
+    assert weights < len(bytes(program)) < 1.5 * weights
+    assert weights < module.statistics().constant_bytes < 1.5 * weights
+    with pytest.raises(vkd.Error, match="no method 'forward'; it has push, peek"):
+        module(x)
+
+
+def test_a_file_of_format_version_1_opens_whole(driver):
+    module, model = vkd.load(v1.__file__.replace(".py", ".vkd")), v1.Model()
+    rows, x = r(7, 4), r(4)
+    torch.testing.assert_close(module.methods["accumulate"](x), x + 1)
+    mixed = rows @ model.weight + x + 1
+    torch.testing.assert_close(module(rows, t(True)), {"mixed": -mixed})
+    torch.testing.assert_close(module(rows, flip=t(False)), {"mixed": mixed.relu()})

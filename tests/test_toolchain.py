@@ -1,0 +1,106 @@
+"""glslang, its cache, the progress bar, and that the validation layer is really listening."""
+
+import os
+import pty
+import shutil
+import subprocess
+import sys
+import termios
+
+import pytest
+import torch
+from torch import nn
+
+import vkdelegate as vkd
+from tests.harness import EVERY_TARGET, check, export, load, r
+from vkdelegate.backend import serialize
+from vkdelegate.backend.kernels.glslang import Glslang
+
+SHADER = "#version 450\nvoid main() {}\n"
+
+
+@pytest.fixture
+def wrapped(tmp_path, monkeypatch):
+    """Puts a script with the given lines in front of glslang, and starts with an empty cache."""
+
+    def wrap(lines):
+        script = tmp_path / "glslang"
+        script.write_text(f'#!/bin/sh\n{lines}\nexec "{Glslang().program}" "$@"\n')
+        script.chmod(0o755)
+        monkeypatch.setenv("VKD_GLSLANG", str(script))
+        monkeypatch.setenv("VKD_CACHE_DIR", str(tmp_path / "cache"))
+
+    return wrap
+
+
+def test_a_missing_glslang_says_how_to_get_it(monkeypatch):
+    monkeypatch.delenv("VKD_GLSLANG", raising=False)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(vkd.ExportError, match="apt install glslang-tools"):
+        export(nn.ReLU(), (r(2),))
+
+
+def test_an_error_shows_the_failing_line():
+    with pytest.raises(vkd.ExportError, match=r"undeclared identifier\n  line 3: x = 1;"):
+        Glslang().compile("#version 450\nvoid main() {\n  x = 1;\n}\n")
+
+
+def test_the_cache_spares_glslang_and_damage_only_costs_time(wrapped, tmp_path):
+    log = tmp_path / "log"
+    wrapped(f'[ "$1" = --version ] || echo >> "{log}"')
+    code = Glslang().compile(SHADER)
+    assert (Glslang().compile(SHADER), log.read_text()) == (code, "\n")
+    (entry,) = (tmp_path / "cache/spirv").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-4])
+    assert (Glslang().compile(SHADER), log.read_text()) == (code, "\n\n")
+
+
+def test_targets_that_an_old_glslang_cannot_compile_are_left_out(wrapped):
+    wrapped("[ -f shader.comp ] && sed -i s/GL_EXT_buffer_reference/GL_EXT_unknown/ shader.comp")
+    with pytest.warns(UserWarning, match="'lavapipe26' is left out.*extension not supported"):
+        program = export(nn.ReLU(), (r(2),), targets=None)
+    with pytest.raises(vkd.LoadError, match="it has lavapipe22, swiftshader, portable"):
+        vkd.load(program, target="lavapipe26")
+
+
+def test_the_systems_glslang_compiles_every_target(monkeypatch):
+    monkeypatch.setenv("VKD_GLSLANG", shutil.which("glslangValidator"))
+    check(nn.Sequential(nn.Linear(5, 8), nn.GELU(), nn.Softmax(1)), (r(3, 5),), on=EVERY_TARGET)
+
+
+EXPORT = """
+import sys, torch, vkdelegate
+torch.manual_seed(0)
+model = torch.nn.TransformerEncoderLayer(8, 2, 16).eval()
+length = {0: torch.export.Dim("length", min=2, max=16)}
+program = vkdelegate.export(model, (torch.randn(5, 2, 8),), dynamic_shapes=(length,), targets="portable")
+program.save(sys.argv[1])
+"""
+
+
+def test_exports_are_reproducible_and_show_progress_on_a_terminal_only(tmp_path):
+    ours, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    os.set_blocking(ours, False)
+    environment = {**os.environ, "VKD_CACHE_DIR": str(tmp_path / "cache")}
+    for seed, stderr in enumerate([terminal, subprocess.PIPE]):
+        command = [sys.executable, "-c", EXPORT, tmp_path / f"{seed}.vkd"]
+        environment["PYTHONHASHSEED"] = str(seed)
+        result = subprocess.run(command, env=environment, stderr=stderr, check=True)
+    assert b"compiling shaders" in os.read(ours, 1 << 16)
+    assert result.stderr == b""
+    assert (tmp_path / "0.vkd").read_bytes() == (tmp_path / "1.vkd").read_bytes()
+
+
+def test_the_validation_layer_reports_a_missing_barrier(driver, monkeypatch, validation_messages):
+    honest = serialize.table
+    monkeypatch.setattr(
+        serialize,
+        "table",
+        lambda kind, **fields: honest(
+            kind, **fields | ({"written": False} if kind == "Operand" else {})
+        ),
+    )
+    load(export(lambda x: x.softmax(0).softmax(1), (r(4, 4),)), driver)(torch.ones(4, 4))
+    assert any("hazard" in message.lower() for message in validation_messages)
+    validation_messages.clear()

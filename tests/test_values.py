@@ -1,0 +1,97 @@
+"""The arithmetic of the shaders, at the values where drivers' own functions go wrong."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.harness import INF, NAN, OWN_AND_PORTABLE, OWN_TARGET, check, export, load, r, t
+
+SPECIAL = t([0.0, -0.0, 1, -1, 2, -2, 0.5, -0.5, 3, -3, 1e30, -1e30, INF, -INF, NAN, -NAN])
+
+
+def spread(low, high):
+    """Both signs, evenly over the decades."""
+    sizes = torch.logspace(low, high, 1000)
+    return torch.cat([sizes, -sizes])
+
+
+def test_functions_are_accurate_at_every_size():
+    def functions(x, wide):
+        bounded = (x.exp(), x.expm1(), x.sigmoid(), F.silu(x))
+        positive = (wide.abs().log(), wide.abs().log1p(), wide.abs().sqrt(), wide.abs().rsqrt())
+        return *bounded, *positive, wide.tanh(), wide.erf(), wide.sin(), wide.cos()
+
+    check(functions, (spread(-20, 1.9), spread(-30, 38)), tolerance=3e-6, each=True)
+
+
+def test_gelu_and_powers_are_accurate():
+    def functions(x, y):
+        return F.gelu(x), F.gelu(x, approximate="tanh"), x.abs() ** y, x ** y.round(), 2.0**y
+
+    check(functions, (torch.linspace(-21, 21, 500), r(500)), tolerance=2e-6)
+
+
+def test_special_values_of_one_operand():
+    names = (
+        "exp expm1 log log1p sqrt rsqrt tanh erf sin cos sigmoid relu abs floor isnan isinf sign"
+    )
+    functions = [getattr(torch, name) for name in [*names.split(), "reciprocal"]]
+    check(
+        lambda x: [*(f(x) for f in functions), x.clamp(-1, 1), x.bool()],
+        (SPECIAL,),
+        on=OWN_TARGET,
+        tolerance=3e-6,
+        each=True,
+    )
+
+
+def test_special_values_of_two_operands():
+    names = ("add", "sub", "mul", "maximum", "minimum", "pow", "eq", "ne", "lt", "ge")
+    check(
+        lambda x, y: [getattr(torch, name)(x, y) for name in names],
+        (SPECIAL[:, None].clone(), SPECIAL),
+        on=OWN_TARGET,
+        tolerance=1e-4,
+        each=True,
+    )
+
+
+def test_special_values_in_rows_and_windows():
+    x = r(4, 8)
+    x[0, 3], x[1, 2], x[2] = NAN, INF, -INF
+
+    def functions(x):
+        windows = F.max_pool1d(x, 3, 1, 1), F.conv1d(x[:, None], torch.ones(2, 1, 3), padding=1)
+        return x.softmax(1), x.amax(1), x.argmax(1), x.sum(1), x.masked_fill(x > 0, NAN), *windows
+
+    check(functions, (x,), on=OWN_TARGET)
+
+
+def integer_functions(a, b):
+    arithmetic = a + b, a - b, a * b, -a, a.abs(), torch.maximum(a, b), a < b, a <= b, a == b
+    divisions = a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc")
+    return *arithmetic, *divisions, a.float(), a.int(), a.long(), (a.float() / 4).long()
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_integers_are_exact(dtype):
+    limits = torch.iinfo(dtype)
+    program = export(
+        integer_functions,
+        (torch.ones(9, dtype=dtype), torch.ones(9, dtype=dtype)),
+        targets=[target for _, target in OWN_AND_PORTABLE],
+        require_full=True,
+    )
+    modules = [load(program, driver, target) for driver, target in OWN_AND_PORTABLE]
+    numbers = st.one_of(st.integers(limits.min + 1, limits.max), st.integers(-9, 9))
+
+    @settings(max_examples=60)
+    @given(st.lists(st.tuples(numbers, numbers.filter(bool)), min_size=9, max_size=9))
+    def agree(pairs):
+        a, b = torch.tensor(pairs, dtype=dtype).unbind(1)
+        for module in modules:
+            torch.testing.assert_close(module(a, b), integer_functions(a, b), rtol=0, atol=0)
+
+    agree()
