@@ -1,4 +1,16 @@
-"""The errors that vkdelegate raises on purpose."""
+"""The errors that vkdelegate raises on purpose, and its warnings."""
+
+import inspect
+import traceback
+import warnings
+
+
+def warn(message: str) -> None:
+    """Warns at the line that called into vkdelegate."""
+    here = inspect.currentframe()
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(here)]
+    ours = [depth for depth, name in enumerate(modules) if name.startswith("vkdelegate.")]
+    warnings.warn(message, stacklevel=max(ours, default=0) + 2)
 
 
 class Error(Exception):

@@ -1,7 +1,6 @@
 """The stages of an export: `to_edge`, `to_backend` and `to_program`."""
 
 import inspect
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +9,11 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from vkdelegate.backend.partitioner import VulkanPartitioner
-from vkdelegate.edge import graphs, host
+from vkdelegate.edge import graphs, host, signature
 from vkdelegate.edge.delegate import Partitioner
 from vkdelegate.edge.method import Method, methods_of
-from vkdelegate.errors import ExportError
+from vkdelegate.edge.torch_private import pytree
+from vkdelegate.errors import ExportError, warn
 from vkdelegate.passes import (
     DelegateScratchSpecPass,
     DimOrderOpsRevertPass,
@@ -58,10 +58,9 @@ class EdgeProgram:
             if partitioner.require_full:
                 raise ExportError(f"require_full is set, but these stay on the host:{listing}")
             names = ", ".join(dict.fromkeys(operator.name for operator in left))
-            warnings.warn(
+            warn(
                 f"{len(left)} operator call(s) stay on the host, where they need Python and "
-                f"PyTorch: {names}. Program.summary() says why.",
-                stacklevel=2,
+                f"PyTorch: {names}. Program.summary() says why."
             )
         for method in methods.values():
             to_backend.delegate_operators(method, partitioner)
@@ -71,7 +70,7 @@ class EdgeProgram:
         nodes = [n for m in self._methods.values() for n in graphs.all_nodes(m.graph_module)]
         for entry in partitioner.skip_ops:
             if not any(to_backend.names(entry, node) for node in nodes):
-                warnings.warn(f"the skip_ops entry {entry} matches no operator", stacklevel=3)
+                warn(f"the skip_ops entry {entry} matches no operator")
 
     def to_program(self, memory_planning: str = "upper_bound") -> Program:
         """Plans memory and serializes. `memory_planning` is "upper_bound" or "full_dynamic"."""
@@ -121,20 +120,23 @@ def export(
         raise ExportError(f"export takes a torch.nn.Module, not a {type(model).__name__}")
     if not isinstance(args, tuple | list):
         raise ExportError(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
+    known = inspect.signature(VulkanPartitioner).parameters
+    if unknown := partitioner_options.keys() - known:
+        raise ExportError(f"export has no option '{min(unknown)}'; there are {', '.join(known)}")
     partitioner = VulkanPartitioner(**partitioner_options)
+    args, kwargs = _each_tensor_once((tuple(args), kwargs))
     try:
-        exported = torch.export.export(model, tuple(args), kwargs, dynamic_shapes=dynamic_shapes)
+        exported = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
     except Exception as error:
         raise ExportError(f"torch.export could not capture the model: {error}") from error
     edge = to_edge(exported)
-    _allow_by_position(edge._methods["forward"], model)
+    signature.learn_from(model.forward, edge._methods["forward"].signature)
     return edge.to_backend(partitioner).to_program(memory_planning)
 
 
-def _allow_by_position(method: Method, model: torch.nn.Module) -> None:
-    """An exported program forgets where its keyword arguments stand; the model still knows."""
-    parameters = inspect.signature(model.forward).parameters.values()
-    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    exported = method.signature["positional"]
-    if names[: len(exported)] == exported:
-        method.signature["positional"] = names
+def _each_tensor_once(examples: Any) -> Any:
+    """torch.export takes one tensor that is given twice for one input."""
+    tensors = [x for x in pytree.tree_leaves(examples) if isinstance(x, torch.Tensor)]
+    if len(set(map(id, tensors))) == len(tensors):
+        return examples
+    return pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), examples)

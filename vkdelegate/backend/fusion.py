@@ -24,22 +24,26 @@ def _live(kernels: list[Kernel]) -> list[Kernel]:
 
 
 def _merged(graph: Graph, producer: Kernel, consumer: Pointwise) -> Kernel | None:
-    """One kernel that does both, where each element of the second needs just that of the first."""
+    """One kernel that does both, where each element of the second needs one of the first."""
     between = producer.output
-    reading = [load for load in ex.loads(consumer.result) if load.buffer is between]
-    if (
-        producer.position is None
-        or between.count != consumer.output.count
-        or any(load.index is not consumer.position for load in reading)
-        or not (isinstance(producer, Pointwise) or consumer.output.dtype is torch.float32)
-        or ex.has_checks(*producer.expressions, consumer.result)
-    ):
+    places = {load.index for load in ex.loads(consumer.result) if load.buffer is between}
+    one_each = len(places) == 1 and between.count == consumer.output.count
+    if not one_each or ex.has_checks(*producer.expressions, consumer.result):
         return None
-    result = Rewriter(
-        {consumer.position: producer.position},
-        on_load=lambda load: producer.result if load.buffer is between else load,
-    )(consumer.result)
-    merged = dataclasses.replace(producer, output=consumer.output, result=result)
+    (place,) = places
+    base: Kernel
+    if isinstance(producer, Pointwise):
+        # It can compute its elements in whatever order the consumer reads them.
+        base, moved = consumer, {}
+        value = Rewriter({producer.position: place})(producer.result)
+    elif (
+        producer.position and place is consumer.position and consumer.output.dtype is torch.float32
+    ):
+        base, moved, value = producer, {place: producer.position}, producer.result
+    else:
+        return None
+    result = Rewriter(moved, lambda x: value if x.buffer is between else x)(consumer.result)
+    merged = dataclasses.replace(base, output=consumer.output, result=result)
     return merged if graph.fits(result) and can_bind(merged.reads, graph.target) else None
 
 

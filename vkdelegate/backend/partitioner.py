@@ -1,7 +1,6 @@
 """The Vulkan backend's face to `to_backend`."""
 
 import functools
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,7 +15,7 @@ from vkdelegate.backend.preprocess import preprocess
 from vkdelegate.backend.targets import Target, resolve_targets
 from vkdelegate.edge.delegate import Partitioner, Preprocessed
 from vkdelegate.edge.sizes import Ranges
-from vkdelegate.errors import ExportError
+from vkdelegate.errors import ExportError, warn
 
 
 class VulkanPartitioner(Partitioner):
@@ -45,7 +44,7 @@ class VulkanPartitioner(Partitioner):
         self.precision, self.weights = precision, weights
         self.targets = resolve_targets(targets)
         alone = isinstance(skip_ops, str) or callable(skip_ops)
-        self.skip_ops = (skip_ops,) if alone else tuple(skip_ops)
+        self.skip_ops = (skip_ops,) if alone else tuple(skip_ops or ())
         self.require_full = require_full
 
     def refusal(self, node: Node, ranges: Ranges) -> str | None:
@@ -64,10 +63,9 @@ class VulkanPartitioner(Partitioner):
                 glslang.compile(render("pointwise.glsl", empty, setup="", main=None, tail=None))
                 usable.append(target)
             except CompileError as error:
-                warnings.warn(
+                warn(
                     f"the target '{target.name}' is left out, since {glslang.program} "
-                    f"({glslang.version}) cannot compile it; a newer one may. {error}",
-                    stacklevel=1,
+                    f"({glslang.version}) cannot compile it; a newer one may. {error}"
                 )
         if not usable:
             raise ExportError(

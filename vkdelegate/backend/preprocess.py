@@ -40,6 +40,7 @@ def preprocess(
         writer.symbols,
         writer.blobs,
         _overwrites(schedules, len(graphs.outputs(program.graph_module))),
+        schedules[0].assumptions,
         max(each.scratch.live_bytes for each in schedules),
         f"kernels by target: {counts}",
     )

@@ -1,6 +1,7 @@
 """Everything that one target does for one partition, short of compiling its shaders."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch.export import ExportedProgram
 
@@ -24,6 +25,7 @@ class Schedule:
     prepacks: dict[Buffer, Dispatch]
     scratch: ScratchPlan
     inputs_in_use: dict[int, set[int]]
+    assumptions: dict[Any, str]
 
 
 def schedule(program: ExportedProgram, target: Target, options: PlanOptions) -> Schedule:
@@ -35,4 +37,6 @@ def schedule(program: ExportedProgram, target: Target, options: PlanOptions) -> 
     dispatches = [each for kernel in kernels for each in dispatches_of(kernel, target)]
     read = {buffer for kernel in kernels for buffer in kernel.reads}
     prepacks = {b: dispatches_of(k, target)[0] for b, k in graph.prepacks.items() if b in read}
-    return Schedule(target, tensor_count, count, dispatches, prepacks, scratch, in_use)
+    return Schedule(
+        target, tensor_count, count, dispatches, prepacks, scratch, in_use, graph.assumptions
+    )

@@ -53,11 +53,13 @@ def bytes_of(tensor: torch.Tensor) -> bytes:
     )
 
 
-def replace_with_constant(node: Node, tensor: torch.Tensor) -> None:
+def replace_with_constant(node: Node, tensor: torch.Tensor) -> Node:
     first = node
     while first.op == "placeholder":
         first = first.next
-    node.replace_all_uses_with(add_constant(first, tensor, like=node))
+    constant = add_constant(first, tensor, like=node)
+    node.replace_all_uses_with(constant)
+    return constant
 
 
 def weights_of(program: ExportedProgram) -> dict[str, torch.Tensor]:
@@ -104,9 +106,9 @@ def _written_in_place(node: Node) -> list[Node]:
 
 def unlift(graph_module: GraphModule, constants: dict[str, torch.Tensor]) -> None:
     """Turns the named placeholders, and tensor attributes, into stored constants."""
-    for node in graphs.placeholders(graph_module):
+    for node in reversed(graphs.placeholders(graph_module)):
         if node.name in constants:
-            replace_with_constant(node, constants[node.name])
+            replace_with_constant(node, constants[node.name]).meta["name"] = node.name
             graph_module.graph.erase_node(node)
     for module in graphs.nested_modules(graph_module):
         for node in module.graph.find_nodes(op="get_attr"):
@@ -139,7 +141,7 @@ def lift(
     constants = dict(origin.constants) if origin else {}
     for node in reversed(graph.find_nodes(op="call_function", target=stored)):
         with graph.inserting_before(None):
-            lifted = graph.placeholder("constant")
+            lifted = graph.placeholder(node.meta.get("name", "constant"))
         lifted.target = target = lifted.name
         lifted.meta = node.meta
         node.replace_all_uses_with(lifted)

@@ -25,6 +25,8 @@ class Preprocessed:
     blobs: Mapping[int, bytes] = field(default_factory=dict)
     # For an output, the tensor inputs whose memory it may be given, all by position.
     overwrites: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    # Conditions on the symbols that a run checks before the call, and the message of each.
+    assumptions: Mapping[Any, str] = field(default_factory=dict)
     # The most bytes of scratch that are alive at once, if that is less than the blocks.
     live_scratch_bytes: int | None = None
     # One line for `Program.summary()`.

@@ -1,7 +1,6 @@
 """One method of a program, as the edge layer holds it."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +10,11 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 
-from vkdelegate.edge import constants, control_flow, graphs, host, ranges, scalars, signature
+from vkdelegate.edge import constants, control_flow, graphs, ranges, scalars, signature
+from vkdelegate.edge.functionalize import functionalize
 from vkdelegate.edge.sizes import Ranges
-from vkdelegate.edge.torch_private import HigherOrderOperator, OpOverload
 from vkdelegate.errors import ExportError
+from vkdelegate.runtime import tensors
 
 aten = torch.ops.aten
 
@@ -54,29 +54,9 @@ def state_updates(graph_module: GraphModule) -> list[tuple[Node, Node]]:
 
 
 def methods_of(programs: Mapping[str, ExportedProgram]) -> dict[str, Method]:
-    functional = {}
-    for name, program in programs.items():
-        _refuse_training(program)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
-            functional[name] = program.run_decompositions({})
+    functional = {name: functionalize(program) for name, program in programs.items()}
     states = _States(list(functional.values()))
     return {name: _method_of(program, states) for name, program in functional.items()}
-
-
-def _refuse_training(program: ExportedProgram) -> None:
-    for node in graphs.all_nodes(program.graph_module):
-        if not isinstance(node.target, OpOverload) or node.target.namespace != "aten":
-            continue
-        named = graphs.named_arguments(node)
-        matters = any(
-            named.get(name) for name in ("p", "dropout", "running_mean", "noise", "lower")
-        )
-        if (matters and (named.get("train") or named.get("training"))) or named.get("dropout_p"):
-            raise ExportError(
-                f"the model is in training mode ({node.target} at {graphs.source_line(node)}); "
-                "call model.eval() before exporting it"
-            )
 
 
 class _States:
@@ -94,16 +74,19 @@ class _States:
 
     def find(self, name: str, tensor: torch.Tensor) -> State | None:
         for known, state in self._known:
-            if (known.shape, known.dtype) != (tensor.shape, tensor.dtype):
-                continue
-            if known.is_set_to(tensor) or (state.name == name and known.equal(tensor)):
+            alike = (known.shape, known.dtype) == (tensor.shape, tensor.dtype)
+            if alike and (known.is_set_to(tensor) or (state.name == name and known.equal(tensor))):
                 return state
+            if tensors.share_memory(known, tensor):
+                raise ExportError(
+                    f"'{name}' is a view of the mutated buffer '{state.name}'; take the view in "
+                    "forward() instead"
+                )
         return None
 
 
 def _method_of(program: ExportedProgram, states: _States) -> Method:
     graph_module = graphs.copy_module(program.graph_module)
-    _refuse_unknown_calls(graph_module)
     nodes = graphs.placeholders(graph_module)
     weights = constants.weights_of(program)
     users: list[Node] = []
@@ -173,16 +156,6 @@ def _clone_outputs(graph_module: GraphModule, nodes: list[Node]) -> None:
     output = graph_module.graph.output_node()
     for node in nodes:
         output.replace_input_with(node, graphs.insert(output, aten.clone.default, (node,), node))
-
-
-def _refuse_unknown_calls(graph_module: GraphModule) -> None:
-    for node in graphs.all_nodes(graph_module):
-        known = control_flow.is_control_flow(node) or node.target is host.FUNCTIONALIZED
-        if isinstance(node.target, HigherOrderOperator) and not known:
-            raise ExportError(
-                f"the higher-order operator {node.target} is not supported "
-                f"({graphs.source_line(node)}); cond, while_loop, map and scan are"
-            )
 
 
 def _prepare(graph_module: GraphModule) -> None:

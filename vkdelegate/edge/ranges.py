@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import sympy
+import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
@@ -61,28 +62,21 @@ def widen_through_branches(graph_module: GraphModule, ranges: dict[Any, Any]) ->
                     ranges[sizes.expression(merged)] = sizes.value_range(min(lows), max(highs))
 
 
-def holds_from_two(condition: Any, ranges: Ranges) -> bool:
-    """Whether a condition says no more than that sizes are in range and not 0 or 1.
+def input_guards(graph_module: GraphModule, ranges: Ranges) -> list[Any]:
+    """What tracing assumed of the inputs beyond their ranges, such as that a size is even.
 
-    Tracing assumes the latter of every size, and its graph is right for 0 and 1 all the same.
+    That a size is not 0 or 1 is left out. Tracing assumes it of every size, and the lowerings for
+    which it matters check it themselves.
     """
-    assumed = {}
-    for symbol in condition.free_symbols:
+    inputs = [node.meta.get("val") for node in graphs.placeholders(graph_module)]
+    assumed = {symbol: ranges[symbol] for symbol in sizes.symbols_of(inputs) & ranges.keys()}
+    for symbol in sizes.symbols_of([x for x in inputs if isinstance(x, torch.Tensor)]):
         low, high = sizes.ends(ranges[symbol])
         assumed[symbol] = sizes.value_range(min(max(low, 2), high), high)
-    if isinstance(condition, sympy.Ne) and condition.rhs == 1:
-        return True
-    return bool(torch_private.bound_sympy(condition, assumed).lower == sympy.true)
-
-
-def input_guards(graph_module: GraphModule, ranges: Ranges) -> list[Any]:
-    """What tracing assumed of the input sizes beyond their ranges, such as that one is even."""
-    known = sizes.symbols_of([n.meta.get("val") for n in graphs.placeholders(graph_module)])
     guards = torch_private.guards_of(torch_private.fake_mode_of(graph_module.graph.nodes))
     return [
         guard
         for guard in dict.fromkeys(guards)
-        if guard.free_symbols
-        and guard.free_symbols <= known & ranges.keys()
-        and not holds_from_two(guard, ranges)
+        if guard.free_symbols <= assumed.keys()
+        and torch_private.bound_sympy(guard, assumed).lower != sympy.true
     ]

@@ -1,8 +1,9 @@
 """How a method is called and how it answers, in the form that docs/format.md describes."""
 
+import inspect
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ def travels(value: Any) -> bool:
     return isinstance(value, torch.Tensor) or bool(sizes.symbols_of(value))
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     """Whether JSON gives the value back as it is."""
     try:
         return repr(json.loads(json.dumps(value))) == repr(value)
@@ -34,7 +35,7 @@ def _leaves(values: Sequence[Any]) -> Iterator[Tree]:
         if travels(value):
             kind = "tensor" if isinstance(value, torch.Tensor) else "number"
             yield {"kind": kind, "index": next(index)}
-        elif _is_plain(fixed := sizes.expression(value)):
+        elif is_plain(fixed := sizes.expression(value)):
             yield {"kind": "constant", "value": fixed}
         else:
             raise ExportError(f"an input or output of type {type(value).__name__} cannot be stored")
@@ -46,7 +47,7 @@ def _class_keys(spec: Any) -> list[Any]:
     if isinstance(context, list) and context and isinstance(context[0], list):
         context = context[0]  # a dataclass lists its fields that are None after the others
     named = isinstance(context, list) and len(context) == count
-    return list(context) if named and _is_plain(list(context)) else list(range(count))
+    return list(context) if named and is_plain(list(context)) else list(range(count))
 
 
 def _tree(spec: Any, leaves: Iterator[Tree]) -> Tree:
@@ -62,13 +63,22 @@ def _tree(spec: Any, leaves: Iterator[Tree]) -> Tree:
         keys = list(spec.type.__match_args__)
         return {"kind": "namedtuple", "name": spec.type.__name__, "keys": keys, **tree}
     if spec.type is dict:
-        if not _is_plain(spec.context):
+        if not is_plain(spec.context):
             raise ExportError(f"a dict's keys must be strings or numbers, not {spec.context}")
         return {"kind": "dict", "keys": spec.context, **tree}
     name = pytree.SUPPORTED_SERIALIZED_TYPES[spec.type].serialized_type_name
-    if name != pytree.NO_SERIALIZED_TYPE_NAME_FOUND and _is_plain(spec.context):
+    if name != pytree.NO_SERIALIZED_TYPE_NAME_FOUND and is_plain(spec.context):
         tree["context"] = spec.context
     return {"kind": "class", "name": name, "keys": _class_keys(spec), **tree}
+
+
+def learn_from(function: Callable[..., Any], signature: dict[str, Any]) -> None:
+    """Adds what an exported program forgets: the order of keyword arguments, and the defaults."""
+    parameters = inspect.signature(function).parameters.values()
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    if names[: len(signature["positional"])] == signature["positional"]:
+        signature["positional"] = names
+    signature["defaults"] = {p.name: p.default for p in parameters if is_plain(p.default)}
 
 
 def signature_of(
@@ -85,5 +95,6 @@ def signature_of(
     return {
         "parameters": dict(zip([*positional, *kwargs["keys"]], trees, strict=True)),
         "positional": positional,
+        "defaults": {},
         "result": _tree(call.out_spec, _leaves(outputs)),
     }

@@ -158,6 +158,11 @@ def _never_negative(size: Size) -> bool:
     return all(value >= 0 for value in shifted.as_coefficients_dict().values())
 
 
+def at_most(a: Size, b: Size) -> Any:
+    """The condition a <= b; True if it always holds."""
+    return known_le(a, b) or sympy.Le(a, b, evaluate=False)
+
+
 def quotient(a: Size, b: Size) -> Size | None:
     """a / b, if b always divides a."""
     if isinstance(a, int) and isinstance(b, int):

@@ -1,6 +1,5 @@
 """Routes each use of a constant to the form that it needs on the device."""
 
-import dataclasses
 from collections.abc import Callable
 
 import torch
@@ -45,12 +44,11 @@ def insert_prepack_nodes(
     _merge_equal_constants(graph_module)
     _route_uses(graph_module, packs)
 
-    result = constants.lift(graph_module, program.range_constraints, program)
+    result = constants.lift(graphs.copy_module(graph_module), program.range_constraints, program)
     SpecPropPass()(result.graph_module)
     update_placeholder_tensor_specs(result, result.graph_module)
     for node in result.graph.find_nodes(op="call_function", target=PREPACK):
-        source = node.all_input_nodes[0].meta["spec"]
-        node.meta["spec"] = dataclasses.replace(source, const=True, mem_obj_id=DEDICATED)
+        node.meta["spec"].const, node.meta["spec"].mem_obj_id = True, DEDICATED
     return result
 
 

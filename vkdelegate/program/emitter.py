@@ -71,6 +71,7 @@ class _MethodEmitter:
         inputs = arrival(builder, "input", named, self._method.guards)
         updates = [(operand(state), operand(new)) for state, new in state_updates(graph_module)]
         with builder.block() as body:
+            self._check_early(graph_module)
             self._graph(graph_module)
             for state, new in updates:
                 if new.overwrites is not state:
@@ -82,6 +83,14 @@ class _MethodEmitter:
         return table(
             "Method", name=name, signature=described, inputs=inputs, body=body[0], outputs=outputs
         )
+
+    def _check_early(self, graph_module: GraphModule) -> None:
+        """Refuses sizes that a later call would, before an earlier one can change state."""
+        known = {symbol.name for symbol in self._builder.known}
+        for call in graph_module.graph.find_nodes(op="call_function", target=call_delegate)[1:]:
+            for condition, message in call.meta["delegate"].compiled.assumptions.items():
+                if all(symbol.name in known for symbol in sizes.symbols_of(condition)):
+                    self._builder.check(condition, message)
 
     def _place_dedicated(self, graph_module: GraphModule) -> None:
         memory = self._shared.memory
@@ -118,6 +127,8 @@ class _MethodEmitter:
         builder, delegate = self._builder, node.meta["delegate"]
         scratch = node.meta.get("scratch_specs", [])
         written = [*specs_of(node), *scratch]
+        for condition, message in delegate.compiled.assumptions.items():
+            builder.check(condition, message)
         builder.reserve(written)
         self._shared.blobs.update(delegate.compiled.blobs)
         blob = self._shared.blobs.add(delegate.compiled.data)

@@ -4,11 +4,10 @@ import contextlib
 import logging
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from vkdelegate.errors import Error, LoadError
+from vkdelegate.errors import Error, LoadError, warn
 from vkdelegate.runtime import host
 from vkdelegate.runtime.native import check, ffi, library, new, text
 
@@ -46,7 +45,7 @@ class Handle:
             check(lib.vkd_load_memory(source, len(source), options, loaded), LoadError)
         self.pointer = ffi.gc(loaded[0], lambda module, _=callbacks: lib.vkd_destroy(module))
         for notice in notices:
-            warnings.warn(notice, stacklevel=3)
+            warn(notice)
 
     def callback(self, signature: str, function: Callable[..., None]) -> Any:
         """A C callback that returns 0, or keeps the function's exception for `check`."""

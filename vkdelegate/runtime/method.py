@@ -38,6 +38,7 @@ class Method:
         signature = json.loads(text(info.signature))
         self._parameters: dict[str, trees.Tree] = signature["parameters"]
         self._positional: list[str] = signature["positional"]
+        self._defaults: dict[str, Any] = signature["defaults"]
         self._result: trees.Tree = signature["result"]
         self._mutated: list[int] = signature["mutated_inputs"]
         self._inputs = self._ports(
@@ -107,18 +108,21 @@ class Method:
             if name in given:
                 self._refuse(f"got '{name}' twice")
             given[name] = value
-        for name, value in given.items():
-            if name not in self._parameters and (value is not None or name not in self._positional):
-                self._refuse(f"got '{name}', which it was not exported with")
         values: list[Any] = [None] * len(self._inputs)
-        for name, tree in self._parameters.items():
+        for name in {**self._parameters, **given}:
+            # An argument that the export left out was fixed at its default.
+            default = {"kind": "constant", "value": self._defaults.get(name)}
+            if name not in self._parameters and name not in self._defaults:
+                self._refuse(f"got '{name}', which it was not exported with")
+            tree = self._parameters.get(name, default)
             if name in given:
                 trees.flatten(tree, given[name], name, values)
-            elif tree["kind"] != "constant" or tree["value"] is not None:
+            elif tree != default:
                 self._refuse(f"is missing '{name}'")
         for index in self._mutated:
-            if isinstance(values[index], np.ndarray) and not values[index].flags.writeable:
-                self._refuse(f"writes to '{self._inputs[index].name}', which is read-only")
+            others = values[:index] + values[index + 1 :]
+            if fault := tensors.why_not_writable(values[index], others):
+                self._refuse(f"writes to '{self._inputs[index].name}', which {fault}")
         return values
 
     def _refuse(self, fault: str) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,43 @@ def describe(tensor: Any, value: Any, label: str, dtype: str | None = None) -> o
     tensor.strides = strides
     tensor.data = ffi.cast("void*", address)
     return value, strides
+
+
+def _as_bytes(value: Any) -> Array | None:
+    """An array over a tensor's memory, to ask where that lies."""
+    if isinstance(value, np.ndarray):
+        return value
+    if not is_torch(value) or not value.is_cpu or value.layout != sys.modules["torch"].strided:
+        return None
+    size = value.element_size()
+    interface = {
+        "version": 3,
+        "typestr": f"|V{size}",
+        "shape": tuple(value.shape),
+        "strides": tuple(stride * size for stride in value.stride()),
+        "data": (value.data_ptr(), False),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface)) if value.numel() else None
+
+
+def share_memory(first: Any, second: Any) -> bool:
+    a, b = _as_bytes(first), _as_bytes(second)
+    return a is not None and b is not None and np.shares_memory(a, b)
+
+
+def why_not_writable(value: Any, others: Sequence[Any]) -> str | None:
+    """Why writing a result back to an argument would not do what eager's mutation does."""
+    if (array := _as_bytes(value)) is None:
+        return None
+    if not array.flags.writeable:
+        return "is read-only"
+    if any(
+        size > 1 and not stride for size, stride in zip(array.shape, array.strides, strict=True)
+    ):
+        return "is expanded"
+    if any(share_memory(value, other) for other in others):
+        return "shares memory with another input"
+    return None
 
 
 def allocate(dtype: str, shape: Sequence[int], dim_order: Sequence[int], in_torch: bool) -> Any:

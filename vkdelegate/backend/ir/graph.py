@@ -50,6 +50,8 @@ class Graph:
         self.target = target
         self.kernels: list[Kernel] = []
         self.prepacks: dict[Buffer, Pointwise] = {}
+        # What a run must check before it starts, and the message if that fails.
+        self.assumptions: dict[Any, str] = {}
         # Of the operator that is being lowered.
         self.label = ""
         self.results: list[Result] = []
@@ -68,6 +70,14 @@ class Graph:
             "it needs a tensor of more than 128 MiB, the most that every device can bind",
         )
         return buffer
+
+    def assume(self, condition: Any, fault: str) -> None:
+        """Makes a run fail unless a condition on sizes holds.
+
+        Tracing takes every dynamic size to be at least 2, and its shapes may be wrong below that.
+        """
+        if sizes.expression(condition) is not True:
+            self.assumptions.setdefault(condition, f"{self.label}: {fault}")
 
     def fits(self, *roots: Expr) -> bool:
         """Whether one shader can evaluate these."""

@@ -102,6 +102,7 @@ def convolution(
         for axis, length in enumerate(size, 2):
             weight = weight.narrow(axis, length - 1, length, -1)
     window = Window(size, tuple(stride), tuple(padding), dilation)
+    window.assume_fits(graph)
     depthwise = groups == x.shape[1] == shape[1] and window.is_small
     result = (_depthwise if depthwise else _as_product)(graph, x, weight, window, spread, shape)
     if bias is not None:

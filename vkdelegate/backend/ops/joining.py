@@ -56,10 +56,11 @@ def _overlay(graph: Graph, x: Tensor, patch: Tensor, axis: int, start: Size, ste
 def slice_scatter(
     graph: Graph, x: Tensor, patch: Tensor, axis: int, start: Size | None, _: Any, step: Size
 ) -> Tensor:
-    return _overlay(graph, x, patch, axis, slice_start(start, x.shape[axis]), step)
+    first = slice_start(graph, x.shape[axis], start, patch.shape[axis], step)
+    return _overlay(graph, x, patch, axis, first, step)
 
 
 @lowers(aten.select_scatter.default)
 def select_scatter(graph: Graph, x: Tensor, patch: Tensor, axis: int, position: Size) -> Tensor:
     patch = patch.reshape(replaced(x.shape, axis % x.rank, 1))
-    return _overlay(graph, x, patch, axis, selected(position, x.shape[axis]), 1)
+    return _overlay(graph, x, patch, axis, selected(graph, position, x.shape[axis]), 1)

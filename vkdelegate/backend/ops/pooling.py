@@ -33,6 +33,7 @@ def _pool(
     graph: Graph, inputs: list[Tensor], window: Window, term: Term, combine: fn.Combine, start: Any
 ) -> Tensor:
     shape, rank = graph.result.shape, len(window.size)
+    window.assume_fits(graph)
     for tensor in inputs:
         graph.realize(tensor)
 

@@ -88,6 +88,8 @@ def var(graph: Graph, x: Tensor, axes: Axes, correction: Any, keep: bool) -> Ten
 
 
 def _best(graph: Graph, x: Tensor, axes: Sequence[int], greatest: bool) -> Tensor:
+    for axis in axes:
+        graph.assume(sizes.at_most(1, x.shape[axis]), "an empty axis has no extreme")
     return reduce(
         graph, x, axes, fn.maximum if greatest else fn.minimum, extreme(x.dtype, greatest)
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import sympy
 import torch
 
 from vkdelegate.backend.ir.graph import Graph, require
@@ -20,8 +21,17 @@ def prepack(graph: Graph, constant: Tensor) -> Tensor:
 
 @lowers(aten.alias.default, aten.clone.default, aten.detach.default, aten.lift_fresh_copy.default)
 @lowers(aten.view.default, aten._unsafe_view.default, aten.reshape.default, aten.unsqueeze.default)
-@lowers(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.flatten.using_ints)
+@lowers(aten.flatten.using_ints)
 def reshape(graph: Graph, x: Tensor, *_: Any) -> Tensor:
+    return x.reshape(graph.result.shape)
+
+
+@lowers(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
+def squeeze(graph: Graph, x: Tensor, axes: Sequence[int] | int | None = None) -> Tensor:
+    named = range(x.rank) if axes is None else [axes] if isinstance(axes, int) else axes
+    for size in (x.shape[axis] for axis in named if x.rank):
+        if size != 1 and not sizes.known_le(2, size):
+            graph.assume(sympy.Ne(size, 1), "a dynamic size of 1 would change the rank")
     return x.reshape(graph.result.shape)
 
 
@@ -52,39 +62,46 @@ def from_start(position: Size, size: Size) -> Size:
     """A position that counts from the end if it is negative."""
     if sizes.known_le(0, position):
         return position
-    require(sizes.known_le(position, -1), "the sign of a position is not known at export")
-    return sizes.normal(position + size)
+    if sizes.known_le(position, -1):
+        return sizes.normal(position + size)
+    return sizes.normal(position + size * sizes.minimum(sizes.maximum(-position, 0), 1))
 
 
-def slice_start(start: Size | None, size: Size) -> Size:
-    """Where a slice that is not empty starts."""
-    return 0 if start is None else sizes.maximum(from_start(start, size), 0)
+def slice_start(graph: Graph, size: Size, start: Size | None, length: Size, step: Size) -> Size:
+    """Where a slice of the traced length starts."""
+    first = 0 if start is None else sizes.maximum(from_start(start, size), 0)
+    fits = sizes.at_most(sizes.normal(first + (length - 1) * step + 1), size)
+    if fits is not True and sizes.lowest(length) < 1:
+        fits = sympy.Or(fits, sizes.at_most(length, 0))
+    graph.assume(fits, "the tensor is too short for this slice as it was exported")
+    return first
 
 
 @lowers(aten.slice.Tensor)
 def slice_(graph: Graph, x: Tensor, axis: int, start: Size | None, _: Any, step: Size) -> Tensor:
-    return x.narrow(axis, slice_start(start, x.shape[axis]), graph.result.shape[axis], step)
+    length = graph.result.shape[axis]
+    return x.narrow(axis, slice_start(graph, x.shape[axis], start, length, step), length, step)
 
 
-def selected(position: Size, size: Size) -> Size:
-    """An index that is certain to be in range, which tracing checks only where it can."""
-    position = from_start(position, size)
-    inside = sizes.known_le(0, position) and sizes.known_le(position + 1, size)
-    require(inside, "whether its index is in range is not known at export")
-    return position
+def selected(graph: Graph, position: Size, size: Size) -> Size:
+    for holds in (sizes.at_most(-size, position), sizes.at_most(position + 1, size)):
+        graph.assume(holds, "the index is out of range")
+    return sizes.maximum(from_start(position, size), 0)
 
 
 @lowers(aten.select.int)
 def select(graph: Graph, x: Tensor, axis: int, position: Size) -> Tensor:
-    return x.narrow(axis, selected(position, x.shape[axis]), 1).reshape(graph.result.shape)
+    return x.narrow(axis, selected(graph, position, x.shape[axis]), 1).reshape(graph.result.shape)
 
 
 @lowers(aten.split_with_sizes.default, aten.split.Tensor, aten.chunk.default)
 def split(graph: Graph, x: Tensor, _: Any, axis: int) -> list[Tensor]:
     pieces, start = [], 0
-    for result in graph.results:
-        pieces.append(x.narrow(axis, start, result.shape[axis]))
-        start += result.shape[axis]
+    for length in (result.shape[axis] for result in graph.results):
+        graph.assume(sizes.at_most(0, length), "the tensor is too short for its pieces")
+        pieces.append(x.narrow(axis, start, length))
+        start += length
+    graph.assume(sizes.at_most(start, x.shape[axis]), "the tensor is too short for its pieces")
     return pieces
 
 
@@ -112,6 +129,9 @@ def unfold(graph: Graph, x: Tensor, axis: int, _: Size, step: Size) -> Tensor:
 
 @lowers(aten.diagonal.default)
 def diagonal(graph: Graph, x: Tensor, offset: int, first: int, second: int) -> Tensor:
+    for axis, start in ((first, -offset), (second, offset)):
+        slice_start(graph, x.shape[axis], max(start, 0), graph.result.shape[-1], 1)
+
     def locate(at: Coordinates) -> Coordinates:
         along = {first % x.rank: at[-1] + max(-offset, 0), second % x.rank: at[-1] + max(offset, 0)}
         others = iter(at)

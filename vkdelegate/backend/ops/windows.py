@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vkdelegate.backend.ir import index as ix
+from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.ir.tensor import Coordinates
 from vkdelegate.edge import sizes
@@ -34,6 +35,10 @@ class Window:
     @property
     def is_small(self) -> bool:
         return isinstance(self.taps, int) and self.taps <= MAX_UNROLLED
+
+    def assume_fits(self, graph: Graph) -> None:
+        for pixels in graph.result.shape[-len(self.size) :]:
+            graph.assume(sizes.at_most(1, pixels), "the input is smaller than the window")
 
     def place(self, pixel: Coordinates, tap: Index | int) -> list[Index]:
         """Where an output pixel's window reads at a tap, which may be outside the input."""

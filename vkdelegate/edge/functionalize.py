@@ -1,0 +1,82 @@
+"""Makes an exported program functional, and refuses those that would silently compute wrongly."""
+
+import warnings
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from vkdelegate.edge import control_flow, graphs, host, torch_private
+from vkdelegate.edge.torch_private import HigherOrderOperator, OpOverload, pytree
+from vkdelegate.errors import ExportError
+
+aten = torch.ops.aten
+
+
+def functionalize(program: ExportedProgram) -> ExportedProgram:
+    _refuse_training(program)
+    _refuse_repeated_examples(program)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
+        try:
+            functional = _without_aliases(program).run_decompositions({})
+        except Exception as error:
+            raise ExportError(f"PyTorch cannot make the program functional: {error}") from error
+    for node in graphs.all_nodes(functional.graph_module):
+        known = control_flow.is_control_flow(node) or node.target is host.FUNCTIONALIZED
+        if isinstance(node.target, HigherOrderOperator) and not known:
+            raise ExportError(
+                f"the higher-order operator {node.target} is not supported "
+                f"({graphs.source_line(node)}); cond, while_loop, map and scan are"
+            )
+    return functional
+
+
+def _refuse_training(program: ExportedProgram) -> None:
+    for node in graphs.all_nodes(program.graph_module):
+        if not isinstance(node.target, OpOverload) or node.target.namespace != "aten":
+            continue
+        named = graphs.named_arguments(node)
+        trains = any(map(named.get, ("train", "training", "use_input_stats")))
+        matters = any(map(named.get, ("p", "dropout", "running_mean", "lower")))
+        if (trains and matters) or named.get("dropout_p"):
+            raise ExportError(
+                f"the model is in training mode ({node.target} at {graphs.source_line(node)}); "
+                "call model.eval() before exporting it"
+            )
+
+
+def _refuse_repeated_examples(program: ExportedProgram) -> None:
+    tensors = [x for x in pytree.tree_leaves(program.example_inputs) if isinstance(x, torch.Tensor)]
+    if len(set(map(id, tensors))) < len(tensors):
+        raise ExportError(
+            "one tensor was the example for two inputs, so torch.export reads only one of them; "
+            "export again with a clone"
+        )
+
+
+def _without_aliases(program: ExportedProgram) -> ExportedProgram:
+    """Clones where PyTorch's functionalization fails on a tensor that has two roles."""
+    graph_module = graphs.copy_module(program.graph_module)
+    size = len(list(graphs.all_nodes(graph_module)))
+
+    def clone(tensor: Node, user: Node) -> Node:
+        return graphs.insert(user, aten.clone.default, (tensor,), like=tensor)
+
+    for node in list(graphs.all_nodes(graph_module)):
+        if node.target is aten.copy_.default and node.all_input_nodes[0].op == "placeholder":
+            if isinstance(source := node.args[1], Node):
+                node.update_arg(1, clone(source, node))
+        elif node.target is control_flow.WHILE:
+            body = control_flow.bodies(node)[0]
+            operands = [operand for _, operand in body.carried + body.shared]
+            twice = [x for x in operands if isinstance(x, Node) and operands.count(x) > 1]
+            node.update_arg(2, tuple(clone(x, node) if x in twice else x for _, x in body.carried))
+    if len(list(graphs.all_nodes(graph_module))) == size:
+        return program
+    for module in graphs.nested_modules(graph_module):
+        module.recompile()
+    graph_module.meta.update(program.graph_module.meta)
+    return torch_private.with_graph(
+        program, graph_module, program.graph_signature, program.constants, program.range_constraints
+    )
