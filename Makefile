@@ -10,7 +10,7 @@ export VKD_GLSLANG ?= $(CURDIR)/.drivers/bin/glslang
 HEADERS := -DVKD_VULKAN_INCLUDE=$(CURDIR)/.drivers/include
 endif
 
-.PHONY: demo test lint test-runtime test-python bench drivers format
+.PHONY: demo test lint test-runtime test-python bench bench-scaling drivers format
 .NOTPARALLEL:
 .PRECIOUS: .venv/%.installed
 
@@ -36,6 +36,9 @@ test-python: system-test .venv/test.installed
 
 bench: system-test .venv/bench.installed
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+bench-scaling: system-test .venv/bench.installed
+	$(BIN)/python -m benchmarks.scaling
 
 drivers:
 	@scripts/fetch_drivers.sh .drivers

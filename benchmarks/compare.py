@@ -65,7 +65,7 @@ def best_ncnn(
             say(f"  {engine.name} failed: {error}")
         right = engine.wall and engine.error <= PEER_TOLERANCE
         if right and (best is None or min(engine.wall) < min(best.wall)):
-            best, engine = engine, best  # type: ignore[assignment]
+            best, engine = engine, best
         if engine is not None:
             engine.close()
     return best
@@ -116,9 +116,7 @@ def main() -> None:
             for driver in options.drivers:
                 say(f"{name} on {driver}")
                 rows += measure(name, workload, stem, driver, options.runs)
-    print(
-        "| Driver | Model | Engine | CPU s (to ours) | Wall s (to ours) | Load s | Peak MB | Error |"
-    )
+    print("| Driver | Model | Engine | CPU s (ratio) | Wall s (ratio) | Load s | Peak MB | Error |")
     print("|---" * 8 + "|", *rows, sep="\n")
 
 

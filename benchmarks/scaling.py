@@ -55,9 +55,7 @@ def compare_dynamic() -> None:
                 module(*workload.inputs)
                 times.append(time.process_time() - start)
         fixed, free = (statistics.median(times[1:]) for times in seconds)
-        print(
-            f"MiniLM on {driver}, CPU s: static {fixed:.3f}, dynamic {free:.3f} ({free / fixed:.2f}x)"
-        )
+        print(f"MiniLM on {driver}: static {fixed:.3f} CPU s, dynamic {free / fixed:.2f}x that")
 
 
 def main() -> None:

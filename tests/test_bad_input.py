@@ -47,7 +47,7 @@ def test_no_such_target(saved, tmp_path):
 
 
 def test_a_target_that_the_device_cannot_run(saved):
-    with pytest.raises(vkd.LoadError, match="SwiftShader.*cannot run target 'lavapipe22'"):
+    with pytest.raises(vkd.LoadError, match=r"SwiftShader.*cannot run target 'lavapipe22'"):
         load(saved, "swiftshader", "lavapipe22")
 
 
@@ -92,7 +92,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(vkd.Error, match="m.vkd': No space left"):
+    with pytest.raises(vkd.Error, match=r"m\.vkd': No space left"):
         program.save(path)
     assert [(p.name, p.read_bytes()) for p in tmp_path.iterdir()] == [("m.vkd", b"old")]
 

@@ -12,7 +12,7 @@ import transformers
 from torch import nn
 
 import vkdelegate as vkd
-from tests.harness import Net, check, export, ids, r
+from tests.harness import Net, assert_close, check, export, ids, r
 
 LAST = torch.channels_last
 Pair = collections.namedtuple("Pair", "low high")
@@ -117,10 +117,12 @@ def test_bfloat16_travels_as_float32_in_numpy():
     np.testing.assert_array_equal(module(x.numpy()), (x.bfloat16() * 2).float().numpy())
 
 
-@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(3)])
+@pytest.mark.parametrize(
+    "layer", [nn.Dropout(), nn.BatchNorm1d(3), nn.InstanceNorm1d(3, track_running_stats=True)]
+)
 def test_training_mode_gets_a_clear_message(layer):
     with pytest.raises(vkd.ExportError, match=r"training mode.*model.eval\(\)"):
-        vkd.export(layer.train(), (r(4, 3),))
+        vkd.export(layer.train(), (r(4, 3, 2),))
 
 
 def test_a_stage_leaves_its_input_unchanged():
@@ -135,3 +137,24 @@ def test_threads_take_turns_on_a_module_until_it_is_closed():
         assert torch.equal(torch.stack(list(pool.map(module, inputs))), torch.stack(inputs) * 2)
     with pytest.raises(vkd.Error, match="closed"):
         module(r(100))
+
+
+class Defaults(nn.Module):
+    def forward(self, x, y, scale=2.0, mask=None):
+        return x - y * scale
+
+
+def test_arguments_that_were_left_out_stay_at_their_defaults():
+    x, y = r(3), r(3)
+    for example in ((x, y), (x, y, 2.0)):
+        module = vkd.load(vkd.export(Defaults(), example, targets="portable"))
+        assert_close([module(x, y), module(x, y, 2.0, mask=None)], [x - y * 2] * 2)
+        with pytest.raises(vkd.InputError, match="'scale' is None, but the export fixed it at 2"):
+            module(x, y, None)
+
+
+def test_one_example_tensor_for_two_inputs():
+    x, y = r(3), r(3)
+    assert_close(vkd.load(vkd.export(Defaults(), (x, x), targets="portable"))(x, y), x - y * 2)
+    with pytest.raises(vkd.ExportError, match="example for two inputs"):
+        vkd.to_edge(torch.export.export(Defaults(), (x, x)))

@@ -141,3 +141,10 @@ def test_an_assertion_of_the_model_fails_the_call():
     assert module(torch.ones(3)).tolist() == [2, 2, 2]
     with pytest.raises(vkd.InputError, match="the sum must be positive"):
         module(-torch.ones(3))
+
+
+def test_a_loop_may_carry_what_it_also_reads():
+    def model(x):
+        return while_loop(lambda i, _: i < 3, lambda i, total: (i + 1, total + x), (t(0), x))[1]
+
+    check_against(lambda x: 4 * x, model, (r(3),))

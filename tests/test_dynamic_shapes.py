@@ -127,3 +127,35 @@ def test_what_tracing_assumed_of_a_size_is_checked():
     assert module(r(10)).shape == (5, 2)
     with pytest.raises(vkd.InputError, match="the export assumed that"):
         module(r(7))
+
+
+@pytest.mark.parametrize(
+    ("function", "size", "message"),
+    [
+        (lambda x: x[:2] * 1, 1, "too short for this slice"),
+        (lambda x: x[-2:] * 1, 1, "too short for this slice"),
+        (lambda x: x[:, :2].diagonal() * 1, 1, "too short for this slice"),
+        (lambda x: x.squeeze() * 1, 1, "would change the rank"),
+        (lambda x: x[0] + x[-1], 0, "index is out of range"),
+        (lambda x: x.argmax(0), 0, "an empty axis has no extreme"),
+    ],
+)
+def test_a_size_too_small_for_the_traced_shapes_is_refused(function, size, message):
+    program = export(function, (r(8, 3),), ({0: Dim("n", max=32)},), require_full=True)
+    module, x = vkd.load(program), r(2, 3)
+    with pytest.raises(vkd.InputError, match=message):
+        module(r(size, 3))
+    assert_close(module(x), function(x))
+
+
+def test_an_index_from_data_may_be_negative_but_not_out_of_range():
+    x = r(4, 3)
+    program = check(lambda x, k: x[k.item()] * 2, *[(x, t(k)) for k in (1, -1, -4, 3)])
+    with pytest.raises(vkd.InputError):
+        vkd.load(program)(x, t(4))
+
+
+def test_a_branch_in_python_on_an_integer_input_is_guarded():
+    program = export(lambda x, k: x * 2 if k != 1 else x * 3, (r(2), 5), (None, Dim.DYNAMIC))
+    with pytest.raises(vkd.InputError, match="the export assumed that"):
+        vkd.load(program)(r(2), 1)

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import vkdelegate as vkd
-from tests.harness import OWN_TARGET, Net, as_module, check, export, r, run_runner
+from tests.harness import OWN_TARGET, Net, check, export, r, run_runner
 from vkdelegate.runtime.host import find_operator
 
 TANH = torch.ops.aten.tanh.default
@@ -84,43 +84,41 @@ def test_random_numbers_are_drawn_in_eagers_order():
     torch.testing.assert_close(got, model(x))
 
 
-def tanh_twice(x):
-    return x.tanh().tanh() + 1
+class TanhTwice(nn.Module):
+    def forward(self, x):
+        return x.tanh().tanh() + 1
 
 
 def test_export_warns_once_and_the_summary_says_why_and_where():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        program = vkd.export(as_module(tanh_twice), (r(3),), skip_ops=[TANH], targets="portable")
-    assert len([w for w in caught if "on the host" in str(w.message)]) == 1
-    line = tanh_twice.__code__.co_firstlineno + 1
-    assert (
-        f"aten.tanh.default: it is in skip_ops ({__file__}:{line}: return x.tanh"
-        in program.summary()
-    )
+        program = vkd.export(TanhTwice(), (r(3),), skip_ops=[TANH], targets="portable")
+    assert [w.filename for w in caught if "on the host" in str(w.message)] == [__file__]
+    where = f"{__file__}:{TanhTwice.forward.__code__.co_firstlineno + 1}: return x.tanh()"
+    assert f"aten.tanh.default: it is in skip_ops ({where}" in program.summary()
 
 
 def test_require_full_raises_with_the_list():
     with pytest.raises(vkd.ExportError, match=r"(\n  aten.tanh.default: it is in skip_ops .*){2}"):
-        export(tanh_twice, (r(3),), skip_ops=[TANH], require_full=True)
+        export(TanhTwice(), (r(3),), skip_ops=[TANH], require_full=True)
 
 
 def test_a_skip_that_matches_nothing_warns():
-    with pytest.warns(UserWarning, match="aten.sin.default matches no operator"):
-        export(tanh_twice, (r(3),), skip_ops=[torch.ops.aten.sin.default])
+    with pytest.warns(UserWarning, match=r"aten\.sin\.default matches no operator"):
+        export(TanhTwice(), (r(3),), skip_ops=[torch.ops.aten.sin.default])
 
 
 def test_a_failing_operator_is_named_and_the_module_goes_on():
     module = vkd.load(export(lambda x: shift(x * 2, 1.0, [0]), (r(2),)))
     with pytest.raises(
-        vkd.Error, match="vkd_test.shift.default failed on the host: shift dislikes"
+        vkd.Error, match=r"vkd_test\.shift\.default failed on the host: shift dislikes"
     ):
         module(torch.full((2,), torch.nan))
     assert module(torch.ones(2)).tolist() == [3, 3]
 
 
 def test_the_runner_refuses_host_operators_by_name(tmp_path):
-    export(tanh_twice, (r(3),), skip_ops=[TANH]).save(tmp_path / "m.vkd")
+    export(TanhTwice(), (r(3),), skip_ops=[TANH]).save(tmp_path / "m.vkd")
     process, _ = run_runner(tmp_path, tmp_path / "m.vkd", inputs=[r(3).numpy()])
     assert process.returncode == 1
     assert "aten.tanh.default" in process.stderr

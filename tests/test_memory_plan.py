@@ -1,6 +1,7 @@
 """The plan is sound, and tight."""
 
 import dataclasses
+import itertools
 import os
 import re
 from unittest import mock
@@ -69,7 +70,7 @@ def test_random_graphs_give_the_same_bits_under_every_plan(recipe, size, where):
     results = []
     for switches in ({}, {"VKD_REUSE": "0"}, {"VKD_DEBUG_MEMORY": "1"}):
         partitioner = vkd.VulkanPartitioner(targets=where[1], skip_ops=["aten.sin"])
-        with mock.patch.dict(os.environ, switches), pytest.warns(UserWarning, match="aten.sin"):
+        with mock.patch.dict(os.environ, switches), pytest.warns(UserWarning, match="sin"):
             program = edge.to_backend(partitioner).to_program()
         assert set(program.host_ops) == {"aten.sin.default"}
         module = load(program, *where)
@@ -106,7 +107,7 @@ def test_the_debug_mode_catches_overlapping_arguments(monkeypatch):
     monkeypatch.setenv("VKD_DEBUG_MEMORY", "1")
     monkeypatch.setattr(allocation, "pack", overlapping)
     with pytest.raises(vkd.Error, match="guard bytes"):
-        vkd.load(export(lambda x: (x.sum(0), x.sum(1)), (r(8, 8),)))(r(8, 8))
+        vkd.load(export(lambda x: (x + 1, x.flip(0)), (r(8, 8),)))(r(8, 8))
 
 
 def test_views_are_free_and_pointwise_results_overwrite_their_input():
@@ -119,7 +120,7 @@ def test_views_are_free_and_pointwise_results_overwrite_their_input():
 
 def test_the_summary_gives_the_plan_beside_its_lower_bound(monkeypatch):
     widths = [64, 512, 128, 1024, 256, 32]
-    model = nn.Sequential(*(nn.Linear(a, b) for a, b in zip(widths, widths[1:], strict=False)))
+    model = nn.Sequential(*(nn.Linear(a, b) for a, b in itertools.pairwise(widths)))
     program = export(model, (r(16, 64),))
     figures = re.findall(r"(?:arena|lower bound): ([\d,]+)", program.summary())
     assert [int(n.replace(",", "")) for n in figures] == [(64 + 1024 + 256 + 32) * 16 * 4] * 2

@@ -187,7 +187,7 @@ class TestDynamicShapes:
 
     def test_bounds_are_true_and_come_from_the_range_constraints(self):
         program = with_specs(
-            lambda x: (x.new_ones(64 - len(x)), x.repeat(2), x.sum()), (r(8),), ({0: N},)
+            lambda x: (x.new_ones(64 - x.shape[0]), x.repeat(2), x.sum()), (r(8),), ({0: N},)
         )
         run_twice(DynamicShapePropPass(program), program.graph_module)
         assert Dynamism.STATIC < Dynamism.DYNAMIC_BOUND < Dynamism.DYNAMIC_UNBOUND
@@ -234,9 +234,8 @@ class TestPrepack:
         assert str(source.graph) == before
         torch.testing.assert_close(program.module()(x), model(x))
         again = insert_prepack_nodes(program)
-        assert [n.target for n in again.graph.nodes if n.op != "placeholder"] == [
-            n.target for n in program.graph.nodes if n.op != "placeholder"
-        ]
+        assert str(again.graph) == str(program.graph)
+        assert not SpecPropPass()(again.graph_module).modified
         return program.graph_module, [n for n in program.graph.nodes if "constant" in n.meta]
 
     def test_each_use_gets_the_form_that_it_needs(self):

@@ -5,7 +5,7 @@ from torch import nn
 
 import vkdelegate as vkd
 from tests.formats import v1
-from tests.harness import Net, check, export, r, t
+from tests.harness import Net, check, export, exported, r, t
 
 
 def counter(size=4):
@@ -44,11 +44,11 @@ def test_state_is_updated_in_place_and_a_repeated_value_is_stored_once():
     assert [module(t([1.0]))[0], module(t([2.0]))[3]] == [4, 6]
 
 
-@pytest.mark.parametrize("convert", [torch.clone, np.array])
+@pytest.mark.parametrize("convert", [t, lambda x: np.array(x, np.float32)])
 def test_a_mutated_input_is_written_back(convert):
     module = vkd.load(export(lambda x, y: x.mul_(y).sum(), (r(3), r(3))))
-    x = convert(t([1.0, 2, 3]))
-    assert module(x, convert(t([2.0, 2, 2]))) == 12
+    x = convert([1.0, 2, 3])
+    assert module(x, convert([2.0, 2, 2])) == 12
     assert x.tolist() == [2, 4, 6]
 
 
@@ -78,3 +78,32 @@ def test_a_file_of_format_version_1_opens_whole(driver):
     mixed = rows @ model.weight + x + 1
     torch.testing.assert_close(module(rows, t(True)), {"mixed": -mixed})
     torch.testing.assert_close(module(rows, flip=t(False)), {"mixed": mixed.relu()})
+
+
+def test_a_mutated_input_may_not_alias():
+    module, x = vkd.load(export(lambda a, b: a.add_(1) + b, (r(2), r(2)))), torch.zeros(4)
+    for a, b, fault in [(x[:2], x[1:3], "shares memory"), (x[:1].expand(2), r(2), "is expanded")]:
+        with pytest.raises(vkd.InputError, match=fault):
+            module(a, b)
+    assert module(x[::2], x[1::2]).tolist() == [1, 1]
+    assert x.tolist() == [1, 0, 1, 0]
+
+
+def test_two_buffers_may_take_one_value():
+    def model(s, x):
+        total = s.a + s.b * 2
+        s.a.copy_(y := x * 2)
+        s.b.copy_(y)
+        return total
+
+    check(Net(model, a=r(3), b=r(3)), (r(3),), (r(3),))
+
+
+def test_a_buffer_that_is_a_view_of_state_is_refused():
+    total = torch.zeros(4)
+    methods = {
+        "push": exported(Net(lambda s, x: s.total.add_(x) * 1, total=total), (r(4),)),
+        "peek": exported(Net(lambda s, x: s.head + x, head=total[:2]), (r(2),)),
+    }
+    with pytest.raises(vkd.ExportError, match="'head' is a view of the mutated buffer 'total'"):
+        vkd.to_edge(methods)

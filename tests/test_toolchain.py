@@ -73,8 +73,8 @@ import sys, torch, vkdelegate
 torch.manual_seed(0)
 model = torch.nn.TransformerEncoderLayer(8, 2, 16).eval()
 length = {0: torch.export.Dim("length", min=2, max=16)}
-program = vkdelegate.export(model, (torch.randn(5, 2, 8),), dynamic_shapes=(length,), targets="portable")
-program.save(sys.argv[1])
+inputs = (torch.randn(5, 2, 8),)
+vkdelegate.export(model, inputs, dynamic_shapes=(length,), targets="portable").save(sys.argv[1])
 """
 
 

@@ -23,7 +23,8 @@ TEST(Devices, AreNamedByIndexNameOrDriver) {
   EXPECT_EQ(choose_device(kDevices, "INTEL"), 1u);
   EXPECT_EQ(choose_device(kDevices, "lavapipe"), 0u);
   EXPECT_EQ(choose_device(kDevices, "4090"), 2u);
-  EXPECT_FAILS(choose_device(kDevices, "4"), "no Vulkan device matches '4'; the devices are 0: llvm");
+  EXPECT_FAILS(choose_device(kDevices, "4"),
+               "no Vulkan device matches '4'; the devices are 0: llvm");
 }
 
 class Targets : public testing::Test {

@@ -58,8 +58,8 @@ std::string failure_of(Work work) {
 
 }  // namespace vkd
 
-#define EXPECT_FAILS(statement, words)                                      \
-  do {                                                                      \
-    const std::string message = vkd::failure_of([&] { statement; });        \
+#define EXPECT_FAILS(statement, words)                                       \
+  do {                                                                       \
+    const std::string message = vkd::failure_of([&] { statement; });         \
     EXPECT_NE(message.find(words), std::string::npos) << "got: " << message; \
   } while (false)

@@ -1,5 +1,7 @@
 """Constants as nodes of a graph, and their way into and out of an `ExportedProgram`."""
 
+from typing import Any
+
 import torch
 from torch.export import ExportedProgram, ExportGraphSignature
 from torch.export.graph_signature import (
@@ -117,9 +119,9 @@ def unlift(graph_module: GraphModule, constants: dict[str, torch.Tensor]) -> Non
                 module.graph.erase_node(node)
 
 
-def _argument(value: object) -> object:
+def _argument(value: Any) -> Any:
     if not isinstance(value, Node):
-        return ConstantArgument("", value)  # type: ignore[arg-type]
+        return ConstantArgument("", value)
     kinds = {
         torch.SymInt: SymIntArgument,
         torch.SymFloat: SymFloatArgument,

@@ -65,7 +65,7 @@ def _define(original: OpOverload) -> OpOverload:
     seeded = [tag for tag in original.tags if tag == torch.Tag.nondeterministic_seeded]
     library.define(f"{name}({arguments}", tags=seeded)
 
-    def run(*args: Any, dim_order: Sequence[int] | None = None, **kwargs: Any) -> torch.Tensor:
+    def run(*args: Any, dim_order: list[int] | None = None, **kwargs: Any) -> torch.Tensor:
         made: torch.Tensor = original(*args, **kwargs)
         if dim_order is None:
             return made

@@ -102,7 +102,6 @@ def _method_of(program: ExportedProgram, states: _States) -> Method:
             node.meta["state"] = by_target[spec.target] = state
         else:
             fixed[node.name] = weights[spec.arg.name]
-    _merge_tied_state(nodes)
 
     described = _arrange_outputs(graph_module, program, users, by_target)
     for node in users:
@@ -114,14 +113,6 @@ def _method_of(program: ExportedProgram, states: _States) -> Method:
     return Method(
         graph_module, described, symbol_ranges, ranges.input_guards(graph_module, symbol_ranges)
     )
-
-
-def _merge_tied_state(nodes: list[Node]) -> None:
-    first: dict[State, Node] = {}
-    for node in nodes:
-        if "state" in node.meta and first.setdefault(node.meta["state"], node) is not node:
-            node.replace_all_uses_with(first[node.meta["state"]])
-            node.graph.erase_node(node)
 
 
 def _arrange_outputs(

@@ -87,7 +87,7 @@ def pack(lifetimes: Sequence[Lifetime], limit: int = ARENA_LIMIT) -> Packing:
     neighbours, floor = conflicts(lifetimes), peak_bytes(lifetimes)
     tried: list[Packing] = []
     for key in _ORDERS:
-        order = sorted(range(len(lifetimes)), key=lambda index: key(lifetimes[index]))  # noqa: B023
+        order = sorted(range(len(lifetimes)), key=lambda index: key(lifetimes[index]))
         tried.append(_first_fit(lifetimes, neighbours, order, limit))
         if sum(tried[-1].arenas) == floor:
             break

@@ -85,7 +85,7 @@ def _same_results(node: Node, parts: GraphModule) -> bool:
     expected, given = kinds(node.meta["val"]), kinds(graphs.value_of(graphs.outputs(parts)))
     if not isinstance(node.meta["val"], tuple | list):
         return expected == given
-    used = [user.args[1] for user in node.users if user.target is operator.getitem]
+    used: list[Any] = [user.args[1] for user in node.users if user.target is operator.getitem]
     return len(expected) == len(given) and all(expected[i] == given[i] for i in used)
 
 

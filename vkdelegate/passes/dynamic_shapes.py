@@ -59,8 +59,8 @@ class DynamicShapePropPass(PassBase):
         for node in graphs.placeholders(graph_module):
             for spec in specs_of(node):
                 if math.inf in (highs := self._highs(spec)):
+                    name = node.meta.get("name", node.name)
                     raise ExportError(
-                        f"axis {highs.index(math.inf)} of input '{node.meta.get('name', node.name)}'"
-                        " has no upper bound; give its Dim a max, or use "
-                        'memory_planning="full_dynamic"'
+                        f"axis {highs.index(math.inf)} of input '{name}' has no upper bound; give "
+                        'its Dim a max, or use memory_planning="full_dynamic"'
                     )

@@ -17,7 +17,8 @@ from vkdelegate.passes.spec_prop import SpecPropPass, update_placeholder_tensor_
 aten = torch.ops.aten
 
 # The position of the weight in the operators that lay it out for their own kernels.
-_WEIGHTS = dict.fromkeys((aten.linear, aten.mm, aten.bmm, aten.matmul), 1) | {aten.addmm: 2}
+_WEIGHTS: dict[object, int] = {aten.addmm: 2}
+_WEIGHTS |= dict.fromkeys((aten.linear, aten.mm, aten.bmm, aten.matmul), 1)
 _WEIGHTS |= dict.fromkeys((aten.convolution, aten.conv1d, aten.conv2d, aten.conv3d), 1)
 
 

@@ -38,7 +38,7 @@ def bind(builder: Builder, observed: Sequence[Observed]) -> dict[Any, str]:
             origins[item.expected] = item.name
             continue
         if unknown and isinstance(item.expected, sympy.Eq):  # how PyTorch writes an unknown bool
-            builder.assign(*unknown, item.value)
+            builder.assign(unknown.pop(), item.value)
             continue
         if unknown:
             if (form := linear_form(item.expected)) is None:

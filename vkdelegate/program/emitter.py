@@ -10,7 +10,7 @@ from torch.fx import GraphModule, Node
 from vkdelegate.edge import constants, control_flow, graphs, host, scalars, signature, sizes
 from vkdelegate.edge.delegate import Delegate, call_delegate, delegate_calls
 from vkdelegate.edge.method import Method, state_updates
-from vkdelegate.edge.spec import specs_of
+from vkdelegate.edge.spec import DEDICATED, specs_of
 from vkdelegate.edge.torch_private import pytree
 from vkdelegate.passes.allocation import GUARD_BYTES, align
 from vkdelegate.passes.memory_planning import MemoryPlan
@@ -136,7 +136,7 @@ class _MethodEmitter:
         guards = [
             builder.range(spec, align(spec.upper_bound_nbytes), GUARD_BYTES)
             for spec in (written if self._plan.guarded else ())
-            if spec.upper_bound_nbytes is not None and spec.mem_obj_id >= 0
+            if spec.upper_bound_nbytes is not None and spec.mem_obj_id != DEDICATED
         ]
         for guard in guards:
             builder.add("Poison", place=guard)

@@ -11,7 +11,7 @@ from vkdelegate.errors import InputError
 Tree = dict[str, Any]
 
 
-class Record(dict[str, Any]):
+class Record(dict[Any, Any]):
     """Stands in for an output class that this process has not registered with PyTorch."""
 
     def __getattr__(self, name: str) -> Any:

@@ -198,7 +198,7 @@ def test(name: str, *operands: Operand) -> Expr:
 def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
     chosen, otherwise = _unify((chosen, otherwise))
     if isinstance(condition, Const):
-        return chosen if condition.bits else otherwise  # type: ignore[no-any-return]
+        return chosen if condition.bits else otherwise
     return Op("where", (condition, chosen, otherwise), chosen.dtype)
 
 
@@ -255,7 +255,7 @@ class Rewriter:
     def __call__(self, expr: Expr) -> Expr:
         if expr not in self._memo:
             self._memo[expr] = self._expr(expr)
-        return self._memo[expr]  # type: ignore[no-any-return]
+        return self._memo[expr]
 
     def _expr(self, expr: Expr) -> Expr:
         if isinstance(expr, Load):
@@ -276,7 +276,7 @@ class Rewriter:
         if index not in self._memo:
             parts = [(self._atom(atom), coefficient) for atom, coefficient in index.terms]
             self._memo[index] = ix.combine(parts, index.offset)
-        return self._memo[index]  # type: ignore[no-any-return]
+        return self._memo[index]
 
     def _atom(self, atom: ix.Atom) -> Index:
         if atom not in self._memo:
@@ -291,4 +291,4 @@ class Rewriter:
                 self._memo[atom] = ix.index(ix.Lookup(self(atom.value), atom.extent, atom.serial))
             else:
                 self._memo[atom] = ix.index(atom)
-        return self._memo[atom]  # type: ignore[no-any-return]
+        return self._memo[atom]

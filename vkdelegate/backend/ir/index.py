@@ -232,10 +232,10 @@ def _sum(terms: Iterable[tuple[Atom, Size]], offset: Size) -> Index:
     merged = {atom: c for atom, c in merged.items() if c != 0}
     digits = [atom for atom in merged if isinstance(atom, Digit)]
     for low, high in itertools.permutations(digits, 2):
-        if low.wraps and merged[high] == normal(merged[low] * low.extent):
-            if (joined := _joined(high, low)) is not None:
-                others = [(atom, c) for atom, c in merged.items() if atom not in (low, high)]
-                return _sum(others, offset) + joined * merged[low]
+        adjacent = low.wraps and merged[high] == normal(merged[low] * low.extent)
+        if adjacent and (joined := _joined(high, low)) is not None:
+            others = [(atom, c) for atom, c in merged.items() if atom not in (low, high)]
+            return _sum(others, offset) + joined * merged[low]
     return Index(tuple(sorted(merged.items(), key=lambda term: term[0].rank)), normal(offset))
 
 

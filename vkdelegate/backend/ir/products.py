@@ -25,8 +25,8 @@ def multiply(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
 
     `left` is read as it is, so it should come from `Graph.in_vectors`.
     """
-    product = Product(*left.shape, right.shape[3])
-    batches, rows, taps, depth, columns = (*left.shape, right.shape[3])
+    (batches, rows, taps, depth), columns = left.shape, right.shape[3]
+    product = Product(batches, rows, taps, depth, columns)
     steps = sizes.highest(sizes.normal(taps * (sizes.floor_divide(depth, 4) + 1)))
     require(steps <= _MAX_STEPS or taps == 1, "each of its sums has too many terms for one shader")
     tile = graph.target.tile_for(sizes.typical(rows), sizes.typical(columns))

@@ -90,7 +90,7 @@ def normalize(
             totals.append(reduce(graph, terms, axes, step.combine, step.start))
         return graph.map(finish, x, *totals, shape=x.shape)
 
-    element = _element(rows)
+    element, (count, length) = _element(rows), rows.shape
     known = [Local(f"total{i}", x.dtype) for i in range(len(steps))]
     passes = [
         Pass(step.term(element, *known[:i]), step.combine, ex.number(step.start, x.dtype), known[i])
@@ -98,5 +98,5 @@ def normalize(
     ]
     output = graph.buffer(x.dtype, x.count, Role.SCRATCH)
     result = finish(element, *known)
-    graph.kernels.append(Rows(graph.label, output, result, *rows.shape, passes, True))
+    graph.kernels.append(Rows(graph.label, output, result, count, length, passes, True))
     return Tensor.stored_in(output, x.shape, order)

@@ -18,4 +18,4 @@ class Interned(type):
         key = (cls, fields)
         if (instance := _instances.get(key)) is None:
             instance = _instances[key] = type.__call__(cls, *fields)
-        return instance  # type: ignore[no-any-return]
+        return instance

@@ -74,7 +74,7 @@ def _standardize(graph: Graph, x: Tensor, axes: Sequence[int], eps: float) -> Te
 
 
 def _statistics(graph: Graph, x: Tensor, axes: Sequence[int], eps: float) -> list[Tensor]:
-    """The mean and inverse deviation that the native norms return too. Unused, they cost nothing."""
+    """The mean and inverse deviation that the native norms return too; free if unused."""
     variance, mean = moments(graph, x, axes, 0)
     inverse = graph.map(lambda value: 1 / fn.sqrt(value + eps), variance, shape=variance.shape)
     return [each.reshape(graph.results[1].shape) for each in (mean, inverse)]

@@ -22,10 +22,8 @@ aten = torch.ops.aten
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
 # Arguments that `graph.result` already shows, or that cannot change a value.
-IMPLIED = frozenset(
-    "dtype layout device pin_memory memory_format dim_order non_blocking implicit half_to_float "
-    "cudnn_enable sparse_grad momentum".split()
-)
+IMPLIED = {"dtype", "layout", "device", "pin_memory", "memory_format", "dim_order", "non_blocking"}
+IMPLIED |= {"implicit", "half_to_float", "cudnn_enable", "sparse_grad", "momentum"}
 
 
 @dataclass(frozen=True)
