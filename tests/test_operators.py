@@ -173,6 +173,7 @@ ROWS = {
         lambda x: (
             F.pad(x, (1, 2, 2, 0), "reflect"),
             F.pad(x, (1, 2, 0, 3), "replicate"),
+            F.pad(x, (-1, 1, 2, 1), "circular"),
             F.interpolate(x, scale_factor=2),
             F.interpolate(x, (7, 9), mode="bilinear"),
             F.pixel_shuffle(x, 2),

@@ -78,12 +78,7 @@ def mutated_weights(program: ExportedProgram) -> dict[str, str]:
     """The qualified name of each weight that the program changes, by its placeholder's name."""
     signature = program.graph_signature
     changed = {spec.target for spec in signature.output_specs if spec.kind in _MUTATIONS}
-    written = {
-        root.name
-        for node in program.graph.nodes
-        if isinstance(node.target, torch_private.OpOverload)
-        for root in _written_in_place(node)
-    }
+    written = {root.name for node in program.graph.nodes for root in _written_in_place(node)}
     return {
         spec.arg.name: str(spec.target)
         for spec in signature.input_specs
@@ -93,9 +88,9 @@ def mutated_weights(program: ExportedProgram) -> dict[str, str]:
 
 def _written_in_place(node: Node) -> list[Node]:
     """For a graph that is not functional yet: the tensors under the views that a call writes."""
-    schema = torch_private.schema_of(node.target)  # type: ignore[arg-type]
-    if not schema.is_mutable:
+    if not graphs.mutates(node):
         return []
+    schema = torch_private.schema_of(node.target)  # type: ignore[arg-type]
     named = graphs.named_arguments(node)
     written = [named[a.name] for a in schema.arguments if a.alias_info and a.alias_info.is_write]
     roots = []

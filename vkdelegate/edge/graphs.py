@@ -99,6 +99,10 @@ def is_view(node: Node) -> bool:
     return isinstance(node.target, OpOverload) and bool(node.target.is_view)
 
 
+def mutates(node: Node) -> bool:
+    return isinstance(node.target, OpOverload) and torch_private.schema_of(node.target).is_mutable
+
+
 def stride_free(target: Any) -> Any:
     """An operator that gives the same values whatever its input's strides are."""
     return torch.ops.aten.reshape.default if target is torch.ops.aten.view.default else target

@@ -62,14 +62,16 @@ def _trace(node: Node) -> GraphModule | None:
     try:
         # A decomposition that assumes something of a size would be wrong for other sizes.
         with torch_private.tracing(mode, new_guards=False):
-            parts: GraphModule = make_fx(torch.func.functionalize(run))(*graphs.value_of(sources))
+            parts: GraphModule = make_fx(run)(*graphs.value_of(sources))
+            if any(map(graphs.mutates, parts.graph.nodes)):
+                parts = make_fx(torch.func.functionalize(parts))(*graphs.value_of(sources))
     except Exception:  # PyTorch has no one error for "not for these arguments"
         return None
-    constants.unlift(parts, {})
-    graphs.erase_unused(parts.graph, scalars.has_effect)
-    nodes = list(parts.graph.nodes)
-    if any(scalars.has_effect(n) or n.target in scalars.READS for n in nodes):
+    nodes = parts.graph.nodes
+    if any(graphs.mutates(n) or scalars.has_effect(n) or n.target in scalars.READS for n in nodes):
         return None
+    constants.unlift(parts, {})
+    graphs.erase_unused(parts.graph, keep=lambda _: False)
     return parts if _same_results(node, parts) else None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from vkdelegate.edge import constants, graphs, scalars, torch_private
+from vkdelegate.edge import constants, graphs, scalars
 from vkdelegate.edge.constants import PREPACK
 from vkdelegate.edge.torch_private import OpOverload, pytree
 from vkdelegate.errors import ExportError
@@ -28,7 +28,7 @@ def _is_foldable(node: Node) -> bool:
         isinstance(node.target, OpOverload)
         and node.target.namespace in ("aten", "prims", "vkdelegate")
         and node.target is not PREPACK
-        and not torch_private.schema_of(node.target).is_mutable
+        and not graphs.mutates(node)
         and not scalars.has_effect(node)
         and not scalars.new_symbols(node)
         and not node.meta.get("skipped")

@@ -6,7 +6,7 @@ import torch
 
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.expr import Local
-from vkdelegate.backend.ir.graph import Graph, require
+from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import Matmul, Product
 from vkdelegate.backend.ir.padding import pad, pad_axis
 from vkdelegate.backend.ir.reductions import reduce
@@ -16,19 +16,18 @@ from vkdelegate.edge import sizes
 SUM = Local("sum", torch.float32)
 
 # A step takes four values, and lavapipe 22 ends an invocation's loops after 65,535 steps in all.
-_MAX_STEPS = 60_000
+MAX_TERMS = 4 * 60_000
 _SPLIT_DEPTH = 32_768
 
 
 def multiply(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     """[batches, rows, taps, depth] x [batches, taps, depth or less, columns].
 
-    `left` is read as it is, so it should come from `Graph.in_vectors`.
+    `left` is read as it is, so it should come from `Graph.in_vectors`. `taps * (depth + 4)` may be
+    at most `MAX_TERMS`.
     """
     (batches, rows, taps, depth), columns = left.shape, right.shape[3]
     product = Product(batches, rows, taps, depth, columns)
-    steps = sizes.highest(sizes.normal(taps * (sizes.floor_divide(depth, 4) + 1)))
-    require(steps <= _MAX_STEPS or taps == 1, "each of its sums has too many terms for one shader")
     tile = graph.target.tile_for(sizes.typical(rows), sizes.typical(columns))
 
     # A panel has a tile's columns. Each step of it holds, per 4 columns, 4 rows as vectors.
@@ -50,7 +49,7 @@ def multiply(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
 def matmul(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     """[batches, rows, depth] x [batches, depth, columns]."""
     batches, rows, depth = left.shape
-    if sizes.highest(depth) < 4 * _MAX_STEPS:
+    if sizes.highest(depth) < MAX_TERMS:
         return _matmul(graph, left, right)
     # Parts of the depth become further batches, whose results are summed.
     parts = sizes.maximum(sizes.ceil_divide(depth, _SPLIT_DEPTH), 1)

@@ -56,6 +56,8 @@ def _as_product(
     inputs = weight.shape[1]
     groups, depth = sizes.floor_divide(x.shape[1], inputs), sizes.round_up(inputs, 4)
     outputs = sizes.floor_divide(channels, groups)
+    terms = sizes.highest(sizes.product((window.taps, depth + 4)))
+    require(terms <= products.MAX_TERMS, "each of its sums has too many terms for one shader")
     if depth == inputs:
         graph.realize(x, [0, *range(2, x.rank), 1])
     grouped = x.reshape([batch, groups, inputs, *x.shape[2:]])
