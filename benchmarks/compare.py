@@ -59,7 +59,8 @@ def best_ncnn(
         try:
             engine.open(environment, engines.ncnn_runner, stem, options)
             engine.run()
-            engine.run()
+            if min(engine.wall) < 2:  # a short run is easily disturbed
+                engine.run()
             say(f"  {engine.name}: {min(engine.wall):.3f} s, error {engine.error:.0e}")
         except RuntimeError as error:
             say(f"  {engine.name} failed: {error}")
