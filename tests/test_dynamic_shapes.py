@@ -17,7 +17,14 @@ def test_derived_sizes(mode):
     def model(x, y):
         joined = torch.cat([x, y, x + 1], 1)
         shrinking = F.pad(x, (0, 40 - x.shape[1])) + x.new_ones(40 - x.shape[1]).sum()
-        return joined.softmax(1), joined.mean(1), shrinking, x.t() @ y, x.flatten()[::2], x.diagonal()
+        return (
+            joined.softmax(1),
+            joined.mean(1),
+            shrinking,
+            x.t() @ y,
+            x.flatten()[::2],
+            x.diagonal(),
+        )
 
     calls = [(r(2, n), r(2, m)) for n, m in [(8, 3), (1, 1), (32, 9), (5, 4), (8, 3)]]
     check(model, *calls, shapes=({1: N}, {1: M}), memory_planning=mode)

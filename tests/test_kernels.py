@@ -97,6 +97,13 @@ def test_weights_beyond_one_texel_buffer_take_a_repeated_dispatch():
     assert module.statistics().dispatches == 3
 
 
+def test_weights_that_differ_only_in_size_are_packed_apart():
+    def model(s, x):
+        return x @ s.one.expand(8, 64), x @ s.one.expand(8, 128)
+
+    check(Net(model, one=r(1)), (r(8, 8),))
+
+
 def test_long_sums_stay_below_the_loop_limit_of_lavapipe_22():
     def sums(x, row):
         return x.sum(), x.view(2, -1).softmax(1).amax(1), row @ row.t()

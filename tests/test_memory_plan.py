@@ -102,7 +102,9 @@ def test_the_debug_mode_catches_overlapping_tensors(monkeypatch):
 
 def test_the_debug_mode_catches_overlapping_arguments(monkeypatch):
     def overlapping(lifetimes):
-        return allocation.Packing([(0, 256 * i) for i in range(len(lifetimes))], [4096][: len(lifetimes)])
+        return allocation.Packing(
+            [(0, 256 * i) for i in range(len(lifetimes))], [4096][: len(lifetimes)]
+        )
 
     monkeypatch.setenv("VKD_DEBUG_MEMORY", "1")
     monkeypatch.setattr(allocation, "pack", overlapping)

@@ -56,7 +56,7 @@ class Graph:
         self.label = ""
         self.results: list[Result] = []
         self._copies: dict[Buffer, Buffer] = {}
-        self._packed: dict[Expr, Buffer] = {}
+        self._packed: dict[tuple[Expr, int], Buffer] = {}
         self._serials = itertools.count()
 
     @property
@@ -182,10 +182,9 @@ class Graph:
             return self.write(self.resident(x))
         output = self.buffer(x.dtype, x.count, Role.RESIDENT)
         result = from_file(_flat_body(x, output))
-        if result not in self._packed:
-            self._packed[result] = output
+        if self._packed.setdefault((result, x.count), output) is output:
             self.prepacks[output] = Pointwise(f"prepack for {self.label}", output, result)
-        return self._packed[result]
+        return self._packed[result, x.count]
 
     def output(self, x: Tensor, order: Sequence[int], position: int) -> None:
         """Makes `x`, laid out in `order`, the call's argument at `position`."""
