@@ -11,6 +11,7 @@ from torch.fx import GraphModule
 from vkdelegate.backend.partitioner import VulkanPartitioner
 from vkdelegate.edge import graphs, host, signature
 from vkdelegate.edge.delegate import Partitioner
+from vkdelegate.edge.functionalize import repeats_a_tensor
 from vkdelegate.edge.method import Method, methods_of
 from vkdelegate.edge.torch_private import pytree
 from vkdelegate.errors import ExportError, warn
@@ -135,8 +136,6 @@ def export(
 
 
 def _each_tensor_once(examples: Any) -> Any:
-    """torch.export takes one tensor that is given twice for one input."""
-    tensors = [x for x in pytree.tree_leaves(examples) if isinstance(x, torch.Tensor)]
-    if len(set(map(id, tensors))) == len(tensors):
+    if not repeats_a_tensor(examples):
         return examples
     return pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), examples)

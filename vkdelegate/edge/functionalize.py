@@ -46,9 +46,14 @@ def _refuse_training(program: ExportedProgram) -> None:
             )
 
 
+def repeats_a_tensor(examples: object) -> bool:
+    """torch.export takes one tensor that is given twice for one input."""
+    tensors = [x for x in pytree.tree_leaves(examples) if isinstance(x, torch.Tensor)]
+    return len(set(map(id, tensors))) < len(tensors)
+
+
 def _refuse_repeated_examples(program: ExportedProgram) -> None:
-    tensors = [x for x in pytree.tree_leaves(program.example_inputs) if isinstance(x, torch.Tensor)]
-    if len(set(map(id, tensors))) < len(tensors):
+    if repeats_a_tensor(program.example_inputs):
         raise ExportError(
             "one tensor was the example for two inputs, so torch.export reads only one of them; "
             "export again with a clone"

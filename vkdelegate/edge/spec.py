@@ -1,6 +1,7 @@
 """What is known about one tensor of a graph."""
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from vkdelegate.edge import sizes
 from vkdelegate.edge.dim_order import DimOrder
 from vkdelegate.edge.sizes import Shape, Size
 from vkdelegate.edge.torch_private import pytree
+from vkdelegate.errors import ExportError
 
 HOST = "cpu"
 # The `mem_obj_id` of constants and state, whose memory lies outside the plan.
@@ -54,6 +56,11 @@ class TensorSpec:
         if self.upper_bound_shape is None:
             return None
         return int(sizes.product((self.dtype.itemsize, *self.upper_bound_shape)))
+
+
+def require_specs(nodes: Iterable[Node], owner: str = "graph") -> None:
+    if any("spec" not in node.meta for node in nodes):
+        raise ExportError(f"the {owner} has no specs; run SpecPropPass first")
 
 
 def specs_of(argument: Any) -> list[TensorSpec]:

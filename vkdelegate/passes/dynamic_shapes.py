@@ -9,7 +9,7 @@ from torch.fx.passes.infra.pass_base import PassBase, PassResult
 from vkdelegate.edge import graphs, sizes
 from vkdelegate.edge.ranges import ranges_of, widen_through_branches
 from vkdelegate.edge.sizes import Ranges
-from vkdelegate.edge.spec import Dynamism, TensorSpec, specs_of
+from vkdelegate.edge.spec import Dynamism, TensorSpec, require_specs, specs_of
 from vkdelegate.errors import ExportError
 
 MODES = ("upper_bound", "full_dynamic")
@@ -30,8 +30,7 @@ class DynamicShapePropPass(PassBase):
 
     def call(self, graph_module: GraphModule) -> PassResult:
         nodes = list(graphs.all_nodes(graph_module))
-        if any("spec" not in node.meta for node in nodes):
-            raise ExportError("the graph has no specs; run SpecPropPass first")
+        require_specs(nodes)
         widen_through_branches(graph_module, self.ranges)
         if self.mode == "upper_bound":
             self._require_bounded_inputs(graph_module)

@@ -9,8 +9,7 @@ from torch.fx.passes.infra.pass_base import PassBase, PassResult
 from vkdelegate.edge import control_flow, graphs, sizes
 from vkdelegate.edge.delegate import delegate_calls
 from vkdelegate.edge.method import state_updates
-from vkdelegate.edge.spec import DEDICATED, TensorSpec, specs_of
-from vkdelegate.errors import ExportError
+from vkdelegate.edge.spec import DEDICATED, TensorSpec, require_specs, specs_of
 from vkdelegate.passes import allocation
 from vkdelegate.passes.allocation import GUARD_BYTES, Lifetime, PlanOptions
 from vkdelegate.passes.liveness import Liveness
@@ -43,8 +42,7 @@ class MemoryPlanningPass(PassBase):
         self.options = options or PlanOptions.from_environment()
 
     def call(self, graph_module: GraphModule) -> PassResult:
-        if any("spec" not in node.meta for node in graphs.all_nodes(graph_module)):
-            raise ExportError("the graph has no specs; run SpecPropPass first")
+        require_specs(graphs.all_nodes(graph_module))
         liveness = Liveness.of(graph_module)
         before = [(spec.mem_obj_id, spec.mem_offset) for spec in liveness.first]
         state = specs_of([n for n in graphs.placeholders(graph_module) if "state" in n.meta])

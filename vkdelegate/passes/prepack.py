@@ -9,8 +9,7 @@ from torch.fx import GraphModule, Node
 
 from vkdelegate.edge import constants, graphs
 from vkdelegate.edge.constants import PREPACK
-from vkdelegate.edge.spec import DEDICATED
-from vkdelegate.errors import ExportError
+from vkdelegate.edge.spec import DEDICATED, require_specs
 from vkdelegate.passes.fold_constants import fold_constants
 from vkdelegate.passes.spec_prop import SpecPropPass, update_placeholder_tensor_specs
 
@@ -35,8 +34,7 @@ def insert_prepack_nodes(
     `packs(node, position)` holds takes the constant directly. Work on constants alone is folded,
     equal constants become one, and unused ones are dropped. Needs specs.
     """
-    if any("spec" not in node.meta for node in program.graph.nodes):
-        raise ExportError("the program has no specs; run SpecPropPass first")
+    require_specs(program.graph.nodes, "program")
     graph_module = graphs.copy_module(program.graph_module)
     mutated = constants.mutated_weights(program)
     weights = constants.weights_of(program)
