@@ -1,5 +1,6 @@
-"""The software drivers that the tests and the benchmarks run on."""
+"""The drivers that the tests and the benchmarks run on."""
 
+import os
 import platform
 from pathlib import Path
 
@@ -20,3 +21,10 @@ def software_drivers() -> dict[str, Path | None]:
     if (FETCHED / "ready").exists():
         places["lavapipe26"] = (FETCHED, lavapipe)
     return {name: next(root.glob(pattern), None) for name, (root, pattern) in places.items()}
+
+
+def drivers_to_test() -> dict[str, Path | None]:
+    """The software drivers, or else the real GPU whose manifest `VKD_TEST_GPU` names."""
+    if manifest := os.environ.get("VKD_TEST_GPU"):
+        return {"gpu": Path(manifest) if Path(manifest).is_file() else None}
+    return software_drivers()

@@ -8,7 +8,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from scripts.drivers import FETCHED, software_drivers
+from scripts.drivers import FETCHED
+from tests.harness import DRIVERS, USUAL
 
 settings.register_profile(
     "seeded",
@@ -18,30 +19,33 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("tests.harness")
 
 
 def pytest_configure():
-    drivers = software_drivers()
-    if missing := [name for name, manifest in drivers.items() if manifest is None]:
+    if missing := [name for name, manifest in DRIVERS.items() if manifest is None]:
         raise pytest.UsageError(f"missing Vulkan drivers: {missing}; `make test` installs them")
     for name in ("VKD_TARGET", "VKD_REUSE", "VKD_DEBUG_MEMORY", "VK_DRIVER_FILES"):
         os.environ.pop(name, None)
     os.environ.update(
-        VKD_VALIDATE="1",
+        VKD_VALIDATE=os.environ.get("VKD_VALIDATE", "1") if USUAL == "gpu" else "1",
         VKD_DEVICE="0",
-        VK_ICD_FILENAMES=str(drivers["lavapipe"]),
+        VK_ICD_FILENAMES=str(DRIVERS[USUAL]),
         # Newer layers look at what shaders read and write only when asked to.
         VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC="1",
     )
-    if "lavapipe26" in drivers:
+    if "lavapipe26" in DRIVERS:
         os.environ["VK_LAYER_PATH"] = str(FETCHED / "layers")
     # Held open, since the loader would else map each driver again for every module.
     # The newest goes first: the libraries that it brings serve the others too, but not vice versa.
-    for manifest in reversed(drivers.values()):
+    for manifest in reversed(DRIVERS.values()):
         library = json.loads(manifest.read_text())["ICD"]["library_path"]
         ctypes.CDLL(str(manifest.parent / library) if "/" in library else library)
     torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    if USUAL == "gpu":
+        items[:] = [item for item in items if not item.get_closest_marker("software")]
 
 
 class Messages(logging.Handler):
@@ -65,8 +69,8 @@ def validation_messages():
     assert not handler.seen
 
 
-@pytest.fixture(params=software_drivers())
+@pytest.fixture(params=DRIVERS)
 def driver(request, monkeypatch):
     """Runs a test once on each driver."""
-    monkeypatch.setenv("VK_ICD_FILENAMES", str(software_drivers()[request.param]))
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(DRIVERS[request.param]))
     return request.param

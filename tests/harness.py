@@ -14,19 +14,27 @@ from torch import nn
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 import vkdelegate as vkd
-from scripts.drivers import software_drivers
+from scripts.drivers import drivers_to_test
 
 r, t, INF, NAN = torch.randn, torch.tensor, float("inf"), float("nan")
 RUNNER = Path(sys.executable).parent / "vkd-run"
 
-_ALL = ("lavapipe26", "lavapipe22", "swiftshader", "portable")
-_ABLE = {"swiftshader": _ALL[2:], "lavapipe": _ALL, "lavapipe26": _ALL}
-_PICKED = {"swiftshader": "swiftshader", "lavapipe": "lavapipe22", "lavapipe26": "lavapipe26"}
+DRIVERS = drivers_to_test()
+# What runs wherever a test names no driver.
+USUAL = "gpu" if "gpu" in DRIVERS else "lavapipe"
+
+# The targets that each driver can run, with the one that it picks first.
+_ABLE = {
+    "swiftshader": ("swiftshader", "portable"),
+    "lavapipe": ("lavapipe22", "lavapipe26", "swiftshader", "portable"),
+    "lavapipe26": ("lavapipe26", "lavapipe22", "swiftshader", "portable"),
+    "gpu": ("portable", "lavapipe26", "swiftshader"),
+}
 
 # Sets of (driver, target) to run on.
-EVERY_TARGET = [(driver, target) for driver in software_drivers() for target in _ABLE[driver]]
-OWN_TARGET = [(driver, _PICKED[driver]) for driver in software_drivers()]
-OWN_AND_PORTABLE = [*OWN_TARGET, ("lavapipe", "portable")]
+EVERY_TARGET = [(driver, target) for driver in DRIVERS for target in _ABLE[driver]]
+OWN_TARGET = [(driver, _ABLE[driver][0]) for driver in DRIVERS]
+OWN_AND_PORTABLE = [*OWN_TARGET, (USUAL, "portable")]
 
 
 class Net(nn.Module):
@@ -80,8 +88,8 @@ def export(model, inputs, shapes=None, memory_planning="upper_bound", **options)
     return edge.to_program(memory_planning)
 
 
-def load(program, driver, target=None):
-    with mock.patch.dict(os.environ, VK_ICD_FILENAMES=str(software_drivers()[driver])):
+def load(program, driver=USUAL, target=None):
+    with mock.patch.dict(os.environ, VK_ICD_FILENAMES=str(DRIVERS[driver])):
         return vkd.load(program, target=target)
 
 

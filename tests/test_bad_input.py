@@ -46,6 +46,7 @@ def test_no_such_target(saved, tmp_path):
     refused_by_both(tmp_path, saved, "no target 'mali'; it has lavapipe26", VKD_TARGET="mali")
 
 
+@pytest.mark.software
 def test_a_target_that_the_device_cannot_run(saved):
     with pytest.raises(vkd.LoadError, match=r"SwiftShader.*cannot run target 'lavapipe22'"):
         load(saved, "swiftshader", "lavapipe22")

@@ -23,6 +23,8 @@ from tests.harness import (
 )
 from vkdelegate.backend.targets import BUILT_IN
 
+RUNNABLE = [target for target in BUILT_IN if target.name in dict(map(reversed, EVERY_TARGET))]
+
 
 def kernel_counts(program):
     (listed,) = re.findall(r"kernels by target: (.*)", program.summary())
@@ -61,14 +63,14 @@ def test_softmax_and_layer_norm_are_one_kernel_each():
 
 @pytest.mark.parametrize(
     ("target", "tile"),
-    [(target, tile) for target in BUILT_IN for tile in target.tiles],
+    [(target, tile) for target in RUNNABLE for tile in target.tiles],
     ids=lambda each: getattr(each, "name", None) or f"{each.rows}x{each.columns}",
 )
 def test_every_tile_at_awkward_sizes(target, tile):
     model, x = nn.Conv2d(3, 67, 3, padding=1), r(1, 3, 7, 11)
     program = export(model, (x,), targets=[dataclasses.replace(target, tiles=(tile,))])
-    own = [driver for driver, name in OWN_TARGET if name == target.name]
-    assert_close(load(program, *own or ["lavapipe"])(x), model(x).detach())
+    driver = next(driver for driver, name in OWN_TARGET + EVERY_TARGET if name == target.name)
+    assert_close(load(program, driver)(x), model(x).detach())
 
 
 @settings(max_examples=8)
@@ -88,6 +90,7 @@ def test_random_convolutions(data):
     check(model, (r(draw(1, 2), model.in_channels, *pair(5, 12)),))
 
 
+@pytest.mark.software
 def test_weights_beyond_one_texel_buffer_take_a_repeated_dispatch():
     model, x = nn.Linear(600, 1001), r(5, 600)
     program = check(model, (x,))

@@ -7,8 +7,7 @@ from torch.export import Dim
 
 import vkdelegate as vkd
 from benchmarks import models
-from scripts.drivers import software_drivers
-from tests.harness import OWN_TARGET, assert_close, load, run_runner
+from tests.harness import DRIVERS, OWN_TARGET, assert_close, load, run_runner
 
 
 @pytest.mark.parametrize(("name", "arena_limit"), [("ResNet-50", 12e6), ("MiniLM", 3e6)])
@@ -24,7 +23,7 @@ def test_wholly_on_each_driver_from_python_and_the_runner(name, arena_limit, tmp
         expected = workload.model(*workload.inputs)
 
     for driver, target in OWN_TARGET:
-        monkeypatch.setenv("VK_ICD_FILENAMES", str(software_drivers()[driver]))
+        monkeypatch.setenv("VK_ICD_FILENAMES", str(DRIVERS[driver]))
         with vkd.load(tmp_path / "model.vkd") as module:
             got = module(*workload.inputs)
             assert module.target == target
@@ -35,7 +34,7 @@ def test_wholly_on_each_driver_from_python_and_the_runner(name, arena_limit, tmp
         assert (process.returncode, process.stderr) == (0, "")
         for output, tensor in zip(outputs, got.values(), strict=True):
             np.testing.assert_array_equal(output, tensor.numpy())
-    assert_close(load(program, "lavapipe", "portable")(*workload.inputs), expected, "portable")
+    assert_close(load(program, target="portable")(*workload.inputs), expected, "portable")
 
 
 def test_minilm_is_one_file_for_every_batch_and_length():
