@@ -13,6 +13,7 @@ from pathlib import Path
 
 import xxhash
 
+from vkdelegate.backend.kernels.glslang_library import library_beside
 from vkdelegate.errors import ExportError
 from vkdelegate.progress import progress
 
@@ -53,6 +54,7 @@ class Glslang:
                 "SDK), or set VKD_GLSLANG to its path"
             )
         self.program, self.version = program, _version_of(program)
+        self._library = library_beside(program)
         self._cache = cache_folder() / "spirv"
 
     def compile_all(self, sources: Iterable[str]) -> dict[str, bytes]:
@@ -82,8 +84,11 @@ class Glslang:
         return code
 
     def _run(self, source: str) -> bytes:
-        version = re.search(r"^#pragma vulkan\((.*)\)", source, re.MULTILINE)
-        flags = [*_FLAGS, "--target-env", f"vulkan{version[1] if version else '1.1'}"]
+        version = re.search(r"^#pragma vulkan\(1\.(.)\)", source, re.MULTILINE)
+        minor = int(version[1]) if version else 1
+        if self._library and (code := self._library.compile(source, minor)):
+            return code
+        flags = [*_FLAGS, "--target-env", f"vulkan1.{minor}"]
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "shader.comp").write_text(source)
             command = [os.path.abspath(self.program), *flags, "shader.comp", "-o", "shader.spv"]
