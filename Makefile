@@ -10,7 +10,7 @@ export VKD_GLSLANG ?= $(CURDIR)/.drivers/bin/glslang
 HEADERS := -DVKD_VULKAN_INCLUDE=$(CURDIR)/.drivers/include
 endif
 
-.PHONY: demo test lint test-runtime test-python bench bench-scaling drivers format
+.PHONY: demo test lint test-runtime test-python conformance models operators bench bench-scaling drivers format
 .NOTPARALLEL:
 .PRECIOUS: .venv/%.installed
 
@@ -33,6 +33,16 @@ test-runtime: system-test
 
 test-python: system-test .venv/test.installed
 	$(BIN)/pytest -n auto $(ARGS)
+
+conformance: system-test .venv/test.installed
+	$(BIN)/python -m conformance $(ARGS)
+
+models: system-test .venv/test.installed
+	$(BIN)/python -m conformance.models $(ARGS)
+
+operators: system-test .venv/test.installed
+	$(BIN)/python -m scripts.operators_page > build/operators.md
+	mv build/operators.md docs/operators.md
 
 bench: system-test .venv/bench.installed
 	$(BIN)/python -m benchmarks.compare $(ARGS)

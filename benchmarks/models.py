@@ -26,11 +26,14 @@ class _FirstOutput(torch.nn.Module):
         return self.model(*inputs)[0]
 
 
+def _image() -> tuple[torch.Tensor]:
+    return (torch.randn(1, 3, 224, 224, generator=torch.Generator().manual_seed(0)),)
+
+
 def resnet50() -> Workload:
     name = "microsoft/resnet-50"
     model = transformers.AutoModelForImageClassification.from_pretrained(name).eval()
-    inputs = (torch.randn(1, 3, 224, 224, generator=torch.Generator().manual_seed(0)),)
-    return Workload(model, inputs, _FirstOutput(model).eval(), inputs)
+    return Workload(model, _image(), _FirstOutput(model).eval(), _image())
 
 
 def tokens(batch: int, length: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -50,4 +53,31 @@ def minilm() -> Workload:
     return Workload(model, (ids, mask), _FirstOutput(model.encoder).eval(), (embedded, additive))
 
 
-WORKLOADS: dict[str, Callable[[], Workload]] = {"ResNet-50": resnet50, "MiniLM": minilm}
+def mobilenet_v2() -> Workload:
+    """From its config. The norms take their statistics from one batch, or no signal would pass."""
+    torch.manual_seed(0)
+    config = transformers.MobileNetV2Config(num_labels=1000)
+    model = transformers.MobileNetV2ForImageClassification(config)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1
+    with torch.no_grad():
+        model.train()(torch.randn(4, 3, 224, 224))
+    return Workload(model.eval(), _image(), _FirstOutput(model).eval(), _image())
+
+
+def dinov2_small() -> Workload:
+    """ncnn gets the encoder layers and the last norm alone, without the embeddings."""
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()
+    with torch.no_grad():
+        embedded = model.embeddings(*_image())
+    layers = torch.nn.Sequential(_FirstOutput(model.encoder), model.layernorm).eval()
+    return Workload(model, _image(), layers, (embedded,))
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "ResNet-50": resnet50,
+    "MobileNetV2": mobilenet_v2,
+    "MiniLM": minilm,
+    "DINOv2-small": dinov2_small,
+}

@@ -20,14 +20,14 @@ layout(local_size_x = {{ target.lanes }}, local_size_y = {{ target.panels }}) in
 {% set sharers = target.sharers %}
 {% macro name_rows() %}
   {% for m in rows %}
-  int row{{ m }} = min(first_row + {{ m * target.lanes }}, {{ row_count }} - 1);
+  int row{{ m }} = min(first_row + {{ m * target.lanes }}, {{ row_end }} - 1);
   {% endfor %}
 {% endmacro %}
 void finish(int batch, int first_row, int quad{% for m in rows %}, vec4 sum{{ m }}{% endfor %}) {
 {{ name_rows() }}
   {{ epilogue | indent(2) }}
 {% for m in rows %}
-  if (first_row + {{ m * target.lanes }} < {{ row_count }}) {
+  if (first_row + {{ m * target.lanes }} < {{ row_end }}) {
     {{ stores[m] | indent(4) }}
   }
 {% endfor %}
@@ -36,21 +36,25 @@ void finish(int batch, int first_row, int quad{% for m in rows %}, vec4 sum{{ m 
 void main() {
   int slab = int(uint(workgroup()) / uint({{ row_blocks }}));
   int first_row = (workgroup() - slab * {{ row_blocks }}) * {{ tile.rows * target.lanes }} +
-                  int(gl_LocalInvocationID.x);
+                  int(gl_LocalInvocationID.x) + {{ row_start }};
 {% if target.panels > 1 %}
   slab = slab * {{ target.panels }} + int(gl_LocalInvocationID.y);
 {% endif %}
   // An invocation beyond the last slab or row repeats that one, and stores nothing.
-  if (slab >= {{ slab_count }}) first_row = {{ row_count }};
+  if (slab >= {{ slab_count }}) first_row = {{ row_end }};
   slab = min(slab, {{ slab_count }} - 1);
-  int at = {{ first_vector }} + slab * {{ slab_vectors }};
+{% if has_batches %}
+  int batch = int(uint(slab) / uint({{ panel_count }}));
+  int panel = {{ panel_start }} + slab - batch * {{ panel_count }};
+  batch += {{ batch_start }};
+  slab = batch * {{ panels }} + panel;
+{% else %}
+  slab += {{ panel_start }};
+  int batch = 0, panel = slab;
+{% endif %}
+  int at = ({{ first_weight }} >> 2) + slab * {{ slab_vectors }};
 {% if sharers > 1 %}
   at += int(gl_SubgroupInvocationID) & {{ sharers - 1 }};
-{% endif %}
-  int panel = {{ first_slab }} + slab, batch = 0;
-{% if has_batches %}
-  batch = int(uint(panel) / uint({{ panels }}));
-  panel -= batch * {{ panels }};
 {% endif %}
 {{ name_rows() }}
   {{ per_tile | indent(2) }}

@@ -10,13 +10,15 @@ layout(local_size_x = {{ target.workgroup }}) in;
 void main() {
   int group = workgroup() * {{ target.workgroup }} + int(gl_LocalInvocationID.x);
   {{ setup | indent(2) }}
+  if (group >= {{ run.count }}) return;
+  group += {{ run.first }};
 {% if main %}
   if (group < {{ whole }}) {
     {{ main | indent(4) }}
   }
 {% endif %}
 {% if tail %}
-  if (group == {{ whole }} && group < {{ groups }}) {
+  if (group == {{ whole }}) {
     {{ tail | indent(4) }}
   }
 {% endif %}

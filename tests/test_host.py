@@ -45,7 +45,6 @@ def test_an_operator_that_cannot_reach_the_device_stays_whole():
     program = export(model, (r(3, 3),))
     host = [
         "linalg_cholesky.default",
-        "sort.default",
         "_to_copy.default",
         "exp.default",
         "_to_copy.default",

@@ -74,7 +74,7 @@ torch.manual_seed(0)
 model = torch.nn.TransformerEncoderLayer(8, 2, 16).eval()
 length = {0: torch.export.Dim("length", min=2, max=16)}
 inputs = (torch.randn(5, 2, 8),)
-vkdelegate.export(model, inputs, dynamic_shapes=(length,), targets="portable").save(sys.argv[1])
+vkdelegate.export(model, inputs, dynamic_shapes=(length,)).save(sys.argv[1])
 """
 
 
@@ -87,7 +87,7 @@ def test_exports_are_reproducible_and_show_progress_on_a_terminal_only(tmp_path)
         command = [sys.executable, "-c", EXPORT, tmp_path / f"{seed}.vkd"]
         environment["PYTHONHASHSEED"] = str(seed)
         result = subprocess.run(command, env=environment, stderr=stderr, check=True)
-    assert b"compiling shaders" in os.read(ours, 1 << 16)
+    assert b"lowering for targets" in os.read(ours, 1 << 16)
     assert result.stderr == b""
     assert (tmp_path / "0.vkd").read_bytes() == (tmp_path / "1.vkd").read_bytes()
 

@@ -26,6 +26,39 @@ def test_functions_are_accurate_at_every_size():
     check(functions, (spread(-20, 1.9), spread(-30, 38)), tolerance=3e-6, each=True)
 
 
+def test_inverse_and_hyperbolic_functions_are_accurate_at_every_size():
+    def functions(unit, x, wide):
+        inverses = unit.asin(), unit.acos(), unit.atanh(), wide.atan(), wide.asinh()
+        others = (1 + wide.abs()).acosh(), x.sinh(), x.cosh(), x.exp2(), wide.abs().log10()
+        return *inverses, *others, wide.atan2(wide.flip(0) * 3), x.clamp(max=3).erfc()
+
+    check(functions, (spread(-20, 0), spread(-20, 1.9), spread(-30, 37)), tolerance=5e-6, each=True)
+
+
+def test_results_that_get_rounded_down_are_exact():
+    def exact(n, d):
+        powers = 2.0 ** (n % 30), 10.0 ** (n % 10)
+        return n * d / d, (n * n).sqrt(), *powers, powers[0].log2(), powers[1].log10()
+
+    check(exact, (torch.arange(1.0, 3000)[:, None], torch.arange(1.0, 100)), tolerance=0, each=True)
+
+
+def test_float_remainders_and_rounded_quotients_are_exact():
+    def divide(x, y):
+        near = x.clamp(-1e4, 1e4), y.sign() * y.abs().clamp(0.01, 1e4)
+        modes = [torch.div(*near, rounding_mode=mode) for mode in ("floor", "trunc")]
+        return x.fmod(y), x % y, *modes
+
+    x, y = spread(-15, 20)[::17, None], spread(-15, 15)[::23]
+    check(divide, (x.clone(), y.clone()), tolerance=0, each=True)
+    special = SPECIAL[:, None].clone(), SPECIAL
+    check(lambda a, b: (a.fmod(b), a % b), special, on=OWN_TARGET, tolerance=0, each=True)
+
+
+def test_fused_sums_round_one_by_one():
+    check(lambda x: ((x + 2.0**23) - 2.0**23, 1 - (1 - x * 1e-9)), (r(64) * 9,), tolerance=0)
+
+
 def test_gelu_and_powers_are_accurate():
     def functions(x, y):
         return F.gelu(x), F.gelu(x, approximate="tanh"), x.abs() ** y, x ** y.round(), 2.0**y
@@ -35,7 +68,8 @@ def test_gelu_and_powers_are_accurate():
 
 def test_special_values_of_one_operand():
     names = (
-        "exp expm1 log log1p sqrt rsqrt tanh erf sin cos sigmoid relu abs floor isnan isinf sign"
+        "exp expm1 log log1p sqrt rsqrt tanh erf sin cos sigmoid relu abs floor isnan isinf sign "
+        "asin acos atan sinh cosh asinh acosh atanh exp2 log2 log10 erfc signbit round trunc"
     )
     functions = [getattr(torch, name) for name in [*names.split(), "reciprocal"]]
     check(
@@ -48,7 +82,8 @@ def test_special_values_of_one_operand():
 
 
 def test_special_values_of_two_operands():
-    names = ("add", "sub", "mul", "maximum", "minimum", "pow", "eq", "ne", "lt", "ge")
+    names = ("add", "sub", "mul", "maximum", "minimum", "pow", "eq", "ne", "lt", "ge", "div")
+    names += ("atan2", "hypot", "copysign", "fmax", "fmin", "floor_divide", "logaddexp")
     check(
         lambda x, y: [getattr(torch, name)(x, y) for name in names],
         (SPECIAL[:, None].clone(), SPECIAL),

@@ -11,7 +11,7 @@ from torch.fx import GraphModule
 from vkdelegate.backend.partitioner import VulkanPartitioner
 from vkdelegate.edge import graphs, host, signature
 from vkdelegate.edge.delegate import Partitioner
-from vkdelegate.edge.functionalize import repeats_a_tensor
+from vkdelegate.edge.functionalize import check_training, repeats_a_tensor
 from vkdelegate.edge.method import Method, methods_of
 from vkdelegate.edge.torch_private import pytree
 from vkdelegate.errors import ExportError, warn
@@ -130,6 +130,8 @@ def export(
         exported = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
     except Exception as error:
         raise ExportError(f"torch.export could not capture the model: {error}") from error
+    if model.training:
+        check_training(exported, certain=True)
     edge = to_edge(exported)
     signature.learn_from(model.forward, edge._methods["forward"].signature)
     return edge.to_backend(partitioner).to_program(memory_planning)

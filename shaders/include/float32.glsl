@@ -25,8 +25,21 @@ bool f32_eq(float a, float b) { return both(a == b, !f32_unordered(a, b)); }
 float f32_max(float a, float b) { return mix(max(a, b), F32_NAN, f32_unordered(a, b)); }
 float f32_min(float a, float b) { return mix(min(a, b), F32_NAN, f32_unordered(a, b)); }
 
+float f32_precise_add(float a, float b) { precise float sum = a + b; return sum; }
+float f32_precise_sub(float a, float b) { precise float rest = a - b; return rest; }
+
 // As integers, the negative numbers down to -inf are the least, and below either sign's NaN.
 float f32_relu(float x) { return mix(x, 0.0, floatBitsToInt(x) <= int(0xFF800000u)); }
+
+{% if target.divides_exactly %}
+float f32_divide(float a, float b) { return a / b; }
+{% else %}
+// Vulkan allows an error of 2.5 in the last place, so 6 / 3 may be below 2. One Newton step mends it.
+float f32_divide(float a, float b) {
+  precise float first = a / b, better = first + fma(-first, b, a) / b;
+  return mix(better, first, either(f32_magnitude(better) >= 0x7F800000, f32_magnitude(first) == 0));
+}
+{% endif %}
 
 float f32_sqrt(float x) {
   bool is_own_root = either(f32_magnitude(x) == 0, floatBitsToUint(x) == 0x7F800000u);
@@ -81,7 +94,15 @@ float f32_log1p(float x) {
 float f32_pow(float x, float y) {
   bool whole = floor(y) == y;
   bool odd = both(whole, floor(0.5 * y) != 0.5 * y);
-  float result = f32_exp(y * f32_log(abs(x)));
+  // Small whole powers are products, so that they are exact where they can be.
+  int count = int(min(abs(y), 128.0));
+  float product = 1.0, square = abs(x);
+{% for bit in range(7) %}
+  product *= mix(1.0, square, (count & {{ 2 ** bit }}) != 0);
+  square *= square;
+{% endfor %}
+  float result = mix(product, f32_divide(1.0, product), y < 0.0);
+  result = mix(f32_exp(y * f32_log(abs(x))), result, both(whole, count < 128));
   result = mix(result, 1.0, both(abs(x) == 1.0, f32_isinf(y)));
   result = mix(result, f32_with_sign(result, x), odd);
   bool undefined = either(both(both(x < 0.0, !f32_isinf(x)), !whole), f32_unordered(x, y));
@@ -134,3 +155,34 @@ float f32_sine(float x, uint quarters) {
 }
 float f32_sin(float x) { return f32_sine(x, floatBitsToUint(x) >> 31 << 1); }
 float f32_cos(float x) { return f32_sine(x, 1u); }
+
+// The angle of (x, y). The ratio is brought within tan(pi / 8) of 0, where the series is short.
+float f32_atan2(float y, float x) {
+  bool infinite = both(f32_isinf(x), f32_isinf(y)), steep = f32_magnitude(y) > f32_magnitude(x);
+  float low = intBitsToFloat(min(f32_magnitude(x), f32_magnitude(y)));
+  float high = intBitsToFloat(max(f32_magnitude(x), f32_magnitude(y)));
+  float scale = mix(1.0, 0.125, high > 1e37);  // GPUs divide only by less than 2^126
+  float ratio = mix(mix(low * scale / (high * scale), 0.0, f32_magnitude(low) == 0), 1.0, infinite);
+  bool turned = ratio > 0.4142135624;
+  float t = mix(ratio, (ratio - 1.0) / (ratio + 1.0), turned), q = t * t;
+  float tail = 1.0 / 9.0 + q * (-1.0 / 11.0 + q * (1.0 / 13.0 + q * (-1.0 / 15.0 + q / 17.0)));
+  float angle = t + t * q * (-1.0 / 3.0 + q * (0.2 + q * (-1.0 / 7.0 + q * tail)));
+  angle = mix(angle, angle + 0.7853981634, turned);
+  angle = mix(angle, 1.570796327 - angle, steep);
+  angle = mix(angle, 3.141592654 - angle, floatBitsToInt(x) < 0);
+  return mix(f32_with_sign(angle, y), F32_NAN, f32_unordered(x, y));
+}
+
+// The exact remainder of the division towards zero, by long division of the mantissas.
+float f32_fmod(float a, float b) {
+  int size = f32_magnitude(a), divisor = f32_magnitude(b);
+  int high = max(size >> 23, 1), low = max(divisor >> 23, 1);
+  uint modulus = uint(max(divisor - (low - 1 << 23), 1));
+  uint rest = uint(size - (high - 1 << 23)) % modulus;
+  for (int left = high - low; left > 0; left -= 8) rest = (rest << min(left, 8)) % modulus;
+  // rest * 2^(low - 150), put together by hand since it may be a denormal.
+  int shift = min(23 - findMSB(rest), low - 1);
+  int bits = mix(int(rest << shift) + (low - 1 - shift << 23), 0, rest == 0u);
+  float result = mix(f32_with_sign(intBitsToFloat(bits), a), a, size < divisor);
+  return mix(result, F32_NAN, either(either(size >= 0x7F800000, divisor == 0), f32_isnan(b)));
+}

@@ -67,3 +67,31 @@ uvec2 i64_quotient(uvec2 a, uvec2 b) {
   }
   return i64_neg_if(size, i64_negative(a) != i64_negative(b));
 }
+
+// A shift by a negative count, or by the width or more, shifts everything out.
+int i32_shl(int a, int count) { return mix(0, a << (count & 31), uint(count) < 32u); }
+int i32_shr(int a, int count) { return a >> min(uint(count), 31u); }
+
+uvec2 i64_shl(uvec2 a, uvec2 count) {
+  uint near = count.x & 31u;
+  uvec2 moved = uvec2(a.x << near, a.y << near | a.x >> 1 >> 31u - near);
+  moved = mix(moved, uvec2(0u, moved.x), bvec2(count.x >= 32u));
+  return mix(moved, uvec2(0), bvec2((count.y | count.x >> 6) != 0u));
+}
+uvec2 i64_shr(uvec2 a, uvec2 count) {
+  uint far = mix(count.x, 63u, (count.y | count.x >> 6) != 0u), near = far & 31u;
+  uvec2 moved = uvec2(a.x >> near | a.y << 1 << 31u - near, int(a.y) >> near);
+  return mix(moved, uvec2(moved.y, int(a.y) >> 31), bvec2(far >= 32u));
+}
+
+// A negative power is 0, unless the base is 1 or -1.
+uvec2 i64_pow(uvec2 base, uvec2 exponent) {
+  bool vanishes = both(i64_negative(exponent), i64_abs(base) != uvec2(1, 0));
+  uvec2 result = uvec2(1, 0);
+  while (exponent != uvec2(0)) {
+    result = mix(result, i64_mul(result, base), bvec2((exponent.x & 1u) != 0u));
+    base = i64_mul(base, base);
+    exponent = uvec2(exponent.x >> 1 | exponent.y << 31, exponent.y >> 1);
+  }
+  return mix(result, uvec2(0), bvec2(vanishes));
+}

@@ -22,7 +22,7 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 layout(binding = {{ binding }}) uniform samplerBuffer {{ operand.name }};
   {% endif %}
   {% for type in operand.views if operand.binding == "Storage" %}
-    {% set access = "readonly" if not operand.written else "writeonly" if operand.buffers else "" %}
+    {% set access = "readonly" if not operand.written else "" if operand.read else "writeonly" %}
 layout(binding = {{ binding }}, std430) {{ access }} buffer Block_{{ operand.name }}_{{ type }} {
   {{ type }} {{ operand.name }}_{{ type }}[];
 };
@@ -56,5 +56,7 @@ float pick(vec4 four, int i) {
 }
 
 {% include "include/float32.glsl" %}
+
+{% include "include/halves.glsl" %}
 
 {% include "include/integers.glsl" %}

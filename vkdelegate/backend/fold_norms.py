@@ -34,6 +34,7 @@ def _can_fold(norm: Node) -> bool:
         all(part is None or constants.constant_of(part) is not None for part in parts)
         and all(user.args[1] == 0 for user in norm.users)
         and not named.get("transposed")
+        and layer.meta["val"].dtype is torch.float32
         # Only then are the layer's outputs on axis 1, where the norm's channels are.
         and layer.meta["val"].dim() == named["weight"].meta["val"].dim()
     )

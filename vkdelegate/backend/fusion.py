@@ -28,7 +28,7 @@ def _merged(graph: Graph, producer: Kernel, consumer: Pointwise) -> Kernel | Non
     between = producer.output
     places = {load.index for load in ex.loads(consumer.result) if load.buffer is between}
     one_each = len(places) == 1 and between.count == consumer.output.count
-    if not one_each or ex.has_checks(*producer.expressions, consumer.result):
+    if not one_each or ex.stands_alone(*producer.expressions, consumer.result):
         return None
     (place,) = places
     base: Kernel

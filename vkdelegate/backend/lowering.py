@@ -7,13 +7,14 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.graph import Graph, Result, Unsupported, require
 from vkdelegate.backend.ir.tensor import Tensor
 from vkdelegate.backend.kernels import glsl
 from vkdelegate.backend.ops import REGISTRY
-from vkdelegate.backend.ops.registry import IMPLIED
+from vkdelegate.backend.ops.registry import IMPLIED, why_absent
 from vkdelegate.backend.targets import PORTABLE, Target
 from vkdelegate.edge import constants, graphs, sizes
 from vkdelegate.edge.dim_order import aten_form
@@ -45,11 +46,18 @@ def _operand(graph: Graph, node: Node, ranges: Ranges, role: Role, **fields: Any
 def _lower_call(graph: Graph, node: Node, values: dict[Node, Any], ranges: Ranges) -> Any:
     graph.label = f"{aten_form(node.target)} at {graphs.source_line(node, short=True)}"
     expected = node.meta["val"]
-    graph.results = [Result(_shape(v, ranges), v.dtype) for v in pytree.tree_leaves(expected)]
-    if isinstance(expected, torch.Tensor) and 0 in graph.result.shape:
-        return Tensor.computed(graph.result.shape, lambda _: ex.number(0, graph.result.dtype))
+    several = not isinstance(expected, torch.Tensor)
+    used = {user.args[1] for user in node.users} if several else {0}
+    graph.results = [
+        Result(_shape(value, ranges), value.dtype, number in used)
+        for number, value in enumerate(pytree.tree_leaves(expected))
+    ]
+    if all(0 in result.shape for result in graph.results):
+        empty = [graph.convert(0, result.dtype).expand(result.shape) for result in graph.results]
+        return empty if several else empty[0]
     named = graphs.named_arguments(node)
     given = [value for name, value in named.items() if name not in IMPLIED]
+    graph.traced = graphs.value_of(given)
     arguments = torch.fx.node.map_arg(given, values.__getitem__)
     return REGISTRY[aten_form(node.target)].lower(graph, *arguments)
 
@@ -58,18 +66,26 @@ def refusal(node: Node, ranges: Ranges) -> str | None:
     """Lowers the call on its own, so that what is supported and what is lowered cannot differ."""
     leaves = pytree.tree_leaves((node.meta.get("val"), graphs.value_of(node.all_input_nodes)))
     for value in leaves:
-        if isinstance(value, torch.Tensor) and value.dtype not in glsl.TYPES:
-            return f"{str(value.dtype).removeprefix('torch.')} tensors stay on the host"
+        if isinstance(value, torch.Tensor) and value.dtype not in dtypes.ON_DEVICE:
+            return f"{dtypes.name(value.dtype)} tensors stay on the host"
     if aten_form(node.target) not in REGISTRY:
-        return "the backend has no lowering for it"
+        return why_absent(aten_form(node.target))
+    if any(
+        isinstance(argument, complex) for argument in pytree.tree_leaves((node.args, node.kwargs))
+    ):
+        return "it has a complex argument"
+    if not all(isinstance(v, torch.Tensor) for v in pytree.tree_leaves(node.meta.get("val"))):
+        return "one of its results is not a tensor"
     graph = Graph(PORTABLE)
     try:
         values = {n: _operand(graph, n, ranges, Role.INPUT) for n in node.all_input_nodes}
         lowered = _lower_call(graph, node, values, ranges)
-        results = lowered if isinstance(lowered, list) else [lowered]
-        for result, expected in zip(results, graph.results, strict=True):
-            require(result.dtype is expected.dtype, f"it is not lowered for {expected.dtype}")
+        pairs = zip(lowered if isinstance(lowered, list) else [lowered], graph.results, strict=True)
+        results = []
+        for result, expected in ((a, b) for a, b in pairs if b.used):
+            require(result.dtype is expected.dtype, f"it is not lowered for {expected.declared}")
             graph.buffer(result.dtype, result.count, Role.OUTPUT)
+            results.append(result)
         roots = [e for kernel in graph.kernels for e in kernel.expressions]
         for term in ex.walk(*roots, *(result.source.body for result in results)):
             if isinstance(term, ex.Op) and term.name != "check":
@@ -95,7 +111,7 @@ def lower(program: ExportedProgram, target: Target) -> tuple[Graph, int]:
             elif node.op == "output":
                 results = graphs.outputs(program.graph_module)
                 for result, order in zip(results, node.meta["dim_orders"], strict=True):
-                    graph.output(values[result], order, position)
+                    graph.output(values[result], result.meta["val"].dtype, order, position)
                     position += 1
             else:
                 values[node] = _lower_node(graph, node, values, ranges)

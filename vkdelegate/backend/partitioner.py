@@ -58,9 +58,9 @@ class VulkanPartitioner(Partitioner):
         """The compiler, and the targets whose GLSL extensions it knows."""
         glslang, usable = Glslang(), []
         for target in self.targets:
-            empty = Interface(target, reads=(), checks=False, hopeful=False)
+            empty = Interface(target)
             try:
-                glslang.compile(render("pointwise.glsl", empty, setup="", main=None, tail=None))
+                glslang.compile(render("include/prelude.glsl", empty) + "void main() {}")
                 usable.append(target)
             except CompileError as error:
                 warn(

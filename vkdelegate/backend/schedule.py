@@ -11,6 +11,7 @@ from vkdelegate.backend.ir.buffer import Buffer
 from vkdelegate.backend.kernels.build import dispatches_of
 from vkdelegate.backend.kernels.interface import Dispatch
 from vkdelegate.backend.lowering import lower
+from vkdelegate.backend.paging import within_windows
 from vkdelegate.backend.scratch import ScratchPlan, inputs_in_use, plan_scratch
 from vkdelegate.backend.targets import Target
 from vkdelegate.passes.allocation import PlanOptions
@@ -30,13 +31,17 @@ class Schedule:
 
 def schedule(program: ExportedProgram, target: Target, options: PlanOptions) -> Schedule:
     graph, tensor_count = lower(program, target)
-    kernels = fuse(graph)
+    kernels = [k for each in fuse(graph) for k in within_windows(each, target.window_bytes)]
     scratch, in_use, count = plan_scratch(kernels, options), inputs_in_use(kernels), len(kernels)
     if options.debug:
         kernels, scratch = add_guards(kernels, scratch)
     dispatches = [each for kernel in kernels for each in dispatches_of(kernel, target)]
     read = {buffer for kernel in kernels for buffer in kernel.reads}
-    prepacks = {b: dispatches_of(k, target)[0] for b, k in graph.prepacks.items() if b in read}
+    prepacks = {
+        buffer: dispatches_of(next(within_windows(kernel, target.window_bytes)), target)[0]
+        for buffer, kernel in graph.prepacks.items()
+        if buffer in read
+    }
     return Schedule(
         target, tensor_count, count, dispatches, prepacks, scratch, in_use, graph.assumptions
     )

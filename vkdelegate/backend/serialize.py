@@ -6,10 +6,11 @@ from typing import Any
 import xxhash
 
 from vkdelegate.backend.ir.buffer import Buffer, Role
-from vkdelegate.backend.kernels.interface import REPETITION, Dispatch, Operand, bundle_offsets
+from vkdelegate.backend.kernels.interface import Dispatch, Operand, bundle_offsets
 from vkdelegate.backend.schedule import Schedule
+from vkdelegate.backend.splitting import REPETITION
 from vkdelegate.backend.targets import Conditions
-from vkdelegate.edge import constants, sizes
+from vkdelegate.edge import constants
 from vkdelegate.edge.sizes import Size
 from vkdelegate.program.container import Blobs
 from vkdelegate.program.scalar_pool import ScalarPool
@@ -139,5 +140,5 @@ class DelegateWriter:
             workgroups=scalar(dispatch.workgroups),
             condition=scalar(dispatch.condition),
             repeats=scalar(dispatch.repeats),
-            cost=scalar(sizes.normal(dispatch.cost)),
+            cost=scalar(dispatch.cost),
         )

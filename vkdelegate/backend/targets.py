@@ -51,6 +51,10 @@ class Target:
     max_operands: int = 4
     # Asks the driver to keep NaN, infinities and signed zeros.
     preserves_specials: bool = False
+    # The most bytes of one binding. A larger tensor takes a repeated dispatch.
+    window_bytes: int = WINDOW_BYTES
+    # Whether the driver rounds quotients correctly, which Vulkan does not ask of it.
+    divides_exactly: bool = False
 
     def __post_init__(self) -> None:
         if self.weights not in ("own", "address", "quad", "shuffle"):
@@ -64,6 +68,8 @@ class Target:
             self._refuse("invocations that share weights need panels=1 and whole groups of lanes")
         if not 4 <= self.max_operands <= 12:
             self._refuse("max_operands must be from 4 to 12")
+        if self.window_bytes < 1024 or self.window_bytes % 256:
+            self._refuse("window_bytes must be a multiple of 256, and at least 1024")
         if min(self.lanes, self.panels, self.workgroup) < 1 or max(self.lanes, self.panels) > 128:
             self._refuse("lanes and panels must be from 1 to 128, and workgroup at least 1")
 
@@ -80,6 +86,7 @@ class Target:
         needs = {
             "maxComputeWorkGroupInvocations": (max(self.workgroup, self.lanes * self.panels), ANY),
             "maxPerStageDescriptorStorageBuffers": (self.max_operands, ANY),
+            "maxStorageBufferRange": (self.window_bytes, ANY),
             "maxTexelBufferElements": (self.texel_bytes // 16, ANY),
         }
         if self.weights == "address":
@@ -119,6 +126,7 @@ BUILT_IN = (
         texel_bytes=WINDOW_BYTES,
         max_operands=8,
         preserves_specials=True,
+        divides_exactly=True,
     ),
     # Loops over the lanes for a storage load, but fetches texels for all of them at once.
     Target(
@@ -130,6 +138,7 @@ BUILT_IN = (
         texel_bytes=WINDOW_BYTES,
         max_operands=8,
         preserves_specials=True,
+        divides_exactly=True,
     ),
     Target(
         "swiftshader",
@@ -142,6 +151,7 @@ BUILT_IN = (
         texel_bytes=1 << 20,
         max_operands=8,
         preserves_specials=True,
+        divides_exactly=True,
     ),
     PORTABLE,
 )

@@ -11,6 +11,9 @@ from torch.fx import GraphModule, Node
 from vkdelegate.edge import graphs
 from vkdelegate.edge.sizes import Ranges, Size
 
+# The refusal that says least. If a part of the decomposition is to blame, that is named.
+NO_LOWERING = "the backend has no lowering for it"
+
 
 @dataclass(frozen=True)
 class Preprocessed:

@@ -8,13 +8,14 @@ from torch.fx import Node
 
 from vkdelegate.edge import control_flow, graphs, host, torch_private
 from vkdelegate.edge.torch_private import HigherOrderOperator, OpOverload, pytree
-from vkdelegate.errors import ExportError
+from vkdelegate.errors import ExportError, warn
 
 aten = torch.ops.aten
 
 
 def functionalize(program: ExportedProgram) -> ExportedProgram:
-    _refuse_training(program)
+    _refuse_sparse(program)
+    check_training(program, certain=False)
     _refuse_repeated_examples(program)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
@@ -32,18 +33,37 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     return functional
 
 
-def _refuse_training(program: ExportedProgram) -> None:
+def _refuse_sparse(program: ExportedProgram) -> None:
+    for node in graphs.all_nodes(program.graph_module):
+        for value in pytree.tree_leaves(node.meta.get("val")):
+            if isinstance(value, torch.Tensor) and value.layout is not torch.strided:
+                raise ExportError(
+                    f"'{node.name}' is a {value.layout} tensor, and a program holds only dense ones"
+                )
+
+
+def check_training(program: ExportedProgram, certain: bool) -> None:
+    """Refuses dropout and updates of statistics that come from a model in training mode.
+
+    A program does not record the mode. So unless that is `certain`, a functional dropout, which
+    may be on purpose, only warns.
+    """
     for node in graphs.all_nodes(program.graph_module):
         if not isinstance(node.target, OpOverload) or node.target.namespace != "aten":
             continue
         named = graphs.named_arguments(node)
         trains = any(map(named.get, ("train", "training", "use_input_stats")))
         matters = any(map(named.get, ("p", "dropout", "running_mean", "lower")))
-        if (trains and matters) or named.get("dropout_p"):
+        if not ((trains and matters) or named.get("dropout_p")):
+            continue
+        where = f"{node.target} at {graphs.source_line(node)}"
+        owners = [kind for _, kind in node.meta.get("nn_module_stack", {}).values()]
+        by_mode = ".training" in where or "".join(owners[-1:]).startswith("torch.nn.")
+        if certain or by_mode or named.get("running_mean"):
             raise ExportError(
-                f"the model is in training mode ({node.target} at {graphs.source_line(node)}); "
-                "call model.eval() before exporting it"
+                f"the model is in training mode ({where}); call model.eval() before exporting it"
             )
+        warn(f"{where} runs as in training; if that is not meant, call model.eval() first")
 
 
 def repeats_a_tensor(examples: object) -> bool:

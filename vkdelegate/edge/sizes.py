@@ -44,7 +44,10 @@ class Ranged(sympy.Symbol):
 def _number(bound: Any) -> float:
     if bound in (int_oo, sympy.oo):
         return math.inf
-    return -math.inf if bound in (-int_oo, -sympy.oo) else int(bound)
+    if bound in (-int_oo, -sympy.oo):
+        return -math.inf
+    # Some operators give the greatest int64 as the bound of a size that has none.
+    return math.inf if bound >= 1 << 62 else int(bound)
 
 
 def ends(values: Any) -> tuple[float, float]:

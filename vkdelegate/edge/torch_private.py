@@ -8,7 +8,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
@@ -36,6 +36,13 @@ aten = torch.ops.aten
 
 def schema_of(operator: OpOverload) -> Any:
     return operator._schema
+
+
+def core_operators() -> list[OpOverload]:
+    names = [n.partition("::") for n in torch._C._dispatch_get_all_op_names()]
+    pairs = [name.partition(".")[::2] for space, _, name in names if space == "aten"]
+    overloads = [getattr(getattr(aten, packet), name or "default") for packet, name in pairs]
+    return [overload for overload in overloads if torch.Tag.core in overload.tags]
 
 
 def sympy_of(value: torch.SymInt | torch.SymFloat | torch.SymBool) -> sympy.Basic:
@@ -71,12 +78,8 @@ def tracing(mode: FakeTensorMode, *, new_guards: bool = True) -> Iterator[None]:
 
 @functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
-    beyond_core = [aten.native_group_norm, aten._native_batch_norm_legit, aten.addmm, aten.var_mean]
-    beyond_core += [aten.reflection_pad1d, aten.reflection_pad2d, aten.reflection_pad3d]
-    beyond_core += [aten.replication_pad1d, aten.replication_pad2d, aten.replication_pad3d]
-    beyond_core += [aten.upsample_nearest1d, aten.upsample_nearest2d, aten.upsample_bilinear2d]
-    beyond_core += [aten.repeat, aten.pixel_shuffle, aten.pixel_unshuffle, aten.glu]
-    return {**get_decompositions(beyond_core), **dict(core_aten_decompositions())}
+    """PyTorch's references reach further than its decompositions to the core operators."""
+    return {**decomposition_table, **dict(core_aten_decompositions())}
 
 
 def decomposition_of(operator: OpOverload) -> Callable[..., Any] | None:

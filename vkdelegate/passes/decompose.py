@@ -9,6 +9,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from vkdelegate.edge import constants, graphs, host, scalars, torch_private
+from vkdelegate.edge.delegate import NO_LOWERING
 from vkdelegate.edge.dim_order import aten_form
 from vkdelegate.edge.torch_private import OpOverload, pytree
 
@@ -17,26 +18,31 @@ Refusal = Callable[[Node], str | None]
 _MAX_DEPTH = 6
 
 
-def decompose(graph_module: GraphModule, refusal: Refusal, depth: int = 0) -> bool:
+def decompose(graph_module: GraphModule, refusal: Refusal) -> None:
     """Sets each operator's `meta["refusal"]` to why it stays whole on the host, or to None.
 
-    Says whether everything reached the device. Nested graphs are not entered.
+    Nested graphs are not entered.
     """
-    complete = True
-    for node in list(graph_module.graph.nodes):
-        if not host.is_operator(node):
-            continue
-        node.meta["refusal"] = refusal(node)
-        if node.meta["refusal"] is None:
-            continue
-        parts = None if node.meta.get("skipped") or depth == _MAX_DEPTH else _trace(node)
-        if parts is not None and decompose(parts, refusal, depth + 1):
-            _inline(node, parts)
-        elif depth > 0:
-            return False
-        else:
-            complete = False
-    return complete
+    for node in list(filter(host.is_operator, graph_module.graph.nodes)):
+        if obstacle := _obstacle(node, refusal, 0):
+            part, reason = obstacle
+            if part is not node:
+                node.meta["refusal"] = f"it needs {host.operator_of(part)}, and {reason}"
+
+
+def _obstacle(node: Node, refusal: Refusal, depth: int) -> tuple[Node, str] | None:
+    """Replaces the node by parts that the backend takes; or gives the first that it does not."""
+    reason = node.meta["refusal"] = refusal(node)
+    if reason is None:
+        return None
+    parts = None if node.meta.get("skipped") or depth == _MAX_DEPTH else _trace(node)
+    if parts is None:
+        return node, reason
+    for part in list(filter(host.is_operator, parts.graph.nodes)):
+        if obstacle := _obstacle(part, refusal, depth + 1):
+            return obstacle if reason == NO_LOWERING else (node, reason)
+    _inline(node, parts)
+    return None
 
 
 def _trace(node: Node) -> GraphModule | None:
@@ -51,12 +57,18 @@ def _trace(node: Node) -> GraphModule | None:
     if function is None:
         return None
     sources = node.all_input_nodes
+    several = isinstance(node.meta["val"], tuple | list)
+    used = {user.args[1] for user in node.users} if several else None
 
     def run(*values: Any) -> Any:
         given = dict(zip(sources, values, strict=True))
-        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), given.__getitem__)
-        kwargs = {name: value for name, value in kwargs.items() if name != "dim_order"}
-        return function(*args, **kwargs)
+        args, kwargs = pytree.tree_map_only(
+            Node, given.__getitem__, _plain((node.args, node.kwargs))
+        )
+        result = function(*args, **{k: v for k, v in kwargs.items() if k != "dim_order"})
+        if used is None:
+            return result
+        return [each if number in used else None for number, each in enumerate(result)]
 
     mode = torch_private.fake_mode_of([node])
     try:
@@ -73,6 +85,13 @@ def _trace(node: Node) -> GraphModule | None:
     constants.unlift(parts, {})
     graphs.erase_unused(parts.graph, keep=lambda _: False)
     return parts if _same_results(node, parts) else None
+
+
+def _plain(argument: Any) -> Any:
+    """With lists that a decomposition may change, which a node's are not."""
+    if isinstance(argument, dict):
+        return {key: _plain(value) for key, value in argument.items()}
+    return list(map(_plain, argument)) if isinstance(argument, tuple | list) else argument
 
 
 def _same_results(node: Node, parts: GraphModule) -> bool:

@@ -8,6 +8,9 @@ import torch
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
+# The largest allocation that every device allows.
+LARGEST_BYTES = 1 << 30
+
 
 class Role(enum.Enum):
     INPUT = enum.auto()  # of the partition

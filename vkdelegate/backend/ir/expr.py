@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Buffer
 from vkdelegate.backend.ir.index import Index
@@ -53,6 +54,12 @@ class Expr(metaclass=Interned):
 
     def __rtruediv__(self, other: Operand) -> Expr:
         return apply("div", other, self)
+
+    def __rshift__(self, count: Operand) -> Expr:
+        return apply("shr", self, count)
+
+    def __lshift__(self, count: Operand) -> Expr:
+        return apply("shl", self, count)
 
     def __neg__(self) -> Expr:
         return apply("neg", self)
@@ -134,7 +141,7 @@ class Load(Indexed):
 
     @property
     def dtype(self) -> torch.dtype:  # type: ignore[override]
-        return self.buffer.dtype
+        return dtypes.computed_in(self.buffer.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +171,7 @@ def number(value: Any, dtype: torch.dtype) -> Expr:
         return value.to(dtype)
     value = sizes.expression(value)
     if not isinstance(value, int | float):
-        return Symbolic(value, dtype)
+        return Symbolic(value, torch.int32 if dtype in dtypes.SMALL_INTEGERS else dtype).to(dtype)
     if dtype is torch.float32:
         try:
             packed = struct.pack("<f", value)
@@ -173,8 +180,9 @@ def number(value: Any, dtype: torch.dtype) -> Expr:
         return Const(int.from_bytes(packed, "little"), dtype)
     if dtype is torch.bool:
         return Const(int(bool(value)), dtype)
-    half = 1 << (8 * dtype.itemsize - 1)
-    return Const((int(value) + half) % (2 * half) - half, dtype)
+    least = torch.iinfo(dtype).min
+    whole = int(value) if math.isfinite(value) else least
+    return Const((whole - least) % (1 << 8 * dtype.itemsize) + least, dtype)
 
 
 TRUE = number(True, torch.bool)
@@ -200,6 +208,13 @@ def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
     if isinstance(condition, Const):
         return chosen if condition.bits else otherwise
     return Op("where", (condition, chosen, otherwise), chosen.dtype)
+
+
+def rounded(value: Any, dtype: torch.dtype) -> Expr:
+    """`number`, and for a 16-bit float the nearest value that it has."""
+    value = number(value, dtypes.computed_in(dtype))
+    exact = dtype not in dtypes.HALVES or (isinstance(value, Load) and value.buffer.dtype is dtype)
+    return value if exact else apply(f"as_{dtypes.name(dtype)}", value)
 
 
 def checked(value: Expr, failed: Expr, fault: int) -> Expr:
@@ -236,8 +251,18 @@ def has_checks(*roots: Expr) -> bool:
     return any(isinstance(expr, Op) and expr.name == "check" for expr in walk(*roots))
 
 
+def stands_alone(*roots: Expr) -> bool:
+    """Whether these need a kernel of their own: no later view may hide a check, and no loop may
+    hold another, since lavapipe 22 limits an invocation's iterations."""
+
+    def loops(op: Op) -> bool:
+        return op.name == "fmod" or (op.name in ("quotient", "pow") and op.dtype is torch.int64)
+
+    return any(isinstance(e, Op) and (e.name == "check" or loops(e)) for e in walk(*roots))
+
+
 class Rewriter:
-    """Rebuilds expressions with variables and locals replaced, and simplifies their indices afresh.
+    """Rebuilds expressions with variables and `known` parts replaced, and simplifies their indices.
 
     `on_load` may replace each load, once its index is rewritten.
     """
@@ -246,10 +271,10 @@ class Rewriter:
         self,
         variables: Mapping[Index, Index] | None = None,
         on_load: Callable[[Load], Expr] = lambda load: load,
-        locals_: Mapping[Local, Expr] | None = None,
+        known: Mapping[Any, Expr] | None = None,
     ) -> None:
         self._memo: dict[Any, Any] = {old.atom: new for old, new in (variables or {}).items()}
-        self._memo.update(locals_ or {})
+        self._memo.update(known or {})
         self._on_load = on_load
 
     def __call__(self, expr: Expr) -> Expr:

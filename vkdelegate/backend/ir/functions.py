@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from vkdelegate.backend.ir.expr import Expr, Operand, apply, test, where
+import torch
+
+from vkdelegate.backend.ir.expr import Expr, Op, Operand, apply, number, test, where
 
 __all__ = ["where"]
 
@@ -18,8 +20,31 @@ sin, cos, tanh, erf = map(_unary, ("sin", "cos", "tanh", "erf"))
 absolute, floor, ceil, trunc, round_even = map(_unary, ("abs", "floor", "ceil", "trunc", "round"))
 
 
-def power(x: Operand, y: Operand) -> Expr:
-    return apply("pow", x, y)
+def power(x: Expr, y: Operand) -> Expr:
+    if x.dtype.is_floating_point:
+        return apply("pow", x, y)
+    return apply("pow", x.to(torch.int64), number(y, torch.int64)).to(x.dtype)
+
+
+def divide(x: Operand, y: Operand) -> Expr:
+    """Exact where the quotient can be, which a GPU's own division is not."""
+    return apply("divide", x, y)
+
+
+def atan2(y: Operand, x: Operand) -> Expr:
+    return apply("atan2", y, x)
+
+
+def bits_of(x: Expr) -> Expr:
+    return Op("bits", (x,), torch.int32)
+
+
+def from_bits(bits: Expr) -> Expr:
+    return Op("from_bits", (bits,), torch.float32)
+
+
+def copysign(size: Expr, sign: Expr) -> Expr:
+    return from_bits(bits_of(size) & 0x7FFFFFFF | bits_of(sign) & -0x80000000)
 
 
 def maximum(x: Operand, y: Operand) -> Expr:

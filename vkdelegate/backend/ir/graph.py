@@ -11,13 +11,14 @@ from typing import Any
 
 import torch
 
+from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir.buffer import Buffer, Role
+from vkdelegate.backend.ir.buffer import LARGEST_BYTES, Buffer, Role
 from vkdelegate.backend.ir.expr import Expr, Load, Rewriter
 from vkdelegate.backend.ir.kernel import Kernel, Pointwise, can_bind, element_of
 from vkdelegate.backend.ir.tensor import Coordinates, Source, Tensor, axes
-from vkdelegate.backend.targets import WINDOW_BYTES, Target
+from vkdelegate.backend.targets import Target
 from vkdelegate.edge import sizes
 from vkdelegate.edge.dim_order import order_by_stride
 from vkdelegate.edge.sizes import Shape, Size
@@ -42,7 +43,12 @@ class Result:
     """What eager PyTorch gives for the operator that is being lowered."""
 
     shape: Shape
-    dtype: torch.dtype
+    declared: torch.dtype
+    used: bool = True
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return dtypes.computed_in(self.declared)
 
 
 class Graph:
@@ -55,6 +61,7 @@ class Graph:
         # Of the operator that is being lowered.
         self.label = ""
         self.results: list[Result] = []
+        self.traced: list[Any] = []  # its arguments, as fake tensors and numbers
         self._copies: dict[Buffer, Buffer] = {}
         self._packed: dict[tuple[Expr, int], Buffer] = {}
         self._serials = itertools.count()
@@ -66,8 +73,8 @@ class Graph:
     def buffer(self, dtype: torch.dtype, count: Size, role: Role, **fields: Any) -> Buffer:
         buffer = Buffer(dtype, count, role, **fields)
         require(
-            not _is_plain(count) or buffer.nbytes <= WINDOW_BYTES,
-            "it needs a tensor of more than 128 MiB, the most that every device can bind",
+            not _is_plain(count) or buffer.nbytes <= LARGEST_BYTES,
+            "it needs a tensor of more than 1 GiB, the most that every device can allocate",
         )
         return buffer
 
@@ -104,7 +111,7 @@ class Graph:
             require(pending, "it has more operands than one shader can take")
             self.realize(pending.pop())
             result = Tensor.computed(shape, body)
-        return result
+        return self.realize(result) if ex.stands_alone(result.source.body) else result
 
     def map(self, function: Callable[..., Expr], *inputs: Tensor, shape: Shape) -> Tensor:
         """`function` of the inputs' elements, which are broadcast to `shape`."""
@@ -113,6 +120,14 @@ class Graph:
 
     def cast(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         return x if x.dtype is dtype else self.map(lambda v: v.to(dtype), x, shape=x.shape)
+
+    def convert(self, x: Any, dtype: torch.dtype) -> Tensor:
+        """A tensor or a number as an explicit cast gives it: rounded, if that is to 16 bits."""
+        if not isinstance(x, Tensor):
+            return Tensor.computed((), lambda _: ex.rounded(x, dtype))
+        if ex.rounded(x.source.body, dtype) is x.source.body:
+            return x
+        return self.map(lambda value: ex.rounded(value, dtype), x, shape=x.shape)
 
     def share(self, x: Tensor) -> Tensor:
         """For a tensor that is read several times: realizes it, unless it is as cheap as a load."""
@@ -132,9 +147,9 @@ class Graph:
             source.store_in(self.write(whole.permute(order)), order)
         return x
 
-    def write(self, x: Tensor) -> Buffer:
+    def write(self, x: Tensor, dtype: torch.dtype | None = None) -> Buffer:
         """A new scratch buffer with `x` in row-major order."""
-        output = self.buffer(x.dtype, x.count, Role.SCRATCH)
+        output = self.buffer(dtype or x.dtype, x.count, Role.SCRATCH)
         self.kernels.append(Pointwise(self.label, output, _flat_body(x, output)))
         return output
 
@@ -148,9 +163,11 @@ class Graph:
     def lookup(self, positions: Tensor, extent: Size) -> Callable[[Coordinates], ix.Index]:
         """Makes indices of int32 `positions`, which are in memory and in [0, extent)."""
         serial = next(self._serials)
-        if extent == 1:
-            return lambda _: ix.ZERO
-        return lambda at: ix.index(ix.Lookup(positions.at(at), extent, serial))
+        return lambda at: ix.lookup(positions.at(at), extent, serial)
+
+    def index_from(self, position: Expr, extent: Size) -> ix.Index:
+        """The same for one value."""
+        return ix.lookup(position, extent, next(self._serials))
 
     def resident(self, x: Tensor) -> Tensor:
         """`x`, reading copies on the device of the stored constants that it reads."""
@@ -178,7 +195,13 @@ class Graph:
         body = from_file(x.body)
         reads = {load.buffer for load in ex.loads(body)}
         fixed = all(buffer.role is Role.STORED for buffer in reads) and not _has_symbols(x, body)
-        if not fixed or len(reads) >= self.target.max_operands:
+        # Prepacking has no scratch, so it can page through one large constant at most.
+        large = (
+            [load for load in ex.loads(body) if load.buffer.nbytes > self.target.window_bytes]
+            if fixed
+            else []
+        )
+        if not fixed or len(reads) >= self.target.max_operands or len(large) > 1:
             return self.write(self.resident(x))
         output = self.buffer(x.dtype, x.count, Role.RESIDENT)
         result = from_file(_flat_body(x, output))
@@ -186,22 +209,22 @@ class Graph:
             self.prepacks[output] = Pointwise(f"prepack for {self.label}", output, result)
         return self._packed[result, x.count]
 
-    def output(self, x: Tensor, order: Sequence[int], position: int) -> None:
+    def output(self, x: Tensor, dtype: torch.dtype, order: Sequence[int], position: int) -> None:
         """Makes `x`, laid out in `order`, the call's argument at `position`."""
         laid_out = x.permute(order)
         whole = sizes.product(x.source.shape) == x.count
         if whole:
             self.realize(x, order)
-        buffer = Buffer(x.dtype, x.count, Role.SCRATCH)
+        buffer = Buffer(dtype, x.count, Role.SCRATCH)
         body = _flat_body(laid_out, buffer)
         if (
             isinstance(body, Load)
-            and body.buffer.role is Role.SCRATCH
+            and (body.buffer.role, body.buffer.dtype) == (Role.SCRATCH, dtype)
             and (body.buffer.count, body.index) == (x.count, element_of(buffer))
         ):
             buffer = body.buffer
         else:
-            buffer = self.write(laid_out)
+            buffer = self.write(laid_out, dtype)
         buffer.role, buffer.position = Role.OUTPUT, position
 
 

@@ -105,6 +105,12 @@ class Index(metaclass=Interned):
         return form, _checksum(self.offset, *((atom.rank[1], c) for atom, c in self.terms))
 
     @cached_property
+    def variables(self) -> frozenset[Var]:
+        """Without those that only a lookup depends on."""
+        inner = [atom.base.variables for atom, _ in self.terms if isinstance(atom, Digit | Clamp)]
+        return frozenset(atom for atom, _ in self.terms if isinstance(atom, Var)).union(*inner)
+
+    @cached_property
     def _reach(self) -> tuple[Size, Size]:
         low = high = self.offset
         for atom, coefficient in self.terms:
@@ -223,6 +229,10 @@ def index(value: Index | Atom | Size) -> Index:
 
 def variable(name: str, extent: Size) -> Index:
     return ZERO if extent == 1 else index(Var(name, extent))
+
+
+def lookup(value: Expr, extent: Size, serial: int) -> Index:
+    return ZERO if extent == 1 else index(Lookup(value, extent, serial))
 
 
 def _sum(terms: Iterable[tuple[Atom, Size]], offset: Size) -> Index:

@@ -1,39 +1,82 @@
 """The kinds of kernel, one per shader template, as what they compute."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Self
+
+import torch
 
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Buffer, Role
-from vkdelegate.backend.ir.expr import Expr, Local
+from vkdelegate.backend.ir.expr import Expr, Load, Local, Rewriter
 from vkdelegate.backend.ir.functions import Combine
 from vkdelegate.backend.ir.index import Index
-from vkdelegate.backend.targets import WINDOW_BYTES, Target, Tile
+from vkdelegate.backend.targets import Target, Tile
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
 
+@dataclass(frozen=True)
+class Axis:
+    """A variable along which a kernel can be done in runs, each a multiple of `unit` long."""
+
+    name: str
+    extent: Size
+    unit: int = 1
+    longest: int | None = None
+
+
 @dataclass(eq=False)
 class Kernel:
-    """Writes `result` to each element of `output`."""
+    """Writes `result` to each element of `output`, once for each of its `pages`."""
 
     label: str
     output: Buffer
     result: Expr
+    pages: Size = field(default=1, kw_only=True)
 
     @property
     def position(self) -> Index | None:
         """Where in the output `result` goes, if one invocation alone reads and writes there."""
+        return None
+
+    @property
+    def written(self) -> Index:
+        """Where in the output `result` goes."""
+        assert self.position is not None
+        return self.position
+
+    @property
+    def variables(self) -> list[Index]:
+        """What the expressions depend on, from the slowest to the fastest."""
         raise NotImplementedError
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [Axis("page", self.pages, longest=1)]
+
+    @property
+    def page(self) -> Index:
+        return ix.variable("page", self.pages)
 
     @property
     def expressions(self) -> list[Expr]:
         return [self.result]
 
+    def rewritten(self, rewrite: Rewriter) -> Self:
+        return dataclasses.replace(self, result=rewrite(self.result))
+
+    @property
+    def accesses(self) -> list[Load]:
+        """The write, and every read."""
+        return [Load(self.written, self.output), *ex.loads(*self.expressions)]
+
     @property
     def reads(self) -> list[Buffer]:
-        return list(dict.fromkeys(load.buffer for load in ex.loads(*self.expressions)))
+        buffers = dict.fromkeys(access.buffer for access in self.accesses)
+        return [buffer for buffer in buffers if buffer is not self.output]
 
     def may_overwrite(self, buffer: Buffer) -> bool:
         """Whether the output can take this buffer's memory, as the kernel reads it."""
@@ -41,8 +84,8 @@ class Kernel:
             self.output.count,
             self.output.dtype.itemsize,
         )
-        reading = [load for load in ex.loads(*self.expressions) if load.buffer is buffer]
-        return alike and all(load.index is self.position for load in reading)
+        reading = [access for access in self.accesses if access.buffer is buffer]
+        return alike and self.pages == 1 and all(load.index is self.position for load in reading)
 
 
 @dataclass(eq=False)
@@ -52,6 +95,14 @@ class Pointwise(Kernel):
     @property
     def position(self) -> Index:
         return element_of(self.output)
+
+    @property
+    def variables(self) -> list[Index]:
+        return [self.page, self.position]
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [*super().axes, Axis("element", self.output.count, unit=4)]
 
 
 def element_of(buffer: Buffer) -> Index:
@@ -72,13 +123,14 @@ class Pass:
 class Rows(Kernel):
     """Reduces each row, perhaps several times, and writes one value per row or per element.
 
-    Expressions are of `row` and `column`.
+    Expressions are of `row` and `column`. In a `scan`, the last pass's total is the one so far.
     """
 
     row_count: Size
     length: Size
     passes: Sequence[Pass]
     per_element: bool
+    scan: bool = False
 
     @property
     def row(self) -> Index:
@@ -93,8 +145,107 @@ class Rows(Kernel):
         return self.row * self.length + self.column if self.per_element else None
 
     @property
+    def written(self) -> Index:
+        return self.position or self.row
+
+    @property
+    def variables(self) -> list[Index]:
+        return [self.row, self.column]
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [Axis("row", self.row_count)]
+
+    @property
     def expressions(self) -> list[Expr]:
         return [*(each.term for each in self.passes), self.result]
+
+    def rewritten(self, rewrite: Rewriter) -> Self:
+        passes = [dataclasses.replace(each, term=rewrite(each.term)) for each in self.passes]
+        return dataclasses.replace(super().rewritten(rewrite), passes=passes)
+
+
+@dataclass(eq=False)
+class Scatter(Kernel):
+    """Fills the output with `start`. Then, at each step of each line that is `active`, combines
+    `result` with what is at `place`.
+
+    Lines never meet, so each takes its steps in order. Without `combine` they may meet, and the
+    greatest int32 stays.
+    """
+
+    line_count: Size
+    step_count: Size
+    place: Index
+    active: Expr
+    start: Expr
+    combine: Combine | None
+
+    @property
+    def written(self) -> Index:
+        return self.place
+
+    @property
+    def variables(self) -> list[Index]:
+        return [ix.variable("step", self.step_count), ix.variable("line", self.line_count)]
+
+    @property
+    def axes(self) -> list[Axis]:
+        # lavapipe 22 ends an invocation's loops after 65,535 iterations in all.
+        steps = Axis("step", self.step_count, longest=16384)
+        return [*super().axes, steps, Axis("line", self.line_count)]
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [self.result, self.active, ex.Position(self.place)]
+
+    def rewritten(self, rewrite: Rewriter) -> Self:
+        place, active = rewrite.index(self.place), rewrite(self.active)
+        return dataclasses.replace(super().rewritten(rewrite), place=place, active=active)
+
+
+@dataclass(eq=False)
+class Sort(Kernel):
+    """A stable merge sort of each row of `keys`. The output, [rows, 2, length], has the positions
+    in the order of their keys in each row's first half; the rounds take turns with the halves."""
+
+    row_count: Size
+    length: Size
+    rounds: Size
+    keys: Buffer
+
+    @property
+    def row(self) -> Index:
+        return ix.variable("row", self.row_count)
+
+    @property
+    def round(self) -> Index:
+        return ix.variable("round", self.rounds)
+
+    def slot(self, name: str, rounds_ago: int) -> Index:
+        half = (self.round + self.rounds + 1 + rounds_ago) % 2
+        return (self.row * 2 + half) * self.length + ix.variable(name, self.length)
+
+    def entry(self, name: str) -> tuple[Expr, Expr]:
+        """The position that the round before left at the variable `name`, and its key."""
+        unmoved = ex.Position(ix.variable(name, self.length))
+        position = ex.where(
+            ex.inside(self.round, 1), unmoved, Load(self.slot(name, 1), self.output)
+        )
+        place = self.row * self.length + ix.lookup(position, self.length, 0)
+        return position, Load(place, self.keys)
+
+    @property
+    def written(self) -> Index:
+        return self.slot("place", 0)
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [Axis("round", self.rounds, longest=1), Axis("row", self.row_count)]
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return list(self.entry("own"))
 
 
 @dataclass(frozen=True)
@@ -114,6 +265,9 @@ class Product:
         return ix.variable(size, getattr(self, size))
 
 
+SUM = Local("sum", torch.float32)
+
+
 @dataclass(eq=False)
 class Matmul(Kernel):
     """`left` is an expression of the product's variables, and `right` holds the other operand in
@@ -131,12 +285,38 @@ class Matmul(Kernel):
         return ix.flatten([self.product.variable(name) for name in names], shape)
 
     @property
+    def panels(self) -> Size:
+        return sizes.ceil_divide(self.product.columns, self.tile.columns)
+
+    @property
+    def slab_size(self) -> Size:
+        """The elements of one panel of one batch."""
+        return sizes.product((self.product.taps, self.product.depth, self.tile.columns))
+
+    @property
+    def variables(self) -> list[Index]:
+        return [self.product.variable(each.name) for each in dataclasses.fields(Product)]
+
+    @property
+    def axes(self) -> list[Axis]:
+        product = self.product
+        columns = Axis("columns", product.columns, unit=self.tile.columns)
+        return [Axis("batches", product.batches), columns, Axis("rows", product.rows)]
+
+    @property
     def expressions(self) -> list[Expr]:
         return [self.left, self.result]
 
+    def rewritten(self, rewrite: Rewriter) -> Self:
+        return dataclasses.replace(super().rewritten(rewrite), left=rewrite(self.left))
+
     @property
-    def reads(self) -> list[Buffer]:
-        return list(dict.fromkeys([self.right, *super().reads]))
+    def accesses(self) -> list[Load]:
+        variable = self.product.variable
+        slab = variable("batches") * self.panels + variable("columns") // self.tile.columns
+        weight = Load(slab * self.slab_size + ix.variable("in slab", self.slab_size), self.right)
+        written, *read = super().accesses
+        return [written, weight, *read]
 
     def may_overwrite(self, buffer: Buffer) -> bool:
         multiplied = [self.right, *(load.buffer for load in ex.loads(self.left))]
@@ -154,6 +334,5 @@ def can_bind(reads: Sequence[Buffer], target: Target, checks: bool = False) -> b
     resident = [buffer for buffer in reads if buffer.role is Role.RESIDENT]
     shared_bytes = sum(sizes.round_up(buffer.nbytes, 256) for buffer in resident)
     # Each needs its offset among the push constants.
-    return (
-        len(reads) - len(resident) < spare and len(resident) <= 8 and shared_bytes <= WINDOW_BYTES
-    )
+    few = len(reads) - len(resident) < spare and len(resident) <= 8
+    return few and shared_bytes <= target.window_bytes

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
+from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Role
@@ -17,6 +16,7 @@ from vkdelegate.backend.ir.kernel import Pass, Rows
 from vkdelegate.backend.ir.padding import pad_axis
 from vkdelegate.backend.ir.tensor import Tensor
 from vkdelegate.edge import sizes
+from vkdelegate.edge.sizes import Size
 
 # The most that one invocation reduces: short enough for accurate sums, for parallel work, and for
 # lavapipe 22, which ends an invocation's loops after 65,535 iterations in all.
@@ -41,8 +41,17 @@ def _as_rows(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, list[int]]:
     return x.permute(order).reshape(counts), order
 
 
-def _element(rows: Tensor) -> Expr:
+def row_element(rows: Tensor) -> Expr:
     return rows.at([ix.variable("row", rows.shape[0]), ix.variable("column", rows.shape[1])])
+
+
+def in_chunks(graph: Graph, rows: Tensor, longest: int, filler: Any) -> tuple[Tensor, Size]:
+    """Each row cut into rows of at most `longest`, and into how many."""
+    count, length = rows.shape
+    chunks = sizes.maximum(sizes.ceil_divide(length, longest), 1)
+    chunk = sizes.normal(4 * sizes.ceil_divide(length, sizes.normal(4 * chunks)))
+    padded = pad_axis(graph, rows, 1, sizes.normal(chunks * chunk), filler)
+    return padded.reshape([count * chunks, chunk]), chunks
 
 
 def reduce(graph: Graph, x: Tensor, axes: Sequence[int], combine: Combine, start: Any) -> Tensor:
@@ -53,22 +62,18 @@ def reduce(graph: Graph, x: Tensor, axes: Sequence[int], combine: Combine, start
         return Tensor.computed(shape, lambda _: ex.number(start, x.dtype))
     longest = min(sizes.highest(rows.shape[1]), 1 << 31)
     while longest > _CHUNK:
-        count, length = rows.shape
-        chunks = sizes.maximum(sizes.ceil_divide(length, _CHUNK), 1)
-        chunk = sizes.normal(4 * sizes.ceil_divide(length, sizes.normal(4 * chunks)))
-        padded = pad_axis(graph, rows, 1, sizes.normal(chunks * chunk), start)
-        partial = _reduce_rows(graph, padded.reshape([count * chunks, chunk]), combine, start)
-        rows, longest = partial.reshape([count, chunks]), math.ceil(longest / _CHUNK)
+        pieces, chunks = in_chunks(graph, rows, _CHUNK, start)
+        partial = _reduce_rows(graph, pieces, combine, start)
+        rows, longest = partial.reshape([rows.shape[0], chunks]), math.ceil(longest / _CHUNK)
     return _reduce_rows(graph, rows, combine, start).reshape(shape)
 
 
 def _reduce_rows(graph: Graph, rows: Tensor, combine: Combine, start: Any) -> Tensor:
     count, length = rows.shape
     total = Local("total0", rows.dtype)
-    # An invocation writes one value, and bools would share their words with others.
-    stored = torch.int32 if rows.dtype is torch.bool else rows.dtype
+    stored = dtypes.unshared(rows.dtype)
     output = graph.buffer(stored, count, Role.SCRATCH)
-    only = Pass(_element(rows), combine, ex.number(start, rows.dtype), total)
+    only = Pass(row_element(rows), combine, ex.number(start, rows.dtype), total)
     graph.kernels.append(Rows(graph.label, output, total.to(stored), count, length, [only], False))
     return graph.cast(Tensor.stored_in(output, (count,)), rows.dtype)
 
@@ -90,7 +95,7 @@ def normalize(
             totals.append(reduce(graph, terms, axes, step.combine, step.start))
         return graph.map(finish, x, *totals, shape=x.shape)
 
-    element, (count, length) = _element(rows), rows.shape
+    element, (count, length) = row_element(rows), rows.shape
     known = [Local(f"total{i}", x.dtype) for i in range(len(steps))]
     passes = [
         Pass(step.term(element, *known[:i]), step.combine, ex.number(step.start, x.dtype), known[i])

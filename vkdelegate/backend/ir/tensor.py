@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ import torch
 
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Buffer
-from vkdelegate.backend.ir.expr import Expr, Load, Rewriter
+from vkdelegate.backend.ir.expr import Expr, Load, Position, Rewriter
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Shape, Size
@@ -123,6 +124,16 @@ class Tensor:
             replaced(self.shape, axis, length),
             lambda at: replaced(at, axis, at[axis] * step + start),
         )
+
+
+def numbered(shape: Shape, axis: int) -> Tensor:
+    """Each element's position along an axis, as int32."""
+    return Tensor.computed(shape, lambda at: Position(at[axis] if at else ix.ZERO))
+
+
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
+    columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple(next((n for n in column if n != 1), 1) for column in columns)[::-1]
 
 
 def replaced(items: Sequence[Size], axis: int, value: Size) -> tuple[Size, ...]:

@@ -7,28 +7,48 @@ from typing import Any
 import sympy
 
 from vkdelegate.backend.ir import expr as ex
-from vkdelegate.backend.ir.kernel import Kernel, Matmul, Pointwise, Rows
-from vkdelegate.backend.kernels import matmul, pointwise, rows
-from vkdelegate.backend.kernels.interface import Dispatch, Interface
+from vkdelegate.backend.ir.kernel import Kernel, Matmul, Pointwise, Rows, Scatter, Sort
+from vkdelegate.backend.kernels import matmul, pointwise, rows, scatter, sort
+from vkdelegate.backend.kernels.interface import Dispatch, Interface, bundle_of
+from vkdelegate.backend.splitting import Split, split
 from vkdelegate.backend.targets import Target
 
 _BUILDERS: dict[type[Kernel], Callable[[Any, Interface], Dispatch]] = {
     Pointwise: pointwise.build,
     Rows: rows.build,
     Matmul: matmul.build,
+    Scatter: scatter.build,
+    Sort: sort.build,
 }
 
 
+def _split(kernel: Kernel, target: Target) -> Split:
+    """Weights that are too large for one texel buffer are bound a few panels at a time."""
+    if isinstance(kernel, Matmul) and isinstance(kernel.right.count, int):
+        weights, limit = kernel.right, target.texel_bytes
+        small = 0 < limit < min(target.window_bytes, weights.nbytes)
+        if small and weights not in bundle_of(kernel.reads, target, checks=False):
+            parts = split(kernel, lambda b: limit if b is weights else target.window_bytes)
+            if weights in parts.windows:
+                return parts
+    return split(kernel, lambda _: target.window_bytes)
+
+
 def dispatches_of(kernel: Kernel, target: Target) -> list[Dispatch]:
-    """One dispatch; or two, of which a run takes one, if sizes decide how operands are read."""
-    build, reads, checks = _BUILDERS[type(kernel)], kernel.reads, ex.has_checks(*kernel.expressions)
-    interface = Interface(target, reads, checks, hopeful=True)
+    """Where sizes decide how operands are read, there are two, of which a run takes one."""
+    first = []
+    if isinstance(kernel, Scatter):
+        first = dispatches_of(Pointwise(kernel.label, kernel.output, kernel.start), target)
+    build, checks = _BUILDERS[type(kernel)], ex.has_checks(*kernel.expressions)
+    given = target, kernel.output, kernel.reads, _split(kernel, target), checks
+    interface = Interface(*given, hopeful=True)
     fast = build(kernel, interface)
     if not interface.conditions:
-        return [fast]
+        return [*first, fast]
     small = sympy.And(*interface.conditions, evaluate=False)
-    general = build(kernel, Interface(target, reads, checks, hopeful=False))
+    general = build(kernel, Interface(*given, hopeful=False))
     return [
+        *first,
         dataclasses.replace(fast, condition=small),
         dataclasses.replace(general, condition=sympy.Not(small, evaluate=False)),
     ]

@@ -1,5 +1,6 @@
 """The operands and push constants of one shader."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,14 +9,13 @@ import sympy
 import torch
 
 from vkdelegate.backend.ir.buffer import Buffer, Role
-from vkdelegate.backend.targets import WINDOW_BYTES, Target
+from vkdelegate.backend.splitting import Split
+from vkdelegate.backend.targets import Target
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 from vkdelegate.passes.allocation import align
 
 PUSH_WORDS = 32
-# The delegate's variable 0, which counts the repetitions of a dispatch.
-REPETITION = sizes.Ranged("repetition", 0, 1 << 20)
 
 
 @dataclass
@@ -26,6 +26,7 @@ class Operand:
     buffers: tuple[Buffer, ...]
     binding: str  # as in the schema
     written: bool = False
+    read: bool = False
     # (offset, nbytes), where only a part is bound.
     window: tuple[Size, Size] | None = None
     # The GLSL element types that it is accessed as.
@@ -52,20 +53,31 @@ def bundle_offsets(buffers: Sequence[Buffer]) -> list[int]:
     return offsets
 
 
+def bundle_of(reads: Sequence[Buffer], target: Target, checks: bool) -> tuple[Buffer, ...]:
+    """The constants that share a binding, for want of others."""
+    crowded = len(reads) + 1 + checks > target.max_operands
+    return tuple(buffer for buffer in reads if crowded and buffer.role is Role.RESIDENT)
+
+
 class Interface:
     """`hopeful` reads as texels what may be small enough, and notes the conditions for that."""
 
     def __init__(
-        self, target: Target, reads: Sequence[Buffer], checks: bool, hopeful: bool
+        self,
+        target: Target,
+        output: Buffer | None = None,
+        reads: Sequence[Buffer] = (),
+        split: Split | None = None,
+        checks: bool = False,
+        hopeful: bool = False,
     ) -> None:
-        self.target = target
+        self.target, self.output, self.split = target, output, split or Split()
         self.operands: list[Operand] = []
         self.parameters: list[tuple[Any, str]] = []
         self.named: dict[tuple[Any, str], str] = {}
         self.conditions: list[Any] = []
         self._hopeful = hopeful
-        crowded = len(reads) + 1 + checks > target.max_operands
-        self._bundle = tuple(b for b in reads if crowded and b.role is Role.RESIDENT)
+        self._bundle = bundle_of(reads, target, checks)
 
     @property
     def spare_words(self) -> int:
@@ -89,31 +101,51 @@ class Interface:
         self.operands.append(Operand(f"b{len(self.operands)}", buffers, binding, written))
         return self.operands[-1]
 
-    def is_bundled(self, buffer: Buffer) -> bool:
-        return buffer in self._bundle
+    def _windowed(self, buffer: Buffer, binding: str, written: bool) -> tuple[Operand, Size]:
+        operand = self.operand((buffer,), binding, written)
+        if buffer not in self.split.windows:
+            return operand, 0
+        first, nbytes = self.split.windows[buffer]
+        operand.window = first * buffer.dtype.itemsize, nbytes
+        return operand, -first
 
-    def reading(
-        self, buffer: Buffer, uniform: bool = False, nbytes: Size | None = None
-    ) -> tuple[Operand, int]:
-        """The fastest way to read `nbytes` of a buffer, and the element at which it starts there.
+    def writing(self, buffer: Buffer) -> tuple[Operand, Size]:
+        """The binding, and what to add to an element's index there: a multiple of 4."""
+        return self._windowed(buffer, "Storage", written=True)
 
-        `uniform` says that a whole workgroup reads the same element.
-        """
+    def reading(self, buffer: Buffer, uniform: bool = False) -> tuple[Operand, Size]:
+        """The same for the fastest way to read. `uniform` says that a whole workgroup reads the
+        same element."""
+        if buffer is self.output:
+            operand, shift = self.writing(buffer)
+            operand.read = True
+            return operand, shift
         if buffer in self._bundle:
             start = bundle_offsets(self._bundle)[self._bundle.index(buffer)]
             return self.operand(self._bundle, "Storage"), start // buffer.dtype.itemsize
         binding = "Storage"
         if uniform and self.target.weights == "address":
             binding = "Address"
-        elif buffer.dtype is torch.float32 and self._fits_texels(nbytes or buffer.nbytes):
+        elif buffer.dtype is torch.float32 and self._fits_texels(buffer):
             binding = "Texels"
-        return self.operand((buffer,), binding), 0
+        return self._windowed(buffer, binding, written=False)
 
-    def _fits_texels(self, nbytes: Size) -> bool:
-        limit = self.target.texel_bytes
+    def status(self) -> Operand:
+        operand = self.operand((), "Storage", written=True)
+        operand.read = True
+        return operand
+
+    def dispatch(self, label: str, source: str, workgroups: Size, cost: Size) -> Dispatch:
+        repeats = self.split.repeats
+        return Dispatch(label, source, self.operands, self.parameters, workgroups, cost, repeats)
+
+    def _fits_texels(self, buffer: Buffer) -> bool:
+        limit, nbytes = self.target.texel_bytes, buffer.nbytes
+        if min(self.split.limits.get(buffer, math.inf), self.target.window_bytes) <= limit:
+            return True
         if limit == 0 or sizes.lowest(nbytes) > limit:
             return False
-        if limit >= WINDOW_BYTES or sizes.highest(nbytes) <= limit:
+        if sizes.highest(nbytes) <= limit:
             return True
         if self._hopeful:
             self.conditions.append(sympy.Le(nbytes, limit, evaluate=False))

@@ -6,13 +6,11 @@ import torch
 
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Local, Rewriter
-from vkdelegate.backend.ir.kernel import Matmul
-from vkdelegate.backend.ir.products import SUM
-from vkdelegate.backend.kernels.interface import REPETITION, Dispatch, Interface
+from vkdelegate.backend.ir.kernel import SUM, Matmul
+from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
 from vkdelegate.backend.kernels.templates import render
 from vkdelegate.edge import sizes
-from vkdelegate.edge.sizes import Size
 
 
 class _Builder:
@@ -20,18 +18,13 @@ class _Builder:
         self.kernel, self.interface, self.product = kernel, interface, kernel.product
         self.rows = [ix.variable(f"row{i}", self.product.rows) for i in range(kernel.tile.rows)]
         self.steps = sizes.floor_divide(self.product.depth, 4)
-        self.panels = sizes.ceil_divide(self.product.columns, kernel.tile.columns)
+        self.runs = interface.split.runs
+        self.panels = sizes.ceil_divide(self.runs["columns"][1], kernel.tile.columns)
         # A slab is one panel of one batch.
-        self.slabs = sizes.normal(self.product.batches * self.panels)
-        self.slab_vectors = sizes.product((self.product.taps, self.steps, kernel.tile.columns))
+        self.slabs = self.runs["batches"][1] * self.panels
         self.row_blocks = sizes.ceil_divide(
-            self.product.rows, len(self.rows) * interface.target.lanes
+            self.runs["rows"][1], len(self.rows) * interface.target.lanes
         )
-        self.window = self._slabs_per_window()
-        self.windowed = self.window != self.slabs
-        # The slabs of one repetition.
-        self.first = REPETITION * self.window if self.windowed else 0
-        self.count = sizes.minimum(self.window, sizes.normal(self.slabs - self.first))
 
     def printer(self) -> Printer:
         """For a function that has `batch` and the rows."""
@@ -41,40 +34,27 @@ class _Builder:
             printer.bind(row, f"row{i}")
         return printer
 
-    def _slabs_per_window(self) -> Size:
-        """Weights that are too large for one texel buffer are bound a few slabs at a time."""
-        limit, nbytes = self.interface.target.texel_bytes, self.kernel.right.nbytes
-        if (
-            not isinstance(nbytes, int)
-            or nbytes <= limit
-            or self.interface.is_bundled(self.kernel.right)
-        ):
-            return self.slabs
-        count = limit // (self.slab_vectors * 16)
-        while count * self.slab_vectors * 16 % 256:
-            count -= 1
-        return count or self.slabs
-
     def main(self) -> dict[str, Any]:
         kernel, product, printer = self.kernel, self.product, self.printer()
-        slab_bytes = self.slab_vectors * 16
-        nbytes = sizes.normal(self.window * slab_bytes)
-        weights, start = self.interface.reading(kernel.right, uniform=True, nbytes=nbytes)
+        weights, shift = self.interface.reading(kernel.right, uniform=True)
         weights.views["vec4"] = None
-        if self.windowed:
-            weights.window = (self.first * slab_bytes, self.count * slab_bytes)
         numbers = {
-            "row_count": product.rows,
+            "row_start": self.runs["rows"][0],
+            "row_end": sum(self.runs["rows"]),
             "row_blocks": self.row_blocks,
-            "panels": self.panels,
-            "first_slab": self.first,
-            "slab_count": self.count,
-            "slab_vectors": self.slab_vectors,
-            "first_vector": start // 4,
+            "batch_start": self.runs["batches"][0],
+            "panel_start": sizes.floor_divide(self.runs["columns"][0], kernel.tile.columns),
+            "panel_count": self.panels,
+            "panels": kernel.panels,
+            "slab_count": self.slabs,
+            "slab_vectors": sizes.floor_divide(kernel.slab_size, 4),
+            "first_weight": shift,
             "taps": product.taps,
             "steps": self.steps,
             "quads": sizes.ceil_divide(product.columns, 4),
         }
+        if product.batches == 1:
+            del numbers["batch_start"], numbers["panel_count"], numbers["panels"]
         # Always pushed, each in a place of its own, so that no size changes the source.
         fields: dict[str, Any] = {k: self.interface.own_parameter(n) for k, n in numbers.items()}
         fields["fetch"] = lambda at: printer.fetch(weights, "vec4", at)
@@ -109,7 +89,7 @@ class _Builder:
                 total = Local(f"sum{i}.{'xyzw'[lane]}", torch.float32)
                 printer.bind(total, total.name)
                 at = {product.variable("rows"): row, product.variable("columns"): column}
-                rewrite = Rewriter(at, locals_={SUM: total})
+                rewrite = Rewriter(at, known={SUM: total})
                 values.append(rewrite(kernel.result))
                 places.append(rewrite.index(kernel.position))
             if aligned:
@@ -129,9 +109,6 @@ def build(kernel: Matmul, interface: Interface) -> Dispatch:
     builder = _Builder(kernel, interface)
     fields = builder.main() | builder.epilogue()
     source = render("matmul.glsl", interface, tile=kernel.tile, **fields)
-    groups = builder.row_blocks * sizes.ceil_divide(builder.count, interface.target.panels)
-    cost = builder.count * builder.slab_vectors * kernel.product.rows * 8
-    repeats = sizes.ceil_divide(builder.slabs, builder.window) if builder.windowed else 1
-    return Dispatch(
-        kernel.label, source, interface.operands, interface.parameters, groups, cost, repeats
-    )
+    groups = builder.row_blocks * sizes.ceil_divide(builder.slabs, interface.target.panels)
+    cost = builder.slabs * kernel.slab_size * builder.runs["rows"][1] * 2
+    return interface.dispatch(kernel.label, source, groups, cost)

@@ -15,7 +15,8 @@ from vkdelegate.edge import sizes
 def build(kernel: Pointwise, interface: Interface) -> Dispatch:
     # Prepacking runs once, so a shader less to compile counts for more than a division less.
     printer = Printer(interface, shared=kernel.output.role is Role.RESIDENT)
-    count = kernel.output.count
+    printer.bind_run(kernel.page)
+    count, run = kernel.output.count, printer.run("element", 4)
     whole, groups = sizes.floor_divide(count, 4), sizes.ceil_divide(count, 4)
 
     def body(group: Index, elements: list[Index]) -> str:
@@ -34,10 +35,10 @@ def build(kernel: Pointwise, interface: Interface) -> Dispatch:
         # Lanes beyond the end compute the last element again.
         last = [ix.index(ix.Clamp(ix.index(4 * whole + lane), count, True)) for lane in range(4)]
         tail = body(ix.index(whole), last)
-    fields = {"whole": printer.size(whole), "groups": printer.size(groups), "main": main}
-    source = render("pointwise.glsl", interface, tail=tail, **fields, setup=printer.take())
-    workgroups = sizes.ceil_divide(groups, interface.target.workgroup)
-    cost = count * len(ex.walk(kernel.result))
-    return Dispatch(
-        kernel.label, source, interface.operands, interface.parameters, workgroups, cost
+    fields = {"whole": printer.size(whole), "run": run, "main": main, "tail": tail}
+    source = render("pointwise.glsl", interface, **fields, setup=printer.take())
+    covered = interface.split.runs["element"][1]
+    workgroups = sizes.ceil_divide(covered, 4 * interface.target.workgroup)
+    return interface.dispatch(
+        kernel.label, source, workgroups, covered * len(ex.walk(kernel.result))
     )

@@ -37,6 +37,14 @@ class Ref:
         return self.text
 
 
+@dataclass(frozen=True)
+class Run:
+    """The part of an axis that one repetition of the dispatch covers."""
+
+    first: Ref
+    count: Ref
+
+
 class Printer:
     """`shared` pushes fixed sizes too, so that layers of other sizes get the same shader."""
 
@@ -51,6 +59,21 @@ class Printer:
         """Says what the template calls a variable or a `Local`, from the current scope inwards."""
         key = what.atom if isinstance(what, Index) else what
         self._known[key] = Ref(text, len(self._scopes) - 1, uniform)
+
+    def run(self, axis: str, unit: int = 1) -> Run:
+        """Counted in units."""
+        first, count = self.interface.split.runs[axis]
+        if first == 0:
+            return Run(Ref("0"), self.size(sizes.ceil_divide(count, unit)))
+        first, count = (self.interface.parameter(each) for each in (first, count))
+        if unit > 1:
+            first, count = f"({first} / {unit})", f"(({count} + {unit - 1}) / {unit})"
+        return Run(Ref(first), Ref(count))
+
+    def bind_run(self, variable: Index) -> None:
+        """For a variable that has one value in a repetition."""
+        if isinstance(variable.atom, ix.Var):
+            self.bind(variable, self.run(variable.atom.name).first.text, uniform=True)
 
     def enter(self) -> None:
         self._scopes.append([])
@@ -142,7 +165,7 @@ class Printer:
         assert isinstance(expr, ex.Op)
         parts = [self.value(operand) for operand in expr.operands]
         if expr.name == "check":
-            status = self._view(self.interface.operand((), "Storage", written=True), "uint")
+            status = self._view(self.interface.status(), "uint")
             self._scopes[-1].append(f"if ({parts[1]}) atomicOr({status}[0], uint({parts[2]}));")
             return parts[0]
         spelling = glsl.spelling(expr)
@@ -171,48 +194,71 @@ class Printer:
             return f"texelFetch({operand.name}, {index})"
         return f"{self._view(operand, kind)}[{index}]"
 
+    def _shifted(self, at: Ref, shift: Size, grouped: bool) -> Ref:
+        if shift == 0:
+            return at
+        if isinstance(shift, int):
+            return self._let("int", f"{at} + {self.size(shift // 4 if grouped else shift)}", at)
+        return self._let("int", f"{at} + ({self.interface.parameter(shift)} >> {2 * grouped})", at)
+
     def _load(self, load: ex.Load) -> Ref:
-        lane = load.index % 4
+        lane, stored = load.index % 4, load.buffer.dtype
         # Where the place in a group of four is known, one load serves all four.
-        grouped = not lane.terms and isinstance(lane.offset, int) and load.dtype is not torch.int64
+        grouped = not lane.terms and isinstance(lane.offset, int) and stored is not torch.int64
         at = self.index(load.index // 4 if grouped else load.index)
-        operand, start = self.interface.reading(load.buffer, at.uniform and self._shared)
-        if start:
-            at = self._let("int", f"{at} + {self.size(start // 4 if grouped else start)}", at)
-        kind = glsl.TYPES[load.dtype]
-        if load.dtype is torch.bool:
-            word = self._let(
-                "uint", self.fetch(operand, "uint", at if grouped else f"{at} >> 2"), at
-            )
-            shift = 8 * lane.offset if grouped else f"8 * ({at} & 3)"
-            return self._let(kind, f"({word} >> ({shift}) & 255u) != 0u", word)
+        operand, shift = self.interface.reading(load.buffer, at.uniform and self._shared)
+        at, kind = self._shifted(at, shift, grouped), glsl.TYPES[load.dtype]
+        if stored.itemsize < 4:
+            bits = self._field(operand, at, lane.offset if grouped else None, stored.itemsize)
+            return self._let(kind, glsl.from_field(stored).format(bits), bits)
         if grouped:
-            vector = "vec4" if load.dtype is torch.float32 else "ivec4"
+            vector = "vec4" if stored is torch.float32 else "ivec4"
             four = self._let(vector, self.fetch(operand, vector, at), at)
             return Ref(f"{four}.{'xyzw'[lane.offset]}", four.level, four.uniform)
         if operand.binding == "Texels":
             return self._let(kind, f"pick({self.fetch(operand, 'vec4', f'{at} >> 2')}, {at})", at)
         return self._let(kind, self.fetch(operand, kind, at), at)
 
-    def store(self, buffer: Buffer, at: Index, value: Expr) -> str:
-        """The statement that writes one element, which has words of its own."""
-        operand = self.interface.operand((buffer,), "Storage", written=True)
+    def _field(self, operand: Operand, at: Ref, lane: int | None, size: int) -> Ref:
+        """A word whose low bits are an element of `size` bytes. With a lane, `at` counts fours."""
+        if lane is None:
+            word = self.fetch(operand, "uint", f"{at} >> {3 - size}")
+            return self._let("uint", f"{word} >> ({at} * {8 * size} & 31)", at)
+        kind = "uint" if size == 1 else "uvec2"
+        four = self._let(kind, self.fetch(operand, kind, at), at)
+        word = four.text if size == 1 else f"{four}.{'xy'[lane // 2]}"
+        return self._let("uint", f"{word} >> {lane * 8 * size % 32}", four)
+
+    def element(self, buffer: Buffer, at: Index, read: bool = True) -> str:
+        """An element of the output, which has words of its own."""
+        operand, shift = self.interface.writing(buffer)
+        operand.read |= read
         view = self._view(operand, glsl.TYPES[buffer.dtype])
-        return f"{view}[{self.index(at)}] = {self.value(value)};"
+        return f"{view}[{self._shifted(self.index(at), shift, grouped=False)}]"
+
+    def store(self, buffer: Buffer, at: Index, value: Expr) -> str:
+        """The statement that writes one such element."""
+        return f"{self.element(buffer, at, read=False)} = {self.value(value)};"
 
     def store_four(self, buffer: Buffer, group: Index, values: Sequence[Expr]) -> str:
         """The statements that write elements 4 * group to 4 * group + 3."""
-        operand = self.interface.operand((buffer,), "Storage", written=True)
+        operand, shift = self.interface.writing(buffer)
         a, b, c, d = map(self.value, values)
-        at = self.index(group)
-        if buffer.dtype is torch.bool:
-            word = f"uint({a}) | uint({b}) << 8 | uint({c}) << 16 | uint({d}) << 24"
-            return f"{self._view(operand, 'uint')}[{at}] = {word};"
+        at = self._shifted(self.index(group), shift, grouped=True)
+        if buffer.dtype.itemsize < 4:
+            w, x, y, z = (glsl.to_field(buffer.dtype).format(each) for each in (a, b, c, d))
+            if buffer.dtype.itemsize == 1:
+                return (
+                    f"{self._view(operand, 'uint')}[{at}] = {w} | {x} << 8 | {y} << 16 | {z} << 24;"
+                )
+            return (
+                f"{self._view(operand, 'uvec2')}[{at}] = uvec2({w} | {x} << 16, {y} | {z} << 16);"
+            )
         if buffer.dtype is torch.int64:
             view = self._view(operand, "uvec4")
             first = f"{view}[2 * {at}] = uvec4({a}, {b});"
             # The last group may have just two elements in the buffer.
-            rest = f"if (4 * {at} + 2 < {self.size(buffer.count)}) "
+            rest = f"if (4 * {self.index(group)} + 2 < {self.size(buffer.count)}) "
             return f"{first}\n{rest}{view}[2 * {at} + 1] = uvec4({c}, {d});"
         vector = "vec4" if buffer.dtype is torch.float32 else "ivec4"
         return f"{self._view(operand, vector)}[{at}] = {vector}({a}, {b}, {c}, {d});"

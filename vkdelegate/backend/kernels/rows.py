@@ -37,36 +37,53 @@ class _Builder:
         update = printer.value(
             each.combine(running, functions.fold(each.combine, self.lanes(each.term)))
         )
-        body, start = printer.leave(), printer.value(each.start)
-        fields = {"setup": printer.take(), "body": body, "next": update, "start": start}
+        body = printer.leave()
+        fields = {**self.declaration(each), "body": body, "next": update}
         printer.bind(total, total.name)
-        return {"name": total.name, "type": glsl.TYPES[total.dtype], **fields}
+        return fields
+
+    def declaration(self, each: Pass) -> dict[str, Any]:
+        start, kind = self.printer.value(each.start), glsl.TYPES[each.total.dtype]
+        return {"name": each.total.name, "type": kind, "start": start, "setup": self.printer.take()}
+
+    def scanned(self) -> tuple[list[Expr], str]:
+        """The results of a scan's step, and the statement that carries its total to the next."""
+        last = self.kernel.passes[-1]
+        values: list[Expr] = []
+        total: Expr = last.total
+        for term, result in zip(self.lanes(last.term), self.lanes(self.kernel.result), strict=True):
+            total = last.combine(total, term)
+            values.append(Rewriter(known={last.total: total})(result))
+        self.printer.bind(last.total, last.total.name)
+        return values, f"{last.total.name} = {self.printer.value(total)};"
 
     def finish(self) -> str:
         kernel, printer = self.kernel, self.printer
         if not kernel.per_element:
             return printer.store(kernel.output, kernel.row, kernel.result)
         self.enter_loop()
-        values, at = self.lanes(kernel.result), kernel.row * self.steps + self.step
+        values, carry = self.scanned() if kernel.scan else (self.lanes(kernel.result), "")
+        at = kernel.row * self.steps + self.step
         if self.width == 4:
             store = printer.store_four(kernel.output, at, values)
         else:
             store = printer.store(kernel.output, at, values[0])
-        return f"{printer.leave()}\n{store}"
+        return f"{printer.leave()}\n{store}\n{carry}"
 
 
 def build(kernel: Rows, interface: Interface) -> Dispatch:
     builder = _Builder(kernel, interface)
     printer = builder.printer
-    bounds = {"rows": printer.size(kernel.row_count), "steps": printer.size(builder.steps)}
+    bounds = {"rows": printer.run("row"), "steps": printer.size(builder.steps)}
     head = printer.take()
     printer.bind(kernel.row, "row")
-    passes = [builder.reduction(each) for each in kernel.passes]
+    passes = [builder.reduction(each) for each in kernel.passes[: -1 if kernel.scan else None]]
+    if kernel.scan:
+        passes.append(builder.declaration(kernel.passes[-1]))
     finish = builder.finish()
     fields = {"head": head, "passes": passes, "finish": finish, "setup": printer.take()}
     source = render("rows.glsl", interface, per_element=kernel.per_element, **bounds, **fields)
-    workgroups = sizes.ceil_divide(kernel.row_count, interface.target.workgroup)
-    cost = kernel.row_count * kernel.length * len(ex.walk(*kernel.expressions))
-    return Dispatch(
-        kernel.label, source, interface.operands, interface.parameters, workgroups, cost
-    )
+    count = interface.split.runs["row"][1]
+    workgroups = sizes.ceil_divide(count, interface.target.workgroup)
+    cost = count * kernel.length * len(ex.walk(*kernel.expressions))
+    return interface.dispatch(kernel.label, source, workgroups, cost)

@@ -3,8 +3,6 @@
 import operator
 from collections.abc import Sequence
 
-import torch
-
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
@@ -56,8 +54,6 @@ def _as_product(
     inputs = weight.shape[1]
     groups, depth = sizes.floor_divide(x.shape[1], inputs), sizes.round_up(inputs, 4)
     outputs = sizes.floor_divide(channels, groups)
-    terms = sizes.highest(sizes.product((window.taps, depth + 4)))
-    require(terms <= products.MAX_TERMS, "each of its sums has too many terms for one shader")
     if depth == inputs:
         graph.realize(x, [0, *range(2, x.rank), 1])
     grouped = x.reshape([batch, groups, inputs, *x.shape[2:]])
@@ -87,7 +83,6 @@ def convolution(
     _: Sequence[Size],
     groups: int,
 ) -> Tensor:
-    require(x.dtype is torch.float32, "only float32 convolutions run on the device")
     require(x.count != 0, "its input is empty")
     rank, shape = weight.rank - 2, graph.result.shape
     if x.rank < weight.rank:

@@ -36,7 +36,7 @@ def cat(graph: Graph, pieces: Sequence[Tensor], axis: int) -> Tensor:
 @lowers(aten.constant_pad_nd.default)
 def constant_pad(graph: Graph, x: Tensor, amounts: Sequence[Size], value: Any) -> Tensor:
     starts = [0] * (x.rank - len(amounts) // 2) + list(amounts[::2])[::-1]
-    return pad(graph, x, graph.result.shape, starts, value)
+    return pad(graph, x, graph.result.shape, starts, ex.rounded(value, graph.result.declared))
 
 
 def _overlay(graph: Graph, x: Tensor, patch: Tensor, axis: int, start: Size, step: Size) -> Tensor:
@@ -64,3 +64,18 @@ def slice_scatter(
 def select_scatter(graph: Graph, x: Tensor, patch: Tensor, axis: int, position: Size) -> Tensor:
     patch = patch.reshape(replaced(x.shape, axis % x.rank, 1))
     return _overlay(graph, x, patch, axis, selected(graph, position, x.shape[axis]), 1)
+
+
+@lowers(aten.diagonal_scatter.default)
+def diagonal_scatter(
+    graph: Graph, x: Tensor, patch: Tensor, offset: int, first: int, second: int
+) -> Tensor:
+    patch = graph.cast(patch, x.dtype)
+    others = [axis for axis in range(x.rank) if axis not in (first % x.rank, second % x.rank)]
+
+    def body(at: Coordinates) -> Expr:
+        along = at[first] if offset >= 0 else at[second]
+        patched = at_or(patch, [*(at[axis] for axis in others), along], x.at(at))
+        return ex.where(ex.inside(at[second] - at[first] - offset, 1), patched, x.at(at))
+
+    return graph.compute(x.shape, [x, patch], body)

@@ -2,11 +2,9 @@
 
 import operator
 
-import torch
-
 from vkdelegate.backend.ir import products
-from vkdelegate.backend.ir.graph import Graph, require
-from vkdelegate.backend.ir.tensor import Tensor
+from vkdelegate.backend.ir.graph import Graph
+from vkdelegate.backend.ir.tensor import Tensor, broadcast_shapes
 from vkdelegate.backend.ops.factories import filled
 from vkdelegate.backend.ops.registry import aten, lowers
 from vkdelegate.edge import sizes
@@ -14,10 +12,9 @@ from vkdelegate.edge import sizes
 
 def batched_product(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     """[..., rows, depth] x [..., depth, columns], where the batch axes broadcast."""
-    require(left.dtype is torch.float32, "only float32 matrices are multiplied on the device")
     rank = max(left.rank, right.rank)
     left, right = (x.reshape([*[1] * (rank - x.rank), *x.shape]) for x in (left, right))
-    batch = [b if a == 1 else a for a, b in zip(left.shape[:-2], right.shape[:-2], strict=True)]
+    batch = broadcast_shapes([left.shape[:-2], right.shape[:-2]])
     rows, depth, columns = *left.shape[-2:], right.shape[-1]
     # Batch axes over which the right operand is the same become more rows.
     shared = len(batch)

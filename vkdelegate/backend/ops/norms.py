@@ -9,7 +9,7 @@ import torch
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir.expr import Expr
-from vkdelegate.backend.ir.graph import Graph
+from vkdelegate.backend.ir.graph import Graph, require
 from vkdelegate.backend.ir.reductions import Step, normalize
 from vkdelegate.backend.ir.tensor import Tensor
 from vkdelegate.backend.ops.reductions import axes_of, moments
@@ -142,6 +142,17 @@ def rms_norm(
 
     steps = [Step(lambda value: value * value, operator.add, 0)]
     return _affine(graph, normalize(graph, x, _trailing(x, shape), steps, finish), weight, None)
+
+
+@lowers(aten._native_batch_norm_legit.no_stats)
+def batch_norm_by_its_input(
+    graph: Graph, x: Tensor, weight: Tensor | None, bias: Tensor | None, training: bool, eps: float
+) -> list[Tensor]:
+    require(training, "it has no statistics to use")
+    axes = [axis for axis in range(x.rank) if axis != 1]
+    result = _standardize(graph, x, axes, eps)
+    result = _affine(graph, result, _per_channel(weight, x), _per_channel(bias, x))
+    return [result, *_statistics(graph, x, axes, eps)]
 
 
 @lowers(aten._native_batch_norm_legit_no_training.default)

@@ -1,4 +1,4 @@
-"""Operators that work element by element."""
+"""Arithmetic, activations, comparisons and casts."""
 
 import math
 from typing import Any
@@ -10,12 +10,18 @@ from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir.expr import Expr, where
 from vkdelegate.backend.ir.graph import Graph, require
 from vkdelegate.backend.ir.tensor import Tensor
-from vkdelegate.backend.ops.registry import aten, elementwise, lowers, pointwise
-from vkdelegate.program.tables import schema
+from vkdelegate.backend.ops.registry import aten, lowers, pointwise, prims
 
 
 def _scaled(x: Expr, factor: Expr) -> Expr:
     return x if factor is ex.number(1, factor.dtype) else x * factor
+
+
+def _as_written(name: str, x: Expr, y: Expr) -> Expr:
+    """Fused with its neighbours, a driver would take `(x + 1e8) - 1e8` for `x`."""
+    if x.dtype is torch.bool:
+        return x | y
+    return ex.apply(f"precise_{name}" if x.dtype.is_floating_point else name, x, y)
 
 
 def _gelu(x: Expr, approximate: str) -> Expr:
@@ -36,26 +42,35 @@ def _sign(x: Expr) -> Expr:
     return x if x.dtype is torch.bool else (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
 
 
+def _unless_nan(combine: fn.Combine, x: Expr, y: Expr) -> Expr:
+    if not x.dtype.is_floating_point:
+        return combine(x, y)
+    return where(fn.is_nan(x), y, where(fn.is_nan(y), x, combine(x, y)))
+
+
+def _sign_bit(x: Expr) -> Expr:
+    return (fn.bits_of(x) if x.dtype.is_floating_point else x) < 0
+
+
 def _rounding(operator: Any, function: Any) -> None:
-    pointwise(operator, lambda x: function(x) if x.dtype.is_floating_point else x)
+    pointwise(operator, lambda x: function(x) if x.dtype.is_floating_point else x, rounds=True)
 
 
 def _float_test(operator: Any, function: Any) -> None:
     false = ex.number(False, torch.bool)
-    pointwise(
-        operator, lambda x: function(x) if x.dtype.is_floating_point else false, compares=True
-    )
+    pointwise(operator, lambda x: function(x) if x.dtype.is_floating_point else false, rounds=True)
 
 
-pointwise(aten.add, lambda x, y, alpha: x + _scaled(y, alpha))
-pointwise(aten.sub, lambda x, y, alpha: x - _scaled(y, alpha))
-pointwise(aten.rsub, lambda x, y, alpha: y - _scaled(x, alpha))
+pointwise(aten.add, lambda x, y, alpha: _as_written("add", x, _scaled(y, alpha)))
+pointwise(aten.sub, lambda x, y, alpha: _as_written("sub", x, _scaled(y, alpha)))
+pointwise(aten.rsub, lambda x, y, alpha: _as_written("sub", y, _scaled(x, alpha)))
 pointwise(aten.mul, lambda x, y: x * y)
-pointwise(aten.div, lambda x, y: x / y)
 pointwise(aten.neg, lambda x: -x)
 pointwise(aten.abs, fn.absolute)
 pointwise(aten.sign, _sign)
-pointwise(aten.reciprocal, lambda x: 1 / x)
+pointwise(aten.copysign, fn.copysign)
+pointwise(aten.fmax, lambda x, y: _unless_nan(fn.maximum, x, y))
+pointwise(aten.fmin, lambda x, y: _unless_nan(fn.minimum, x, y))
 pointwise(aten.maximum, fn.maximum)
 pointwise(aten.minimum, fn.minimum)
 pointwise(aten.clamp, fn.clamp)
@@ -65,22 +80,6 @@ _rounding(aten.floor, fn.floor)
 _rounding(aten.ceil, fn.ceil)
 _rounding(aten.trunc, fn.trunc)
 _rounding(aten.round, fn.round_even)
-
-pointwise(aten.sqrt, fn.sqrt)
-pointwise(aten.rsqrt, lambda x: 1 / fn.sqrt(x))
-pointwise(aten.exp, fn.exp)
-pointwise(aten.expm1, fn.expm1)
-pointwise(aten.log, fn.log)
-pointwise(aten.log1p, fn.log1p)
-pointwise(aten.log2, lambda x: fn.log(x) * math.log2(math.e))
-pointwise(aten.log10, lambda x: fn.log(x) * math.log10(math.e))
-pointwise(aten.sin, fn.sin)
-pointwise(aten.cos, fn.cos)
-pointwise(aten.tan, lambda x: fn.sin(x) / fn.cos(x))
-pointwise(aten.tanh, fn.tanh)
-pointwise(aten.erf, fn.erf)
-pointwise(aten.pow.Tensor_Tensor, fn.power)
-pointwise(aten.pow.Scalar, fn.power)
 
 pointwise(aten.relu, fn.relu)
 pointwise(aten.relu6, lambda x: fn.clamp(x, 0, 6))
@@ -94,12 +93,13 @@ pointwise(aten.gelu, _gelu)
 pointwise(aten.softplus, _softplus)
 pointwise(aten.elu, _elu)
 
-pointwise(aten.eq, lambda x, y: x.equals(y), compares=True)
-pointwise(aten.ne, lambda x, y: ~x.equals(y), compares=True)
-pointwise(aten.lt, lambda x, y: x < y, compares=True)
-pointwise(aten.le, lambda x, y: x <= y, compares=True)
-pointwise(aten.gt, lambda x, y: x > y, compares=True)
-pointwise(aten.ge, lambda x, y: x >= y, compares=True)
+pointwise(aten.eq, lambda x, y: x.equals(y), rounds=True)
+pointwise(aten.ne, lambda x, y: ~x.equals(y), rounds=True)
+pointwise(aten.lt, lambda x, y: x < y, rounds=True)
+pointwise(aten.le, lambda x, y: x <= y, rounds=True)
+pointwise(aten.gt, lambda x, y: x > y, rounds=True)
+pointwise(aten.ge, lambda x, y: x >= y, rounds=True)
+pointwise(aten.signbit, _sign_bit, rounds=True)
 _float_test(aten.isnan, fn.is_nan)
 _float_test(aten.isinf, fn.is_inf)
 
@@ -108,23 +108,47 @@ for _family in ("logical_{}", "bitwise_{}"):
     pointwise(getattr(aten, _family.format("or")), lambda x, y: x | y)
     pointwise(getattr(aten, _family.format("xor")), lambda x, y: x ^ y)
     pointwise(getattr(aten, _family.format("not")), lambda x: ~x)
+for _shift in (aten.bitwise_left_shift, aten.__lshift__):
+    pointwise(_shift, lambda x, count: x << count)
+for _shift in (aten.bitwise_right_shift, aten.__rshift__):
+    pointwise(_shift, lambda x, count: x >> count)
 
 
-@lowers(aten._to_copy.default, torch.ops.prims.convert_element_type.default)
+@lowers(aten.round.decimals)
+def round_to(graph: Graph, x: Tensor, decimals: int) -> Tensor:
+    require(x.dtype.is_floating_point, "only floats have decimals")
+    unit = 10.0 ** abs(decimals)
+    if decimals < 0:
+        return graph.map(lambda v: fn.round_even(fn.divide(v, unit)) * unit, x, shape=x.shape)
+    return graph.map(lambda v: fn.divide(fn.round_even(v * unit), unit), x, shape=x.shape)
+
+
+@lowers(aten._to_copy.default, prims.convert_element_type.default)
 def convert(graph: Graph, x: Tensor) -> Tensor:
-    return graph.cast(x, graph.result.dtype)
+    if not graph.result.dtype.is_floating_point:
+        x = graph.convert(x, graph.traced[0].dtype)
+    return graph.convert(x, graph.result.declared)
 
 
 @lowers(aten.copy.default)
 def copy(graph: Graph, _: Tensor, source: Tensor) -> Tensor:
-    return graph.cast(source, graph.result.dtype).expand(graph.result.shape)
+    return graph.convert(source, graph.result.declared).expand(graph.result.shape)
+
+
+@lowers(aten.view.dtype)
+def reinterpret(graph: Graph, x: Tensor) -> Tensor:
+    pair = {graph.traced[0].dtype, graph.result.declared}
+    if len(pair) == 1 or pair == {torch.int8, torch.uint8}:
+        return graph.cast(x, graph.result.dtype)
+    require(pair == {torch.float32, torch.int32}, "only float32 and int32 bits are exchanged")
+    return graph.map(fn.bits_of if x.dtype.is_floating_point else fn.from_bits, x, shape=x.shape)
 
 
 @lowers(aten.where.self)
 def choose(graph: Graph, condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
     dtype, shape = graph.result.dtype, graph.result.shape
     return graph.map(
-        lambda c, a, b: where(c, a.to(dtype), b.to(dtype)),
+        lambda c, a, b: where(c.to(torch.bool), a.to(dtype), b.to(dtype)),
         condition,
         chosen,
         otherwise,
@@ -132,64 +156,6 @@ def choose(graph: Graph, condition: Tensor, chosen: Tensor, otherwise: Tensor) -
     )
 
 
-@lowers(aten.masked_fill.Scalar)
+@lowers(aten.masked_fill.Scalar, aten.masked_fill.Tensor)
 def masked_fill(graph: Graph, x: Tensor, mask: Tensor, value: Any) -> Tensor:
-    return graph.map(lambda a, m: where(m, value, a), x, mask, shape=graph.result.shape)
-
-
-@lowers(aten.pow.Tensor_Scalar)
-def power(graph: Graph, x: Tensor, exponent: Any) -> Tensor:
-    def by_squaring(base: Expr, count: int) -> Expr:
-        if count < 2:
-            return base if count else ex.number(1, base.dtype)
-        half = by_squaring(base * base, count // 2)
-        return half * base if count % 2 else half
-
-    def body(base: Expr) -> Expr:
-        if exponent in (0.5, -0.5):
-            return fn.sqrt(base) if exponent > 0 else 1 / fn.sqrt(base)
-        if exponent in range(-64, 65):
-            result = by_squaring(base, abs(int(exponent)))
-            return result if exponent >= 0 else 1 / result
-        return fn.power(base, exponent)
-
-    return elementwise(graph, body, x)
-
-
-def _divide_integers(graph: Graph, x: Any, y: Any, floored: bool, remainder: bool) -> Tensor:
-    def body(a: Expr, b: Expr) -> Expr:
-        quotient = ex.apply("quotient", a, b)
-        rest = a - quotient * b
-        result = rest if remainder else quotient
-        if floored:
-            crosses = ~rest.equals(0) & ((rest < 0) ^ (b < 0))
-            result = where(crosses, result + (b if remainder else -1), result)
-        if isinstance(b, ex.Const) and b.bits:
-            return result
-        return ex.checked(result, b.equals(0), schema.Fault.DivisionByZero)
-
-    require(not graph.result.dtype.is_floating_point, "only integers are divided with rounding")
-    # At once: no later view may hide an error, and no loop may hold the long division's own.
-    return graph.realize(elementwise(graph, body, x, y))
-
-
-@lowers(aten.div.Tensor_mode, aten.div.Scalar_mode)
-def divide_rounding(graph: Graph, x: Tensor, y: Any, mode: str | None) -> Tensor:
-    if mode is None:
-        return elementwise(graph, lambda a, b: a / b, x, y)
-    return _divide_integers(graph, x, y, floored=mode == "floor", remainder=False)
-
-
-@lowers(aten.floor_divide.default, aten.floor_divide.Scalar)
-def floor_divide(graph: Graph, x: Tensor, y: Any) -> Tensor:
-    return _divide_integers(graph, x, y, floored=True, remainder=False)
-
-
-@lowers(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
-def remainder(graph: Graph, x: Any, y: Any) -> Tensor:
-    return _divide_integers(graph, x, y, floored=True, remainder=True)
-
-
-@lowers(aten.fmod.Tensor, aten.fmod.Scalar)
-def fmod(graph: Graph, x: Tensor, y: Any) -> Tensor:
-    return _divide_integers(graph, x, y, floored=False, remainder=True)
+    return choose(graph, mask, graph.convert(value, graph.result.declared), x)

@@ -12,7 +12,7 @@ from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.reductions import reduce
-from vkdelegate.backend.ir.tensor import Tensor
+from vkdelegate.backend.ir.tensor import Tensor, numbered
 from vkdelegate.backend.ops.registry import aten, lowers
 from vkdelegate.edge import sizes
 
@@ -46,7 +46,7 @@ def _testing(combine: fn.Combine, start: bool, packet: Any) -> None:
     def test(graph: Graph, x: Tensor, axes: Axes = None, _: bool = False) -> Tensor:
         chosen = [] if axes in ([], ()) else axes_of(x, axes)
         tested = reduce(graph, graph.cast(x, torch.bool), chosen, combine, start)
-        return tested.reshape(graph.result.shape)
+        return graph.cast(tested, graph.result.dtype).reshape(graph.result.shape)
 
 
 _folding(operator.add, 0, aten.sum.default, aten.sum.dim_IntList)
@@ -60,7 +60,7 @@ def mean_of(graph: Graph, x: Tensor, axes: Sequence[int], correction: float = 0)
     total = reduce(graph, x, axes, operator.add, 0)
     count = ex.number(sizes.product(x.shape[axis] for axis in axes), x.dtype)
     divisor = fn.maximum(count - correction, 0) if correction else count
-    return graph.map(lambda value: value / divisor, total, shape=total.shape)
+    return graph.map(lambda value: fn.divide(value, divisor), total, shape=total.shape)
 
 
 def moments(graph: Graph, x: Tensor, axes: Sequence[int], correction: float) -> list[Tensor]:
@@ -101,18 +101,17 @@ def is_best(value: Expr, best: Expr) -> Expr:
     return equal | fn.is_nan(value) if value.dtype.is_floating_point else equal
 
 
-def _best_and_place(graph: Graph, x: Tensor, axis: int | None, greatest: bool) -> list[Tensor]:
+def best_and_place(graph: Graph, x: Tensor, axis: int | None, greatest: bool) -> list[Tensor]:
     """The extreme along an axis, or of all, and the first position that has it."""
     if axis is None or x.rank == 0:
         x, axis = x.reshape([x.count]), 0
     along = axis % x.rank
     best, never = _best(graph, graph.share(x), [along], greatest), extreme(torch.int32, False)
-    numbered = Tensor.computed(x.shape, lambda at: ex.Position(at[along]))
     places = graph.map(
         lambda value, top, i: ex.where(is_best(value, top), i, never),
         x,
         best,
-        numbered,
+        numbered(x.shape, along),
         shape=x.shape,
     )
     first = graph.cast(_best(graph, places, [along], greatest=False), torch.int64)
@@ -126,11 +125,11 @@ def _extremes(greatest: bool, over_axes: Any, plain: Any, place: Any) -> None:
 
     @lowers(plain.dim)
     def both(graph: Graph, x: Tensor, axis: int, _: bool) -> list[Tensor]:
-        return _best_and_place(graph, x, axis, greatest)
+        return best_and_place(graph, x, axis, greatest)
 
     @lowers(place.default)
     def position(graph: Graph, x: Tensor, axis: int | None, _: bool) -> Tensor:
-        return _best_and_place(graph, x, axis, greatest)[1]
+        return best_and_place(graph, x, axis, greatest)[1]
 
 
 _extremes(True, aten.amax, aten.max, aten.argmax)

@@ -13,17 +13,18 @@ import torch
 
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.expr import Expr
-from vkdelegate.backend.ir.graph import Graph, require
+from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.tensor import Tensor
 from vkdelegate.edge import torch_private
+from vkdelegate.edge.delegate import NO_LOWERING
 from vkdelegate.edge.torch_private import OpOverload
 
-aten = torch.ops.aten
+aten, prims = torch.ops.aten, torch.ops.prims
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
 # Arguments that `graph.result` already shows, or that cannot change a value.
 IMPLIED = {"dtype", "layout", "device", "pin_memory", "memory_format", "dim_order", "non_blocking"}
-IMPLIED |= {"implicit", "half_to_float", "cudnn_enable", "sparse_grad", "momentum"}
+IMPLIED |= {"implicit", "half_to_float", "cudnn_enable", "sparse_grad", "momentum", "requires_grad"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,18 @@ class Entry:
 
 
 REGISTRY: dict[Any, Entry] = {}
+
+
+def why_absent(operator: OpOverload) -> str:
+    """Why an operator has no entry."""
+    name = str(operator)
+    if torch.Tag.nondeterministic_seeded in operator.tags:
+        return "random numbers come from PyTorch's generator"
+    if "backward" in name:
+        return "it is a backward operator, and the backend is for inference"
+    if "fft" in name:
+        return "Fourier transforms have complex values"
+    return NO_LOWERING
 
 
 def parameters_of(operator: OpOverload) -> list[Any]:
@@ -67,17 +80,17 @@ def _overloads(operator: Any, function: Callable[..., Expr]) -> list[OpOverload]
     return found
 
 
-def common_dtype(*arguments: Any) -> torch.dtype:
-    """PyTorch's type promotion."""
+def common_dtype(graph: Graph) -> torch.dtype:
+    """PyTorch's type promotion of the call's first and second argument, or of its only one."""
 
     def example(argument: Any) -> Any:
-        if isinstance(argument, Tensor):
-            return torch.empty([1] * argument.rank, dtype=argument.dtype, device="meta")
-        if isinstance(argument, int | float):
-            return argument
-        return 1 if getattr(argument, "is_integer", True) else 1.0
+        if isinstance(argument, torch.Tensor):
+            return torch.empty([1] * argument.dim(), dtype=argument.dtype, device="meta")
+        return {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}.get(
+            type(argument), argument
+        )
 
-    return torch.result_type(example(arguments[0]), example(arguments[-1]))
+    return torch.result_type(example(graph.traced[0]), example(graph.traced[:2][-1]))
 
 
 def elementwise(
@@ -93,18 +106,21 @@ def elementwise(
     def body(*elements: Expr) -> Expr:
         rest = iter(elements)
         values = [next(rest) if isinstance(a, Tensor) else a for a in arguments]
-        typed = [v if v is None or isinstance(v, str) else ex.number(v, common) for v in values]
+        typed = [v if v is None or isinstance(v, str) else ex.rounded(v, common) for v in values]
         return function(*typed).to(graph.result.dtype)
 
     return graph.map(body, *tensors, shape=graph.result.shape)
 
 
-def pointwise(operator: Any, function: Callable[..., Expr], *, compares: bool = False) -> None:
-    """Registers a function of elements. One that `compares` works in its operands' common dtype."""
+def pointwise(operator: Any, function: Callable[..., Expr], *, rounds: bool = False) -> None:
+    """Registers a function of elements, which are converted to the result's dtype.
+
+    Where a small difference in them changes the result much, as in a comparison, it `rounds` them
+    to their common dtype as eager does, even if that has 16 bits.
+    """
 
     def lower(graph: Graph, *arguments: Any) -> Tensor:
-        require(not any(isinstance(a, complex) for a in arguments), "it has a complex argument")
-        dtype = common_dtype(*arguments) if compares else None
+        dtype = common_dtype(graph) if rounds else None
         return elementwise(graph, function, *arguments, dtype=dtype)
 
     lowers(*_overloads(operator, function))(lower)

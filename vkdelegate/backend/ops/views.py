@@ -1,16 +1,18 @@
 """Operators that only rearrange. They cost no memory and no kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
-import torch
 
+from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.graph import Graph, require
+from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
-from vkdelegate.backend.ops.registry import aten, lowers
+from vkdelegate.backend.ops.registry import aten, lowers, prims
 from vkdelegate.edge import sizes
 from vkdelegate.edge.constants import PREPACK
+from vkdelegate.edge.dim_order import dim_order_of, fills_its_storage
 from vkdelegate.edge.sizes import Size
 
 
@@ -21,7 +23,8 @@ def prepack(graph: Graph, constant: Tensor) -> Tensor:
 
 @lowers(aten.alias.default, aten.clone.default, aten.detach.default, aten.lift_fresh_copy.default)
 @lowers(aten.view.default, aten._unsafe_view.default, aten.reshape.default, aten.unsqueeze.default)
-@lowers(aten.flatten.using_ints)
+@lowers(aten.flatten.using_ints, prims.collapse_view.default, prims.split_dim.default)
+@lowers(prims.view_of.default, prims.squeeze.default, prims.reshape.default)
 def reshape(graph: Graph, x: Tensor, *_: Any) -> Tensor:
     return x.reshape(graph.result.shape)
 
@@ -40,7 +43,7 @@ def expand(graph: Graph, x: Tensor, _: Any) -> Tensor:
     return x.expand(graph.result.shape)
 
 
-@lowers(torch.ops.prims.broadcast_in_dim.default)
+@lowers(prims.broadcast_in_dim.default)
 def broadcast(graph: Graph, x: Tensor, _: Any, kept: Sequence[int]) -> Tensor:
     return x.view(graph.result.shape, lambda at: [at[axis] for axis in kept])
 
@@ -122,7 +125,8 @@ def repeat(graph: Graph, x: Tensor, counts: Sequence[Size]) -> Tensor:
 
 @lowers(aten.unfold.default)
 def unfold(graph: Graph, x: Tensor, axis: int, _: Size, step: Size) -> Tensor:
-    require(x.rank > 0, "a tensor of rank 0 has no windows")
+    if x.rank == 0:
+        return x.reshape(graph.result.shape)
     axis %= x.rank
     return x.view(graph.result.shape, lambda at: replaced(at[:-1], axis, at[axis] * step + at[-1]))
 
@@ -138,3 +142,39 @@ def diagonal(graph: Graph, x: Tensor, offset: int, first: int, second: int) -> T
         return [along[axis] if axis in along else next(others) for axis in range(x.rank)]
 
     return x.view(graph.result.shape, locate)
+
+
+@lowers(aten.as_strided.default, aten.as_strided_copy.default)
+def as_strided(
+    graph: Graph, x: Tensor, _: Any, strides: Sequence[Size], offset: Size | None
+) -> Tensor:
+    require(fills_its_storage(graph.traced[0]), "it reads the storage behind a view")
+    shape, first = graph.result.shape, offset or 0
+    last = first + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    graph.assume(sizes.at_most(sizes.normal(last + 1), x.count), "it reads beyond the storage")
+    storage = x.permute(dim_order_of(graph.traced[0])).reshape([x.count])
+    return storage.view(shape, lambda at: [ix.combine(zip(at, strides, strict=True), first)])
+
+
+def _padding(nearest: Callable[[Index, Size], Index], mode: str) -> None:
+    @lowers(*(getattr(aten, f"{mode}_pad{rank}d").default for rank in (1, 2, 3)))
+    def pad(graph: Graph, x: Tensor, amounts: Sequence[Size]) -> Tensor:
+        starts = [0] * (x.rank - len(amounts) // 2) + list(amounts[::2])[::-1]
+        for size, pair in zip(
+            x.shape[::-1], zip(amounts[::2], amounts[1::2], strict=True), strict=False
+        ):
+            least = sizes.maximum(*pair) + 1 if mode == "reflection" else 1
+            graph.assume(sizes.at_most(least, size), "the input is too small for its padding")
+
+        def locate(at: Coordinates) -> Coordinates:
+            return [nearest(i - start, n) for i, start, n in zip(at, starts, x.shape, strict=True)]
+
+        return x.view(graph.result.shape, locate)
+
+
+def _reflected(at: Index, size: Size) -> Index:
+    return at if at.within(size) else (at.clamp(size) * 2 - at).clamp(size)
+
+
+_padding(_reflected, "reflection")
+_padding(Index.clamp, "replication")

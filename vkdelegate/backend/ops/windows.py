@@ -45,3 +45,34 @@ class Window:
         offsets = ix.unflatten(ix.index(tap), self.size)
         steps = zip(pixel, offsets, self.stride, self.dilation, self.padding, strict=True)
         return [at * stride + k * dilation - pad for at, k, stride, dilation, pad in steps]
+
+
+@dataclass(frozen=True)
+class AdaptiveWindow(Window):
+    """Divides `inputs` into `outputs` windows. `size` is the greatest, and taps beyond a window's
+    end read its last place again."""
+
+    inputs: Shape
+    outputs: Shape
+
+    @classmethod
+    def between(cls, inputs: Shape, outputs: Shape) -> "AdaptiveWindow":
+        pairs = zip(inputs, outputs, strict=True)
+        size = tuple(sizes.quotient(n, m) or sizes.ceil_divide(n, m) + 1 for n, m in pairs)
+        return cls(size, (), (), (), inputs, outputs)
+
+    def spans(self, pixel: Coordinates) -> list[tuple[Index, Index]]:
+        """The first and the last place on each axis."""
+        axes = zip(pixel, self.inputs, self.outputs, strict=True)
+        return [((at * n) // m, (at * n + sizes.normal(n - 1)) // m) for at, n, m in axes]
+
+    def spare(self, pixel: Coordinates, tap: Index | int) -> list[Index]:
+        """How far a tap is before the last place, on each axis."""
+        offsets = ix.unflatten(ix.index(tap), self.size)
+        return [
+            last - first - k for (first, last), k in zip(self.spans(pixel), offsets, strict=True)
+        ]
+
+    def place(self, pixel: Coordinates, tap: Index | int) -> list[Index]:
+        axes = zip(self.spans(pixel), self.spare(pixel, tap), self.inputs, strict=True)
+        return [(last - spare.clamp(n)).clamp(n) for (_, last), spare, n in axes]

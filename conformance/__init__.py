@@ -1,0 +1,1 @@
+"""Compares vkdelegate with eager PyTorch on inputs that others chose."""

@@ -1,0 +1,76 @@
+"""A fixed sample of what `make conformance` and `make models` run, and the tools themselves."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from conformance import comparison, models
+from conformance.samples import Sample
+from scripts import operators_page
+from tests.harness import DRIVERS, OWN_TARGET, t
+
+ROOT = Path(__file__).parent.parent
+
+
+def sweep(results, *arguments, prelude="", driver=OWN_TARGET[-1][0]):
+    code = f"{prelude}\nfrom conformance.__main__ import main\nmain()"
+    command = [sys.executable, "-c", code, *arguments, "--results", results, "--jobs", "1"]
+    environment = {**os.environ, "VK_ICD_FILENAMES": str(DRIVERS[driver]), "VKD_VALIDATE": "0"}
+    process = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    return process, [json.loads(line) for line in results.read_text().splitlines() if line]
+
+
+@pytest.mark.parametrize(("dtype", "patterns"), [("float32", ["[a-m]*"]), ("int64", ["[r-w]*"])])
+def test_a_fixed_sample_of_op_db_is_right(tmp_path, dtype, patterns):
+    process, outcomes = sweep(tmp_path / "log", *patterns, "--dtypes", dtype, "--samples", "1")
+    assert process.returncode == 0, process.stdout + process.stderr
+    assert sum(each["verdict"] == "device" for each in outcomes) > 0.6 * len(outcomes) > 50
+
+
+SABOTAGE = """
+import os, torch
+from vkdelegate.backend.ops.registry import aten, pointwise
+pointwise(aten.sin, lambda x: x)
+pointwise(aten.cos, lambda x: os.abort())
+"""
+
+
+def test_the_sweep_finds_faults_survives_a_crash_and_resumes(tmp_path):
+    arguments = ["sin", "cos", "tan", "cholesky", "--dtypes", "float32", "--samples", "1"]
+    process, outcomes = sweep(tmp_path / "log", *arguments, prelude=SABOTAGE)
+    verdicts = {each["operator"]: each["verdict"] for each in outcomes}
+    assert verdicts == {"sin": "wrong", "cos": "crashed", "tan": "device", "cholesky": "host"}
+    assert process.returncode == 1
+    process, outcomes = sweep(
+        tmp_path / "log", *arguments, "--again", "wrong", "--again", "crashed"
+    )
+    assert [each["verdict"] for each in outcomes[4:]] == ["device", "device"]
+    assert process.returncode == 0
+
+
+def test_any_order_of_ties_is_valid_but_nothing_else():
+    sample = Sample("topk", 0, (t([1.0, 5, 5, 0]), 2), {})
+    want = [t([5.0, 5]), t([1, 2])]
+    assert comparison.fault(sample, [want[0], t([2, 1])], want) is None
+    assert "twice" in comparison.fault(sample, [want[0], t([1, 1])], want)
+    assert comparison.fault(sample, [t([5.0, 1]), t([1, 0])], want)
+    assert comparison.fault(sample, [want[0], want[1].to(torch.int32)], want)
+
+
+@pytest.mark.parametrize("name", ["qwen3", "swin", "wavlm", "mamba2", "t5"])
+def test_an_architecture_of_each_kind(name, monkeypatch):
+    monkeypatch.setenv("VK_ICD_FILENAMES", "")  # so that it is put back
+    driver, target = OWN_TARGET[-1]
+    assert models.errors_of(name, [driver], [target])[0] < 1e-4
+
+
+def test_the_page_of_operators_is_current():
+    page = operators_page.page()
+    assert (ROOT / "docs/operators.md").read_text() == page, "run `make operators`"
+    assert int(re.search(r"(\d+) of the 193 overloads", page)[1]) >= 165
