@@ -38,8 +38,9 @@ add_custom_command(
   DEPENDS ${schema})
 
 set(sources
-    api barriers buffer delegate device executor file instance launch memories module pipelines
-    ports recording residents scalars selection stream tensors verify vulkan_api)
+    api barriers buffer delegate device executor file instance launch memories module
+    pipeline_cache pipelines ports recording residents scalars selection stream tensors timestamps
+    verify vulkan_api)
 list(TRANSFORM sources REPLACE ".+" "runtime/src/\\0.cpp")
 add_library(vkd_objects OBJECT ${sources} ${generated}/vkd_generated.h)
 target_compile_definitions(vkd_objects PRIVATE VKD_BUILDING)
@@ -47,7 +48,8 @@ target_include_directories(vkd_objects PUBLIC runtime/include runtime/src)
 target_include_directories(
   vkd_objects SYSTEM PUBLIC ${generated} ${VKD_VULKAN_INCLUDE} ${VKD_FLATBUFFERS_INCLUDE}
                             ${VKD_XXHASH_INCLUDE})
-target_link_libraries(vkd_objects PUBLIC ${CMAKE_DL_LIBS})
+find_package(Threads REQUIRED)
+target_link_libraries(vkd_objects PUBLIC ${CMAKE_DL_LIBS} Threads::Threads)
 
 add_library(vkdelegate SHARED)
 target_link_libraries(vkdelegate PRIVATE vkd_objects)

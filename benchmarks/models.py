@@ -1,5 +1,6 @@
 """The pretrained models that the benchmarks time and the tests check."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -26,13 +27,21 @@ class _FirstOutput(torch.nn.Module):
         return self.model(*inputs)[0]
 
 
+def _published(kind: Any, name: str, config: Any) -> Any:
+    """With VKD_BENCH_OFFLINE=1, the same architecture with random weights, which is as fast."""
+    if os.environ.get("VKD_BENCH_OFFLINE") != "1":
+        return kind.from_pretrained(name).eval()
+    torch.manual_seed(0)
+    return kind(config).eval()
+
+
 def _image() -> tuple[torch.Tensor]:
     return (torch.randn(1, 3, 224, 224, generator=torch.Generator().manual_seed(0)),)
 
 
 def resnet50() -> Workload:
-    name = "microsoft/resnet-50"
-    model = transformers.AutoModelForImageClassification.from_pretrained(name).eval()
+    config = transformers.ResNetConfig(num_labels=1000)
+    model = _published(transformers.ResNetForImageClassification, "microsoft/resnet-50", config)
     return Workload(model, _image(), _FirstOutput(model).eval(), _image())
 
 
@@ -45,7 +54,8 @@ def tokens(batch: int, length: int) -> tuple[torch.Tensor, torch.Tensor]:
 
 def minilm() -> Workload:
     """ncnn gets the encoder layers alone, without the embeddings and the pooler."""
-    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
+    config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+    model = _published(transformers.BertModel, "sentence-transformers/all-MiniLM-L6-v2", config)
     ids, mask = tokens(1, 128)
     with torch.no_grad():
         embedded = model.embeddings(ids)
@@ -68,7 +78,8 @@ def mobilenet_v2() -> Workload:
 
 def dinov2_small() -> Workload:
     """ncnn gets the encoder layers and the last norm alone, without the embeddings."""
-    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()
+    config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+    model = _published(transformers.Dinov2Model, "facebook/dinov2-small", config)
     with torch.no_grad():
         embedded = model.embeddings(*_image())
     layers = torch.nn.Sequential(_FirstOutput(model.encoder), model.layernorm).eval()

@@ -25,10 +25,10 @@ USUAL = "gpu" if "gpu" in DRIVERS else "lavapipe"
 
 # The targets that each driver can run, with the one that it picks first.
 _ABLE = {
-    "swiftshader": ("swiftshader", "portable"),
-    "lavapipe": ("lavapipe22", "lavapipe26", "swiftshader", "portable"),
-    "lavapipe26": ("lavapipe26", "lavapipe22", "swiftshader", "portable"),
-    "gpu": ("portable", "lavapipe26", "swiftshader"),
+    "swiftshader": ("swiftshader", "mobile", "portable"),
+    "lavapipe": ("lavapipe22", "lavapipe26", "swiftshader", "desktop", "portable"),
+    "lavapipe26": ("lavapipe26", "lavapipe22", "swiftshader", "desktop", "mobile", "portable"),
+    "gpu": ("desktop", "mobile", "portable"),
 }
 
 # Sets of (driver, target) to run on.

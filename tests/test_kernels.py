@@ -9,9 +9,11 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.export import Dim
 
 from tests.harness import (
     EVERY_TARGET,
+    INF,
     OWN_TARGET,
     Net,
     assert_close,
@@ -24,6 +26,10 @@ from tests.harness import (
 from vkdelegate.backend.targets import BUILT_IN
 
 RUNNABLE = [target for target in BUILT_IN if target.name in dict(map(reversed, EVERY_TARGET))]
+
+
+def driver_for(target):
+    return next(driver for driver, name in OWN_TARGET + EVERY_TARGET if name == target.name)
 
 
 def kernel_counts(program):
@@ -63,14 +69,17 @@ def test_softmax_and_layer_norm_are_one_kernel_each():
 
 @pytest.mark.parametrize(
     ("target", "tile"),
-    [(target, tile) for target in RUNNABLE for tile in target.tiles],
+    [(target, tile) for target in RUNNABLE for tile in target.blocks or target.tiles],
     ids=lambda each: getattr(each, "name", None) or f"{each.rows}x{each.columns}",
 )
 def test_every_tile_at_awkward_sizes(target, tile):
     model, x = nn.Conv2d(3, 67, 3, padding=1), r(1, 3, 7, 11)
-    program = export(model, (x,), targets=[dataclasses.replace(target, tiles=(tile,))])
-    driver = next(driver for driver, name in OWN_TARGET + EVERY_TARGET if name == target.name)
-    assert_close(load(program, driver)(x), model(x).detach())
+    program = export(
+        model,
+        (x,),
+        targets=[dataclasses.replace(target, **{"blocks" if target.blocks else "tiles": (tile,)})],
+    )
+    assert_close(load(program, driver_for(target))(x), model(x).detach())
 
 
 @settings(max_examples=8)
@@ -98,6 +107,47 @@ def test_weights_beyond_one_texel_buffer_take_a_repeated_dispatch():
     module(x)
     assert kernel_counts(program) == {1}
     assert module.statistics().dispatches == 3
+
+
+def test_long_sums_of_few_results_are_cut_into_parts():
+    def layers(s, x, y):
+        return s.conv(x).relu(), s.linear(y)
+
+    model = Net(layers, conv=nn.Conv2d(96, 20, 3, padding=1), linear=nn.Linear(1031, 7))
+    on = [pair for pair in EVERY_TARGET if pair[1] in ("desktop", "mobile")]
+    x = r(1, 96, 3, 5).to(memory_format=torch.channels_last)
+    assert kernel_counts(check(model, (x, r(2, 1031)), on=on)) == {5}
+
+
+def attentions(q, k, v, seen, bias):
+    attend, shared = F.scaled_dot_product_attention, (k[:, :2], v[:, :2])
+    plain = attend(q, k, v), attend(q, k, v, seen), attend(q, k, v, bias, scale=0.4)
+    return *plain, attend(q, *shared, is_causal=True, enable_gqa=True)
+
+
+@pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
+def test_fused_attention_follows_its_lengths(target):
+    def inputs(queries, keys):
+        seen = (r(queries, keys) > 0) & (torch.arange(queries) != 1)[:, None]
+        tensors = r(2, 4, queries, 8), r(2, 4, keys, 8), r(2, 4, keys, 6)
+        return *tensors, seen, r(4, 1, keys).masked_fill(torch.arange(keys) < keys // 2, -INF) * 9
+
+    queries, keys = Dim("queries", min=1, max=70), Dim("keys", min=1, max=150)
+    shapes = {2: queries}, {2: keys}, {2: keys}, {0: queries, 1: keys}, {2: keys}
+    fused = dataclasses.replace(target, fuses_attention=True)
+    program = export(attentions, inputs(5, 7), shapes, targets=[fused], require_full=True)
+    module = load(program, driver_for(target))
+    for lengths in ((1, 1), (70, 150), (37, 33)):
+        given = inputs(*lengths)
+        assert_close(module(*given), attentions(*given), lengths)
+
+
+def test_the_memory_of_attention_is_linear_in_the_length():
+    def arena(length):
+        inputs = tuple(r(1, 4, length, 32) for _ in "qkv")
+        return export(F.scaled_dot_product_attention, inputs, targets=BUILT_IN).arena_bytes
+
+    assert arena(8192) <= 2 * arena(4096) < 4 * 4096 * 4096
 
 
 def test_weights_that_differ_only_in_size_are_packed_apart():

@@ -125,6 +125,9 @@ typedef struct vkd_load_options {
   void (*log)(void* user, vkd_log_level level, const char* message);
   /* Returns 0 on success. Without it, a program that has host operators is refused. */
   int (*run_host_operator)(void* user, const vkd_host_call* call);
+  /* A folder for the driver's compiled pipelines, in UTF-8; "" for none. NULL: $VKD_CACHE_DIR, or
+   * else the user's cache folder, where the system has one. */
+  const char* cache_dir;
 } vkd_load_options;
 
 typedef struct vkd_module vkd_module;
@@ -179,6 +182,14 @@ VKD_API vkd_status vkd_find_method(vkd_module* module, const char* name, size_t*
 
 /* ---- Running ---- */
 
+typedef struct vkd_dispatch_time {
+  size_t struct_size;
+  const char* label; /* the operator and its source line */
+  double seconds;    /* by the device's clock */
+  double operations; /* exact for matrix products, and an estimate for other kernels */
+  uint64_t nbytes;   /* of all its operands */
+} vkd_dispatch_time;
+
 typedef struct vkd_call {
   size_t struct_size;
   size_t method;
@@ -190,6 +201,9 @@ typedef struct vkd_call {
   size_t output_count;
   void* user;
   int (*allocate)(void* user, size_t index, vkd_tensor* output); /* returns 0 on success */
+  /* If set, the run is profiled: no two dispatches overlap, and each is reported, in order. The
+   * callback must not use the module. */
+  void (*on_dispatch)(void* user, const vkd_dispatch_time* time);
 } vkd_call;
 
 /* Runs a method and waits for it. Inputs are checked before anything runs. */

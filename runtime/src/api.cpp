@@ -131,7 +131,11 @@ void run(vkd_module* module, const vkd_call& call) {
   const std::lock_guard<std::mutex> lock(module->turn);
   std::vector<vkd_tensor>& inputs = module->executor->inputs(call.method);
   for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = read_struct(call.inputs[i], "an input");
-  const std::vector<vkd_tensor>& results = module->executor->run(call.method);
+  Observer observer;
+  if (call.on_dispatch) {
+    observer = [&call](const vkd_dispatch_time& time) { call.on_dispatch(call.user, &time); };
+  }
+  const std::vector<vkd_tensor>& results = module->executor->run(call.method, observer);
   for (size_t i = 0; i < results.size(); ++i) deliver(results[i], call, i);
 }
 

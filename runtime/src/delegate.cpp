@@ -27,7 +27,7 @@ void Delegate::verify_operand(const schema::Operand& operand) const {
 }
 
 void Delegate::prepare(Pipelines& pipelines, Residents& residents, File& file) {
-  for (const schema::Dispatch* dispatch : *variant_.dispatches()) pipelines.build(*dispatch, file);
+  for (const schema::Dispatch* dispatch : *variant_.dispatches()) pipelines.want(*dispatch, file);
   for (const schema::Resident* resident : *variant_.residents())
     residents.want(*resident, scalars_);
 }

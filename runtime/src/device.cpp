@@ -2,16 +2,16 @@
 
 namespace vkd {
 
-Device::Device(const Instance& instance, size_t index)
+Device::Device(const Instance& instance, size_t index, std::filesystem::path cache)
     : description(instance.descriptions[index]),
-      queue_family(instance.devices[index].queue_family),
+      physical(instance.devices[index]),
+      cache_folder(std::move(cache)),
       has_addresses(property("bufferDeviceAddress") != 0) {
-  const PhysicalDevice& physical = instance.devices[index];
   instance.vk.GetPhysicalDeviceMemoryProperties(physical.handle, &memory);
 
   const float priority = 1;
   auto queue_info = blank<VkDeviceQueueCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO);
-  queue_info.queueFamilyIndex = queue_family;
+  queue_info.queueFamilyIndex = physical.queue_family;
   queue_info.queueCount = 1;
   queue_info.pQueuePriorities = &priority;
 
@@ -32,7 +32,7 @@ Device::Device(const Instance& instance, size_t index)
   vk.name = reinterpret_cast<PFN_vk##name>(instance.vk.GetDeviceProcAddr(handle, "vk" #name));
   VKD_DEVICE_FUNCTIONS(VKD_LOAD)
 #undef VKD_LOAD
-  vk.GetDeviceQueue(handle, queue_family, 0, &queue);
+  vk.GetDeviceQueue(handle, physical.queue_family, 0, &queue);
 }
 
 Device::~Device() { vk.DestroyDevice(handle, nullptr); }

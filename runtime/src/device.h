@@ -1,6 +1,8 @@
 // A logical device with its one queue.
 #pragma once
 
+#include <filesystem>
+
 #include "instance.h"
 
 namespace vkd {
@@ -13,7 +15,7 @@ struct Counters {
 
 class Device {
  public:
-  Device(const Instance& instance, size_t index);
+  Device(const Instance& instance, size_t index, std::filesystem::path cache = {});
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
@@ -32,7 +34,8 @@ class Device {
   uint64_t property(const char* name) const;
 
   const DeviceDescription& description;
-  const uint32_t queue_family;
+  const PhysicalDevice& physical;
+  const std::filesystem::path cache_folder;
   const bool has_addresses;
   VkDevice handle = VK_NULL_HANDLE;
   VkQueue queue = VK_NULL_HANDLE;

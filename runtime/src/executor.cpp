@@ -32,6 +32,7 @@ void Executor::load_delegates(File& file, const std::string& target) {
         std::make_unique<Delegate>(file.read_blob(partition->blob()), device_, target));
     delegates_.back()->prepare(pipelines_, residents_, file);
   }
+  pipelines_.build();
   residents_.load(device_, stream_, file);
 }
 
@@ -57,7 +58,8 @@ bool Executor::is_fixed(const schema::Call& call) const {
          std::all_of(call.arguments()->begin(), call.arguments()->end(), fixed);
 }
 
-const std::vector<vkd_tensor>& Executor::run(size_t index) {
+const std::vector<vkd_tensor>& Executor::run(size_t index, Observer observer) {
+  observer_ = std::move(observer);
   const schema::Method& method = *program_.methods()->Get(static_cast<uint32_t>(index));
   stream_.abandon();  // whatever a failed run left
   receive(*method.inputs(), methods_[index]->entrance);
@@ -84,6 +86,7 @@ void Executor::execute(uint32_t block) {
 void Executor::execute(const schema::Instruction& instruction, Site& site) {
   const auto holds = [&](uint32_t scalar) { return scalars_.get(scalar).as_bool(); };
   if (const auto* call = instruction.action_as_Call()) {
+    if (observer_) return profile(*call);
     record(*call, site.recording);
     stream_.enqueue(site.recording);
   } else if (const auto* host = instruction.action_as_HostCall()) {
@@ -114,7 +117,7 @@ void Executor::execute(const schema::Instruction& instruction, Site& site) {
   }
 }
 
-void Executor::record(const schema::Call& call, Recording& recording) {
+void Executor::resolve_arguments(const schema::Call& call) {
   fingerprint_.clear();
   spans_.clear();
   numbers_.clear();
@@ -124,11 +127,34 @@ void Executor::record(const schema::Call& call, Recording& recording) {
   for (const uint32_t scalar : *call.scalars()) {
     fingerprint_.add(numbers_.emplace_back(scalars_.get(scalar)).bits());
   }
+}
+
+std::vector<Launch> Executor::launches_of(const schema::Call& call) {
+  return delegates_[call.delegate()]->launches(spans_, numbers_, pipelines_, residents_,
+                                               stream_.status());
+}
+
+void Executor::record(const schema::Call& call, Recording& recording) {
+  resolve_arguments(call);
   if (recording.matches(fingerprint_)) return;
   stream_.release(recording);
-  recording.record(fingerprint_, {},
-                   delegates_[call.delegate()]->launches(spans_, numbers_, pipelines_, residents_,
-                                                         stream_.status()));
+  recording.record(fingerprint_, {}, launches_of(call));
+}
+
+void Executor::profile(const schema::Call& call) {
+  resolve_arguments(call);
+  const std::vector<Launch> launches = launches_of(call);
+  const Timestamps clock(device_, launches.size() + 1);
+  Recording recording(device_);
+  recording.record({}, {}, launches, &clock);
+  stream_.enqueue(recording);
+  stream_.finish();
+  const std::vector<double> seconds = clock.intervals();
+  for (size_t i = 0; i < launches.size(); ++i) {
+    vkd_dispatch_time time{sizeof time, launches[i].label, seconds[i], launches[i].cost, 0};
+    for (const Access& access : launches[i].accesses) time.nbytes += access.span.nbytes;
+    observer_(time);
+  }
 }
 
 void Executor::call_host(const schema::HostCall& call, Boundary& boundary) {

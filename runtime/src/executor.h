@@ -8,6 +8,7 @@
 namespace vkd {
 
 using HostCallback = std::function<int(const vkd_host_call&)>;
+using Observer = std::function<void(const vkd_dispatch_time&)>;
 
 class Executor {
  public:
@@ -17,8 +18,8 @@ class Executor {
 
   // Where the caller puts a method's inputs before `run`.
   std::vector<vkd_tensor>& inputs(size_t method) { return methods_[method]->entrance.tensors; }
-  // The outputs last until the next run or reset.
-  const std::vector<vkd_tensor>& run(size_t method);
+  // The outputs last until the next run or reset. With an observer, each dispatch is timed.
+  const std::vector<vkd_tensor>& run(size_t method, Observer observer = {});
   void reset();
 
   const char* target() const { return delegates_.empty() ? "none" : delegates_[0]->target(); }
@@ -44,7 +45,10 @@ class Executor {
 
   void execute(uint32_t block);
   void execute(const schema::Instruction& instruction, Site& site);
+  void resolve_arguments(const schema::Call& call);
+  std::vector<Launch> launches_of(const schema::Call& call);
   void record(const schema::Call& call, Recording& recording);
+  void profile(const schema::Call& call);
   void call_host(const schema::HostCall& call, Boundary& boundary);
   void receive(const schema::Arrival& arrival, Entrance& entrance);
   const uint8_t* read(const Span& span, Recording& recording);
@@ -55,6 +59,7 @@ class Executor {
   Scalars& scalars_;
   Device& device_;
   const HostCallback host_;
+  Observer observer_;
   Stream stream_;
   Pipelines pipelines_;
   Residents residents_;

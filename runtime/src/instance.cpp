@@ -68,6 +68,10 @@ DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle,
   // Mesa's software driver calls itself after its OpenGL sibling; users know it as lavapipe.
   if (properties_1_2.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) device.driver = "lavapipe";
   if (properties_1_2.driverInfo[0]) list_item(device.driver, properties_1_2.driverInfo);
+  device.driver_identity =
+      concat(basic.vendorID, " ", basic.deviceID, " ", basic.driverVersion, " ");
+  device.driver_identity.append(std::begin(basic.pipelineCacheUUID),
+                                std::end(basic.pipelineCacheUUID));
   device.type = static_cast<vkd_device_type>(basic.deviceType);
   device.properties = {
       {"apiVersion", basic.apiVersion},
@@ -82,6 +86,7 @@ DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle,
       {"shaderSignedZeroInfNanPreserveFloat32",
        properties_1_2.shaderSignedZeroInfNanPreserveFloat32},
       {"maxComputeWorkGroupInvocations", limits.maxComputeWorkGroupInvocations},
+      {"maxComputeSharedMemorySize", limits.maxComputeSharedMemorySize},
       {"maxPerStageDescriptorStorageBuffers", limits.maxPerStageDescriptorStorageBuffers},
       {"maxStorageBufferRange", limits.maxStorageBufferRange},
       {"maxTexelBufferElements", limits.maxTexelBufferElements},
@@ -199,7 +204,8 @@ void Instance::add_if_usable(VkPhysicalDevice handle) {
         return vk.EnumerateDeviceExtensionProperties(handle, nullptr, count, items);
       });
   devices.push_back({handle, static_cast<uint32_t>(family - families.begin()),
-                     has_extension(extensions, "VK_KHR_portability_subset")});
+                     has_extension(extensions, "VK_KHR_portability_subset"),
+                     family->timestampValidBits, properties.limits.timestampPeriod * 1e-9});
   descriptions.push_back(describe(vk, handle, properties.apiVersion >= VK_API_VERSION_1_2));
 }
 

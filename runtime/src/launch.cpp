@@ -98,6 +98,7 @@ void resolve(const schema::Dispatch& dispatch, const Pipelines& pipelines, const
     if (workgroups == 0) continue;
 
     Launch& launch = launches.emplace_back();
+    launch.label = dispatch.label()->c_str();
     launch.pipeline = &pipelines.of(dispatch);
     launch.grid = fold_grid(workgroups);
     launch.cost = scalars.get(dispatch.cost()).as_real();

@@ -10,6 +10,7 @@
 namespace vkd {
 
 struct Launch {
+  const char* label = "";
   const Pipeline* pipeline = nullptr;
   std::vector<Access> accesses;  // of every operand, device addresses too
   std::vector<Span> bound;       // one per binding of the pipeline

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <set>
 
+#include "pipeline_cache.h"
 #include "verify.h"
 
 namespace vkd {
@@ -66,7 +67,7 @@ vkd_module::vkd_module(vkd::File& file, const vkd_load_options& options)
   const std::string wanted = option_or_environment(options.device, "VKD_DEVICE");
   const size_t index = choose_device(instance->descriptions, wanted);
   device_info = info_of(*instance, index);
-  device.emplace(*instance, index);
+  device.emplace(*instance, index, cache_folder(options.cache_dir));
   executor.emplace(program, scalars, *device, file,
                    option_or_environment(options.target, "VKD_TARGET"),
                    [options](const vkd_host_call& call) {

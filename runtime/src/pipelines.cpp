@@ -1,5 +1,12 @@
 #include "pipelines.h"
 
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "pipeline_cache.h"
+
 namespace vkd {
 namespace {
 
@@ -32,7 +39,7 @@ Owned<VkShaderModule> load_shader(const Device& device, File& file, uint64_t key
 
 }  // namespace
 
-void Pipelines::build(const schema::Dispatch& dispatch, File& file) {
+void Pipelines::want(const schema::Dispatch& dispatch, File& file) {
   Pipeline pipeline;
   pipeline.bindings = bindings_of(dispatch);
   if (const auto built = by_shader_.find(dispatch.shader()); built != by_shader_.end()) {
@@ -40,19 +47,44 @@ void Pipelines::build(const schema::Dispatch& dispatch, File& file) {
     return;
   }
   lay_out(pipeline);
+  pipeline.shader = load_shader(device_, file, dispatch.shader());
+  by_shader_.emplace(dispatch.shader(), std::move(pipeline));
+}
 
-  const Owned<VkShaderModule> shader = load_shader(device_, file, dispatch.shader());
+void Pipelines::build() {
+  std::vector<uint64_t> shaders;
+  for (const auto& entry : by_shader_) shaders.push_back(entry.first);
+  if (shaders.empty()) return;
+  const PipelineCache cache(device_, shaders);
+  std::atomic<size_t> next{0};
+  const auto work = [&] {
+    for (size_t i = next++; i < shaders.size(); i = next++) {
+      compile(by_shader_.at(shaders[i]), cache.handle());
+    }
+  };
+  // A future waits for its thread when it is destroyed, so an error leaves none behind.
+  std::vector<std::future<void>> helpers;
+  const size_t threads = std::min<size_t>(std::thread::hardware_concurrency(), shaders.size());
+  while (helpers.size() + 1 < threads) {
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  }
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+  cache.save();
+}
+
+void Pipelines::compile(Pipeline& pipeline, VkPipelineCache cache) const {
   auto info = blank<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
   info.stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO;
   info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
-  info.stage.module = *shader;
+  info.stage.module = *pipeline.shader;
   info.stage.pName = "main";
   info.layout = *pipeline.layout;
   VkPipeline made;
-  check(device_.vk.CreateComputePipelines(device_.handle, VK_NULL_HANDLE, 1, &info, nullptr, &made),
+  check(device_.vk.CreateComputePipelines(device_.handle, cache, 1, &info, nullptr, &made),
         "build a pipeline");
   pipeline.handle = {device_.handle, made, device_.vk.DestroyPipeline};
-  by_shader_.emplace(dispatch.shader(), std::move(pipeline));
+  pipeline.shader = {};
 }
 
 void Pipelines::lay_out(Pipeline& pipeline) const {

@@ -13,6 +13,7 @@ struct Pipeline {
   std::vector<VkDescriptorType> bindings;
   Owned<VkDescriptorSetLayout> set_layout;
   Owned<VkPipelineLayout> layout;
+  Owned<VkShaderModule> shader;  // until it is built
   Owned<VkPipeline> handle;
 };
 
@@ -20,13 +21,16 @@ class Pipelines {
  public:
   explicit Pipelines(const Device& device) : device_(device) {}
 
-  void build(const schema::Dispatch& dispatch, File& file);
+  void want(const schema::Dispatch& dispatch, File& file);
+  // Compiles all that is wanted, on several threads.
+  void build();
   const Pipeline& of(const schema::Dispatch& dispatch) const {
     return by_shader_.at(dispatch.shader());
   }
 
  private:
   void lay_out(Pipeline& pipeline) const;
+  void compile(Pipeline& pipeline, VkPipelineCache cache) const;
 
   const Device& device_;
   std::map<uint64_t, Pipeline> by_shader_;

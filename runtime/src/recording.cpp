@@ -9,7 +9,7 @@ constexpr double kCostPerPart = 4e9;
 }  // namespace
 
 void Recording::record(const Fingerprint& fingerprint, const std::vector<Transfer>& transfers,
-                       const std::vector<Launch>& launches) {
+                       const std::vector<Launch>& launches, const Timestamps* clock) {
   valid_ = false;
   reset(launches);
   begin_part();
@@ -24,6 +24,8 @@ void Recording::record(const Fingerprint& fingerprint, const std::vector<Transfe
                              &region);
   }
   double cost = 0;
+  size_t done = 0;
+  if (clock) clock->mark(current(), done);
   for (const Launch& launch : launches) {
     if (cost > 0 && cost + launch.cost > kCostPerPart) {
       end_part();
@@ -31,8 +33,9 @@ void Recording::record(const Fingerprint& fingerprint, const std::vector<Transfe
       cost = 0;
     }
     cost += launch.cost;
-    if (tracker.admit(launch.accesses)) barrier();
+    if (tracker.admit(launch.accesses) || clock) barrier();
     dispatch(launch);
+    if (clock) clock->mark(current(), ++done);
   }
   barrier(VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT);
   end_part();
@@ -48,7 +51,7 @@ void Recording::reset(const std::vector<Launch>& launches) {
     check(vk.ResetCommandPool(device_.handle, *commands_, 0), "reset commands");
   } else {
     auto info = blank<VkCommandPoolCreateInfo>(VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO);
-    info.queueFamilyIndex = device_.queue_family;
+    info.queueFamilyIndex = device_.physical.queue_family;
     commands_ = device_.create(vk.CreateCommandPool, vk.DestroyCommandPool, info, "hold commands");
   }
   part_count_ = 0;

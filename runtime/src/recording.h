@@ -3,6 +3,7 @@
 
 #include "buffer.h"
 #include "launch.h"
+#include "timestamps.h"
 
 namespace vkd {
 
@@ -34,8 +35,9 @@ class Recording {
   }
   // Replaces the commands: the transfers, then the launches, with the barriers that their ranges
   // call for. A last barrier makes the results visible to later commands and to the host.
+  // A `clock` is read before and after each launch, and then no two of them overlap.
   void record(const Fingerprint& fingerprint, const std::vector<Transfer>& transfers,
-              const std::vector<Launch>& launches);
+              const std::vector<Launch>& launches, const Timestamps* clock = nullptr);
 
   // Long work comes in several parts, each for a submission of its own.
   size_t part_count() const { return part_count_; }

@@ -28,12 +28,13 @@ uint64_t staged_bytes(const schema::Resident& resident, const File& file) {
 // Fills residents in batches, through one staging buffer that is freed with it.
 class Filler {
  public:
-  Filler(Device& device, Stream& stream, File& file, uint64_t staging_bytes)
+  Filler(Device& device, Stream& stream, File& file, const Pipelines& pipelines,
+         uint64_t staging_bytes)
       : device_(device),
         stream_(stream),
         file_(file),
         staging_(device, staging_bytes, Home::kHost),
-        pipelines_(device),
+        pipelines_(pipelines),
         recording_(device) {}
 
   void fill(const schema::Resident& recipe, Scalars& scalars, const Span& destination) {
@@ -53,8 +54,6 @@ class Filler {
       return stage(operand.index());
     };
     for (const schema::Dispatch* dispatch : *recipe.prepacks()) {
-      verify_dispatch(*dispatch, scalars, device_);
-      pipelines_.build(*dispatch, file_);
       resolve(*dispatch, pipelines_, device_, scalars, locate, launches_);
     }
   }
@@ -83,7 +82,7 @@ class Filler {
   Stream& stream_;
   File& file_;
   Buffer staging_;
-  Pipelines pipelines_;
+  const Pipelines& pipelines_;
   Recording recording_;
   std::map<uint64_t, Span> staged_;
   std::vector<Transfer> transfers_;
@@ -116,13 +115,19 @@ void Residents::allocate(Device& device) {
 void Residents::load(Device& device, Stream& stream, File& file) {
   if (in_order_.empty()) return;
   allocate(device);
+  Pipelines pipelines(device);
   uint64_t largest = 0, total = 0;
   for (const Entry* entry : in_order_) {
+    for (const schema::Dispatch* dispatch : *entry->recipe->prepacks()) {
+      verify_dispatch(*dispatch, *entry->scalars, device);
+      pipelines.want(*dispatch, file);
+    }
     const uint64_t nbytes = staged_bytes(*entry->recipe, file);
     largest = std::max(largest, nbytes);
     total += nbytes;
   }
-  Filler filler(device, stream, file, std::max(largest, std::min(total, kBatchBytes)));
+  pipelines.build();
+  Filler filler(device, stream, file, pipelines, std::max(largest, std::min(total, kBatchBytes)));
   for (const Entry* entry : in_order_) filler.fill(*entry->recipe, *entry->scalars, entry->span);
   filler.flush();
 }

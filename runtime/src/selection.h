@@ -15,6 +15,7 @@ struct DeviceDescription {
   vkd_device_type type = VKD_DEVICE_OTHER;
   // What a target's conditions can ask about, by Vulkan's names. Features are 0 or 1.
   std::map<std::string, int64_t, std::less<>> properties;
+  std::string driver_identity;  // bytes that differ wherever compiled pipelines may
 };
 
 // `wanted` is an index, part of a name or of a driver's name, or empty for the best device.

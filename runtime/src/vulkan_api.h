@@ -27,7 +27,10 @@
   X(UpdateDescriptorSets) X(CreateCommandPool) X(DestroyCommandPool) X(ResetCommandPool) \
   X(AllocateCommandBuffers) X(BeginCommandBuffer) X(EndCommandBuffer) \
   X(CmdBindPipeline) X(CmdBindDescriptorSets) X(CmdPushConstants) X(CmdDispatch) \
-  X(CmdCopyBuffer) X(CmdPipelineBarrier)
+  X(CmdCopyBuffer) X(CmdPipelineBarrier) \
+  X(CreatePipelineCache) X(DestroyPipelineCache) X(GetPipelineCacheData) \
+  X(CreateQueryPool) X(DestroyQueryPool) X(GetQueryPoolResults) \
+  X(CmdResetQueryPool) X(CmdWriteTimestamp)
 // clang-format on
 
 namespace vkd {

@@ -31,7 +31,7 @@ TEST(Replay, RecordsAndAllocatesNothing) {
   vkd_tensor input{sizeof input, VKD_FLOAT32, 1, {4}, nullptr, x}, output = input;
   output.data = total;
   vkd_tensor* tensors[] = {&input, &output};
-  vkd_call call{sizeof call, 0, &tensors[0], 1, &tensors[1], 1, nullptr, nullptr};
+  vkd_call call{sizeof call, 0, &tensors[0], 1, &tensors[1], 1, nullptr, nullptr, nullptr};
   ASSERT_EQ(vkd_find_method(module, "accumulate", &call.method), VKD_OK);
   ASSERT_EQ(vkd_run(module, &call), VKD_OK);
 

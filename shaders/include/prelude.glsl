@@ -1,6 +1,9 @@
 {# What every shader starts with: extensions, operands, push constants and helpers. #}
 #version 450
 #pragma vulkan({{ "1.2" if target.preserves_specials else "1.1" }})
+{% if target.blocks %}
+#extension GL_EXT_control_flow_attributes : require
+{% endif %}
 {% if target.weights == "address" %}
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_buffer_reference_uvec2 : require

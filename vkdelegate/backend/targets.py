@@ -1,10 +1,10 @@
 """Device families, as data. docs/targets.md gives the measurements behind these values."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from vkdelegate.backend.tiles import Block, Problem, Tile, best_block, best_tile
 from vkdelegate.errors import ExportError
 
 # The largest range that every device can bind as one storage buffer.
@@ -13,15 +13,6 @@ ANY = (1 << 63) - 1
 
 # A device property by Vulkan's name, with its least and greatest value.
 Conditions = Mapping[str, tuple[int, int]]
-
-
-@dataclass(frozen=True)
-class Tile:
-    """The sums that one invocation of a matrix product keeps, and their relative speed."""
-
-    rows: int
-    columns: int
-    speed: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -55,6 +46,17 @@ class Target:
     window_bytes: int = WINDOW_BYTES
     # Whether the driver rounds quotients correctly, which Vulkan does not ask of it.
     divides_exactly: bool = False
+    # Where there are any, matrix products use these in place of tiles.
+    blocks: tuple[Block, ...] = ()
+    # How many invocations keep the device busy. Long sums are cut into parts to get so many.
+    width: int = 0
+    # The most invocations that share a row of a reduction; a power of two.
+    team: int = 1
+    # Whether attention is one kernel even where its scores would take little memory; and that
+    # kernel's queries per workgroup and keys per turn.
+    fuses_attention: bool = False
+    queries_at_once: int = 32
+    keys_at_once: int = 4
 
     def __post_init__(self) -> None:
         if self.weights not in ("own", "address", "quad", "shuffle"):
@@ -68,6 +70,14 @@ class Target:
             self._refuse("invocations that share weights need panels=1 and whole groups of lanes")
         if not 4 <= self.max_operands <= 12:
             self._refuse("max_operands must be from 4 to 12")
+        if not all(block.is_sound for block in self.blocks):
+            self._refuse("a block's tiles must cover it, and its invocations share out its depth")
+        if self.team < 1 or self.team & (self.team - 1):
+            self._refuse("team must be a power of two")
+        if min(self.queries_at_once, self.keys_at_once) < 1 or self.width < 0:
+            self._refuse(
+                "queries_at_once and keys_at_once must be at least 1, and width at least 0"
+            )
         if self.window_bytes < 1024 or self.window_bytes % 256:
             self._refuse("window_bytes must be a multiple of 256, and at least 1024")
         if min(self.lanes, self.panels, self.workgroup) < 1 or max(self.lanes, self.panels) > 128:
@@ -83,12 +93,16 @@ class Target:
 
     @property
     def needs(self) -> Conditions:
+        groups = [self.workgroup, self.lanes * self.panels, self.team, self.queries_at_once]
+        groups += [block.invocations for block in self.blocks]
         needs = {
-            "maxComputeWorkGroupInvocations": (max(self.workgroup, self.lanes * self.panels), ANY),
+            "maxComputeWorkGroupInvocations": (max(groups), ANY),
             "maxPerStageDescriptorStorageBuffers": (self.max_operands, ANY),
             "maxStorageBufferRange": (self.window_bytes, ANY),
             "maxTexelBufferElements": (self.texel_bytes // 16, ANY),
         }
+        if self.blocks:
+            needs["maxComputeSharedMemorySize"] = (max(b.shared_bytes for b in self.blocks), ANY)
         if self.weights == "address":
             needs["bufferDeviceAddress"] = (1, 1)
         elif self.weights == "quad":
@@ -101,16 +115,17 @@ class Target:
 
     def tile_for(self, rows: int, columns: int) -> Tile:
         """The tile that is done soonest, counting what it computes beyond the edges."""
+        return best_tile(Problem(1, rows, 0, columns), self.tiles, self.lanes, self.width)[0]
 
-        def time(tile: Tile) -> float:
-            height = tile.rows * self.lanes
-            padded = math.ceil(rows / height) * height * math.ceil(columns / tile.columns)
-            return padded * tile.columns / tile.speed
-
-        return min(self.tiles, key=time)
+    def plan_product(self, problem: Problem) -> tuple[Tile | Block, int]:
+        """How to cut up the result, and into how many parts to cut each sum."""
+        if self.blocks:
+            return best_block(problem, self.blocks, self.width)
+        return best_tile(problem, self.tiles, self.lanes, self.width)
 
 
 _LAVAPIPE, _SWIFTSHADER = 13, 10  # VkDriverId
+_INTEGRATED, _DISCRETE = 1, 2  # VkPhysicalDeviceType
 _MESA_26 = 26 << 22
 
 PORTABLE = Target("portable")
@@ -152,6 +167,33 @@ BUILT_IN = (
         max_operands=8,
         preserves_specials=True,
         divides_exactly=True,
+    ),
+    Target(
+        "desktop",
+        suits={"deviceType": (_DISCRETE, _DISCRETE)},
+        blocks=(
+            Block(128, 64, 16, Tile(8, 8, 1.0)),
+            Block(64, 64, 16, Tile(4, 4, 0.7)),
+            Block(32, 64, 32, Tile(4, 4, 0.6)),
+            Block(32, 32, 32, Tile(2, 4, 0.45)),
+            Block(16, 32, 32, Tile(1, 4, 0.25)),
+        ),
+        workgroup=128,
+        max_operands=8,
+        preserves_specials=True,
+        width=132 * 512,
+        team=32,
+        fuses_attention=True,
+    ),
+    # Mali has no fast shared memory, so operands go from the cache straight into registers.
+    Target(
+        "mobile",
+        suits={"deviceType": (_INTEGRATED, _INTEGRATED)},
+        fma=True,
+        max_operands=8,
+        preserves_specials=True,
+        width=4096,
+        team=8,
     ),
     PORTABLE,
 )

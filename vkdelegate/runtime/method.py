@@ -27,6 +27,16 @@ class Port:
     is_number: bool
 
 
+@dataclass(frozen=True)
+class DispatchTime:
+    """`vkd_dispatch_time` in the C header defines each field."""
+
+    label: str
+    seconds: float
+    operations: float
+    nbytes: int
+
+
 class Method:
     """Called like the model's method of that name."""
 
@@ -87,9 +97,22 @@ class Method:
         return call
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        values = self._bind(args, kwargs)
+        return self._run(self._bind(args, kwargs), ffi.NULL)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> list[DispatchTime]:
+        """Makes one call, and gives the time of each of its dispatches."""
+        times: list[DispatchTime] = []
+
+        def note(_: object, time: Any) -> None:
+            times.append(DispatchTime(text(time.label), time.seconds, time.operations, time.nbytes))
+
+        self._run(self._bind(args, kwargs), ffi.callback("void(void*, vkd_dispatch_time*)", note))
+        return times
+
+    def _run(self, values: list[Any], on_dispatch: Any) -> Any:
         with self._handle.turn() as pointer:
             try:
+                self._call.on_dispatch = on_dispatch
                 self._prepare(values)
                 self._handle.check(library().vkd_run(pointer, self._call))
                 results = list(map(self._finish, self._outputs, self._results))

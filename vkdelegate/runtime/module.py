@@ -7,7 +7,7 @@ from typing import Any, Self, SupportsBytes
 from vkdelegate.errors import Error, LoadError
 from vkdelegate.runtime.devices import Device
 from vkdelegate.runtime.handle import Handle
-from vkdelegate.runtime.method import Method
+from vkdelegate.runtime.method import DispatchTime, Method
 from vkdelegate.runtime.native import check, library, new, text
 
 
@@ -40,6 +40,10 @@ class Module:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.methods["forward"](*args, **kwargs)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> list[DispatchTime]:
+        """Makes one call of `forward`, and gives the time of each of its dispatches."""
+        return self.methods["forward"].profile(*args, **kwargs)
 
     def reset(self) -> None:
         """Puts mutable buffers back to their exported values."""

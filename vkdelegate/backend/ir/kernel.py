@@ -1,7 +1,7 @@
 """The kinds of kernel, one per shader template, as what they compute."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -13,7 +13,8 @@ from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.expr import Expr, Load, Local, Rewriter
 from vkdelegate.backend.ir.functions import Combine
 from vkdelegate.backend.ir.index import Index
-from vkdelegate.backend.targets import Target, Tile
+from vkdelegate.backend.targets import Target
+from vkdelegate.backend.tiles import Block, Tile
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
@@ -274,7 +275,7 @@ class Matmul(Kernel):
     panels. `result` is the epilogue: an expression of `SUM` and of the variables."""
 
     product: Product
-    tile: Tile
+    tile: Tile | Block
     left: Expr
     right: Buffer
 
@@ -318,9 +319,72 @@ class Matmul(Kernel):
         written, *read = super().accesses
         return [written, weight, *read]
 
+    def operations(self, runs: Mapping[str, tuple[Size, Size]]) -> Size:
+        sums = runs["batches"][1] * runs["rows"][1] * runs["columns"][1]
+        return 2 * sums * self.product.taps * self.product.depth
+
     def may_overwrite(self, buffer: Buffer) -> bool:
         multiplied = [self.right, *(load.buffer for load in ex.loads(self.left))]
         return buffer not in multiplied and super().may_overwrite(buffer)
+
+
+@dataclass(eq=False)
+class Attention(Kernel):
+    """`result` is the score, an expression of `SUM`: the product of a `query` and a `key`.
+
+    The batches are [outer, heads], and the output is [outer, parts, rows, heads, stored_width].
+    """
+
+    batches: Size
+    heads: Size
+    rows: Size
+    keys: Size
+    depth: Size
+    width: int
+    parts: int
+    query: Expr
+    key: Expr
+    value: Expr
+    causal: bool
+
+    @property
+    def part(self) -> Index:
+        return ix.variable("part", self.parts)
+
+    def part_length(self, unit: int) -> Size:
+        return sizes.round_up(sizes.ceil_divide(self.keys, self.parts), unit)
+
+    @property
+    def stored_width(self) -> int:
+        return self.width + 4 * (self.parts > 1)
+
+    @property
+    def first_written(self) -> Index:
+        batch, row = self.variables[:2]
+        at = [batch // self.heads, self.part, row, batch % self.heads]
+        return ix.flatten(at, (1, self.parts, self.rows, self.heads)) * self.stored_width
+
+    @property
+    def written(self) -> Index:
+        return self.first_written + ix.variable("stored", self.stored_width)
+
+    @property
+    def variables(self) -> list[Index]:
+        names = ("batches", "rows", "keys", "depth", "columns")
+        extents = self.batches, self.rows, self.keys, self.depth, self.width
+        return list(map(ix.variable, names, extents))
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [Axis("batches", self.batches), Axis("rows", self.rows)]
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [self.query, self.key, self.value, self.result]
+
+    def rewritten(self, rewrite: Rewriter) -> Self:
+        query, key, value, result = map(rewrite, self.expressions)
+        return dataclasses.replace(self, query=query, key=key, value=value, result=result)
 
 
 def can_bind(reads: Sequence[Buffer], target: Target, checks: bool = False) -> bool:

@@ -4,13 +4,19 @@ import operator
 
 import torch
 
+from vkdelegate.backend.ir import expr as ex
+from vkdelegate.backend.ir import functions as fn
+from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Role
+from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import SUM, Matmul, Product
-from vkdelegate.backend.ir.padding import pad, pad_axis
+from vkdelegate.backend.ir.padding import at_or, pad_axis
 from vkdelegate.backend.ir.reductions import reduce
-from vkdelegate.backend.ir.tensor import Tensor
+from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
+from vkdelegate.backend.tiles import Block, Problem, Tile
 from vkdelegate.edge import sizes
+from vkdelegate.edge.sizes import Size
 
 # A step takes four values, and lavapipe 22 ends an invocation's loops after 65,535 steps in all.
 _MAX_TERMS = 4 * 60_000
@@ -40,18 +46,55 @@ def multiply(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
 
 def _tiled(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     (batches, rows, taps, depth), columns = left.shape, right.shape[3]
-    product = Product(batches, rows, taps, depth, columns)
-    tile = graph.target.tile_for(sizes.typical(rows), sizes.typical(columns))
-
-    # A panel has a tile's columns. Each step of it holds, per 4 columns, 4 rows as vectors.
-    panels = sizes.ceil_divide(columns, tile.columns)
-    wide = pad(
-        graph, right, (batches, taps, depth, sizes.normal(panels * tile.columns)), [0] * 4, 0
+    terms = sizes.product((taps, depth))
+    tile, parts = graph.target.plan_product(
+        Problem(*map(sizes.typical, (batches, rows, terms, columns)))
     )
+    if parts == 1:
+        return _product(graph, left, right, tile)
+
+    # Too few sums to fill the device: parts of each become further batches, and are added up.
+    part = sizes.round_up(sizes.ceil_divide(terms, parts), 4)
+    total = sizes.normal(parts * part)
+
+    def left_element(at: Coordinates) -> Expr:
+        group = (at[0] % parts * part + at[3]) // 4
+        term = group.clamp(sizes.floor_divide(terms, 4)) * 4 + at[3] % 4
+        element = left.at([at[0] // parts, at[1], *ix.unflatten(term, (taps, depth))])
+        return ex.where(ex.inside(group, sizes.floor_divide(terms, 4)), element, 0)
+
+    right = _padded(right, 2, depth).reshape([batches, terms, columns])
+    right = _padded(right, 1, total).reshape([batches * parts, 1, part, columns])
+    partial = _product(
+        graph, Tensor.computed([batches * parts, rows, 1, part], left_element), right, tile
+    )
+
+    def summed(at: Coordinates) -> Expr:
+        return fn.fold(
+            operator.add, [partial.at([at[0] * parts + n, *at[1:]]) for n in range(parts)]
+        )
+
+    return graph.realize(graph.compute([batches, rows, columns], [partial], summed), range(3))
+
+
+def _padded(right: Tensor, axis: int, length: Size) -> Tensor:
+    """With zeros, and never written to memory: it may be a constant that only prepacking reads."""
+    if right.shape[axis] == length:
+        return right
+    return Tensor.computed(replaced(right.shape, axis, length), lambda at: at_or(right, at, 0))
+
+
+def _product(graph: Graph, left: Tensor, right: Tensor, tile: Tile | Block) -> Tensor:
+    (batches, rows, taps, depth), columns = left.shape, right.shape[3]
+    product = Product(batches, rows, taps, depth, columns)
+    panels = sizes.ceil_divide(columns, tile.columns)
+    wide = _padded(_padded(right, 2, depth), 3, sizes.normal(panels * tile.columns))
     split = wide.reshape(
         [batches, taps, sizes.floor_divide(depth, 4), 4, panels, tile.columns // 4, 4]
     )
-    packed = graph.pack(split.permute([0, 4, 1, 2, 5, 3, 6]))
+    # The templates say what order a slab has.
+    order = [0, 4, 1, 2, 3, 5, 6] if isinstance(tile, Block) else [0, 4, 1, 2, 5, 3, 6]
+    packed = graph.pack(split.permute(order))
 
     output = graph.buffer(torch.float32, sizes.product((batches, rows, columns)), Role.SCRATCH)
     element = left.at([product.variable(name) for name in ("batches", "rows", "taps", "depth")])

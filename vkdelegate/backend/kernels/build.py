@@ -7,11 +7,20 @@ from typing import Any
 import sympy
 
 from vkdelegate.backend.ir import expr as ex
-from vkdelegate.backend.ir.kernel import Kernel, Matmul, Pointwise, Rows, Scatter, Sort
-from vkdelegate.backend.kernels import matmul, pointwise, rows, scatter, sort
+from vkdelegate.backend.ir.kernel import Attention, Kernel, Matmul, Pointwise, Rows, Scatter, Sort
+from vkdelegate.backend.kernels import (
+    attention,
+    blocked_matmul,
+    matmul,
+    pointwise,
+    rows,
+    scatter,
+    sort,
+)
 from vkdelegate.backend.kernels.interface import Dispatch, Interface, bundle_of
 from vkdelegate.backend.splitting import Split, split
 from vkdelegate.backend.targets import Target
+from vkdelegate.backend.tiles import Block
 
 _BUILDERS: dict[type[Kernel], Callable[[Any, Interface], Dispatch]] = {
     Pointwise: pointwise.build,
@@ -19,6 +28,7 @@ _BUILDERS: dict[type[Kernel], Callable[[Any, Interface], Dispatch]] = {
     Matmul: matmul.build,
     Scatter: scatter.build,
     Sort: sort.build,
+    Attention: attention.build,
 }
 
 
@@ -40,6 +50,8 @@ def dispatches_of(kernel: Kernel, target: Target) -> list[Dispatch]:
     if isinstance(kernel, Scatter):
         first = dispatches_of(Pointwise(kernel.label, kernel.output, kernel.start), target)
     build, checks = _BUILDERS[type(kernel)], ex.has_checks(*kernel.expressions)
+    if isinstance(kernel, Matmul) and isinstance(kernel.tile, Block):
+        build = blocked_matmul.build
     given = target, kernel.output, kernel.reads, _split(kernel, target), checks
     interface = Interface(*given, hopeful=True)
     fast = build(kernel, interface)

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import torch
-
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir.expr import Local, Rewriter
-from vkdelegate.backend.ir.kernel import SUM, Matmul
+from vkdelegate.backend.ir.expr import Rewriter
+from vkdelegate.backend.ir.kernel import Matmul
+from vkdelegate.backend.kernels import epilogue
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
 from vkdelegate.backend.kernels.templates import render
@@ -28,7 +27,7 @@ class _Builder:
 
     def printer(self) -> Printer:
         """For a function that has `batch` and the rows."""
-        printer = Printer(self.interface, shared=True)
+        printer = Printer(self.interface, shared=True, addresses=True)
         printer.bind(self.product.variable("batches"), "batch", self.interface.target.panels == 1)
         for i, row in enumerate(self.rows):
             printer.bind(row, f"row{i}")
@@ -77,31 +76,8 @@ class _Builder:
 
     def epilogue(self) -> dict[str, Any]:
         """For four columns of every row."""
-        kernel, product, printer = self.kernel, self.product, self.printer()
-        quad = ix.variable("quad", sizes.ceil_divide(product.columns, 4))
-        printer.bind(quad, "quad", self.interface.target.panels == 1)
-        aligned = sizes.quotient(product.columns, 4) is not None
-        columns = [(quad * 4 + lane).clamp(product.columns) for lane in range(4)]
-        stores = []
-        for i, row in enumerate(self.rows):
-            values, places = [], []
-            for lane, column in enumerate(columns):
-                total = Local(f"sum{i}.{'xyzw'[lane]}", torch.float32)
-                printer.bind(total, total.name)
-                at = {product.variable("rows"): row, product.variable("columns"): column}
-                rewrite = Rewriter(at, known={SUM: total})
-                values.append(rewrite(kernel.result))
-                places.append(rewrite.index(kernel.position))
-            if aligned:
-                stores.append(printer.store_four(kernel.output, places[0] // 4, values))
-                continue
-            limit = printer.size(product.columns)
-            stores.append(
-                "\n".join(
-                    f"if (4 * quad + {lane} < {limit}) {printer.store(kernel.output, place, value)}"
-                    for lane, (place, value) in enumerate(zip(places, values, strict=True))
-                )
-            )
+        printer = self.printer()
+        stores = epilogue.stores(printer, self.kernel, self.rows, self.interface.target.panels == 1)
         return {"epilogue": printer.take(), "stores": stores}
 
 
@@ -110,5 +86,4 @@ def build(kernel: Matmul, interface: Interface) -> Dispatch:
     fields = builder.main() | builder.epilogue()
     source = render("matmul.glsl", interface, tile=kernel.tile, **fields)
     groups = builder.row_blocks * sizes.ceil_divide(builder.slabs, interface.target.panels)
-    cost = builder.slabs * kernel.slab_size * builder.runs["rows"][1] * 2
-    return interface.dispatch(kernel.label, source, groups, cost)
+    return interface.dispatch(kernel.label, source, groups, kernel.operations(builder.runs))

@@ -46,11 +46,14 @@ class Run:
 
 
 class Printer:
-    """`shared` pushes fixed sizes too, so that layers of other sizes get the same shader."""
+    """`shared` pushes fixed sizes too, so that layers of other sizes get the same shader.
 
-    def __init__(self, interface: Interface, shared: bool) -> None:
+    `addresses` reads what a whole workgroup shares through addresses, if the target likes to.
+    """
+
+    def __init__(self, interface: Interface, shared: bool, addresses: bool = False) -> None:
         self.interface = interface
-        self._shared = shared
+        self._shared, self._addresses = shared, addresses
         self._scopes: list[list[str]] = [[]]
         self._known: dict[Any, Ref] = {}
         self._count = 0
@@ -206,7 +209,7 @@ class Printer:
         # Where the place in a group of four is known, one load serves all four.
         grouped = not lane.terms and isinstance(lane.offset, int) and stored is not torch.int64
         at = self.index(load.index // 4 if grouped else load.index)
-        operand, shift = self.interface.reading(load.buffer, at.uniform and self._shared)
+        operand, shift = self.interface.reading(load.buffer, at.uniform and self._addresses)
         at, kind = self._shifted(at, shift, grouped), glsl.TYPES[load.dtype]
         if stored.itemsize < 4:
             bits = self._field(operand, at, lane.offset if grouped else None, stored.itemsize)

@@ -13,6 +13,8 @@ from vkdelegate.backend.kernels.printer import Printer
 from vkdelegate.backend.kernels.templates import render
 from vkdelegate.edge import sizes
 
+_TEAM_THAT_READS_A_LINE = 8
+
 
 class _Builder:
     def __init__(self, kernel: Rows, interface: Interface) -> None:
@@ -20,6 +22,13 @@ class _Builder:
         self.width = 1 if sizes.quotient(kernel.length, 4) is None else 4
         self.steps = sizes.floor_divide(kernel.length, self.width)
         self.step = ix.variable("step", self.steps)
+        # As many to a row as have steps to take, while the device is short of work.
+        target, self.team = interface.target, 1
+        usual = sizes.typical(kernel.row_count), sizes.typical(self.steps)
+        while 2 * self.team <= min(target.team, usual[1]) and not kernel.scan:
+            if self.team >= _TEAM_THAT_READS_A_LINE and usual[0] * self.team >= target.width:
+                break
+            self.team *= 2
 
     def enter_loop(self) -> None:
         self.printer.enter()
@@ -39,6 +48,13 @@ class _Builder:
         )
         body = printer.leave()
         fields = {**self.declaration(each), "body": body, "next": update}
+        if self.team > 1:
+            printer.enter()
+            others = [Local(f"lane{lane}", total.dtype) for lane in range(self.team)]
+            for other in others:
+                printer.bind(other, other.name)
+            fields["joined"] = printer.value(functions.fold(each.combine, others))
+            fields["joining"] = printer.leave()
         printer.bind(total, total.name)
         return fields
 
@@ -81,9 +97,16 @@ def build(kernel: Rows, interface: Interface) -> Dispatch:
     if kernel.scan:
         passes.append(builder.declaration(kernel.passes[-1]))
     finish = builder.finish()
-    fields = {"head": head, "passes": passes, "finish": finish, "setup": printer.take()}
-    source = render("rows.glsl", interface, per_element=kernel.per_element, **bounds, **fields)
+    fields: dict[str, Any] = {
+        "head": head,
+        "passes": passes,
+        "finish": finish,
+        "setup": printer.take(),
+    }
+    teams = max(interface.target.workgroup // builder.team, 1)
+    fields |= {"per_element": kernel.per_element, "lanes": builder.team, "teams": teams}
+    source = render("rows.glsl", interface, **bounds, **fields)
     count = interface.split.runs["row"][1]
-    workgroups = sizes.ceil_divide(count, interface.target.workgroup)
+    workgroups = sizes.ceil_divide(count, teams)
     cost = count * kernel.length * len(ex.walk(*kernel.expressions))
     return interface.dispatch(kernel.label, source, workgroups, cost)

@@ -1,4 +1,4 @@
-"""Scaled dot-product attention, as two matrix products around a softmax."""
+"""Scaled dot-product attention: one kernel, or two matrix products around a softmax."""
 
 import math
 
@@ -6,6 +6,7 @@ import torch
 
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
+from vkdelegate.backend.ir.attention import attend, parts_for
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
 from vkdelegate.backend.ir.padding import at_or, pad_axis
@@ -38,28 +39,31 @@ def attention(
     require(key.count != 0, "it has no keys")
     if grouped:
         key, value = _per_query_head(key, query), _per_query_head(value, query)
-    # Keys that nothing attends to fill the rows up, so that every length gets vector loads.
+    lead = graph.result.shape[:-2]
+    query, key, value = (x.expand((*lead, *x.shape[-2:])) for x in (query, key, value))
     length = key.shape[-2]
-    padded = sizes.round_up(length, 4)
-    key, value = (pad_axis(graph, graph.realize(x), -2, padded) for x in (key, value))
-    products = batched_product(graph, query, key.move_axis(-1, -2))
-    masks = [] if mask is None else [mask.expand((*products.shape[:-1], length))]
+    mask = mask and graph.share(mask).expand((*query.shape[:-1], length))
     width = ex.number(query.shape[-1], torch.float32)
     if scale is None and isinstance(query.shape[-1], int):
-        scale = query.shape[-1] ** -0.5
+        scale = max(query.shape[-1], 1) ** -0.5
 
-    def score(at: Coordinates) -> Expr:
-        result = products.at(at) * (1 / fn.sqrt(width) if scale is None else scale)
+    def score(product: Expr, at: Coordinates) -> Expr:
+        result = product * (1 / fn.sqrt(width) if scale is None else scale)
         visible = ex.inside(at[-1], length)
         if causal:
             visible &= ex.Position(at[-1]) <= ex.Position(at[-2])
-        for each in masks:
-            if each.dtype is torch.bool:
-                visible &= at_or(each, at, None)
-            else:
-                result += at_or(each, at, None)
+        if mask is not None and mask.dtype is torch.bool:
+            visible &= at_or(mask, at, None)
+        elif mask is not None:
+            result += at_or(mask, at, None)
         return ex.where(visible, result, -math.inf)
 
-    scores = graph.compute(products.shape, [products, *masks], score)
+    if parts := parts_for(graph, query, value):
+        return attend(graph, [query, key, value], score, parts, causal)
+    # Keys that nothing attends to fill the rows up, so that every length gets vector loads.
+    padded = sizes.round_up(length, 4)
+    key, value = (pad_axis(graph, graph.realize(x), -2, padded) for x in (key, value))
+    products = batched_product(graph, query, key.move_axis(-1, -2))
+    scores = graph.compute(products.shape, [products], lambda at: score(products.at(at), at))
     scores = graph.realize(scores, range(scores.rank))
     return batched_product(graph, safe_softmax(graph, scores, -1), value)

@@ -1,0 +1,72 @@
+{#
+  One invocation takes one query and one part of the keys, a few keys at a turn. It keeps the
+  weighted sum of their values in registers, relative to the greatest score so far, so no score is
+  ever stored. A workgroup has neighbouring queries of one head, and so reads the same keys.
+
+  The output is [batch, part, query, head, value]. With several parts, the sums are left
+  undivided, and the greatest score and the total weight follow each row.
+#}
+{% include "include/prelude.glsl" %}
+
+{% set group = range(target.keys_at_once) %}
+{% set quads = range(values[0][0] | length) %}
+layout(local_size_x = {{ target.queries_at_once }}) in;
+
+void main() {
+  {{ head | indent(2) }}
+  uint row_blocks = uint({{ rows.count }} + {{ target.queries_at_once - 1 }}) / {{ target.queries_at_once }}u;
+  uint slab = uint(workgroup()) / row_blocks;
+  int top = {{ rows.first }} + int(uint(workgroup()) % row_blocks) * {{ target.queries_at_once }};
+  int batch = int(slab / {{ parts }}u), part = int(slab % {{ parts }}u);
+  if (batch >= {{ batches.count }}) return;
+  batch += {{ batches.first }};
+  int own_row = top + int(gl_LocalInvocationID.x), row = min(own_row, {{ rows.first }} + {{ rows.count }} - 1);
+  int end = min((part + 1) * {{ part_length }}, {{ keys }});
+{% if causal %}
+  end = min(end, top + {{ target.queries_at_once }});
+{% endif %}
+  {{ setup | indent(2) }}
+  vec4 {% for q in quads %}sum{{ q }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
+  float peak = -F32_INF, total = 0.0;
+
+  for (int turn = part * {{ part_length }} / {{ group | length }}; turn * {{ group | length }} < end; ++turn) {
+    {{ per_turn | indent(4) }}
+    float {% for j in group %}product{{ j }} = 0.0{{ ";" if loop.last else ", " }}{% endfor +%}
+    for (int step = 0; step < {{ steps }}; ++step) {
+      {{ per_step | indent(6) }}
+{% for j in group %}
+      product{{ j }} = product{{ j }}{% for k in range(4) %} + {{ query[k] }} * {{ key[j][k] }}{% endfor %};
+{% endfor %}
+    }
+    {{ scoring | indent(4) }}
+    // The peak need not heed a NaN, which reaches the result through the weights.
+    float before = peak;
+{% for score in scores %}
+    peak = max(peak, {{ score }});
+{% endfor %}
+    float base = mix(peak, 0.0, floatBitsToUint(peak) == 0xFF800000u);
+    float fading = f32_exp(before - base), weight;
+    total *= fading;
+{% for q in quads %}
+    sum{{ q }} *= fading;
+{% endfor %}
+{% for vectors, loads in values %}
+    weight = f32_exp({{ scores[loop.index0] }} - base);
+    total += weight;
+    {{ loads | indent(4) }}
+  {% for vector in vectors %}
+    sum{{ loop.index0 }} += weight * vec4({{ vector | join(", ") }});
+  {% endfor %}
+{% endfor %}
+  }
+
+  if (own_row != row) return;
+{% if parts == 1 %}
+  // A query that sees no key gives zeros.
+  float share = mix(1.0 / total, 0.0, f32_magnitude(total) == 0);
+  {% for q in quads %}
+  sum{{ q }} *= share;
+  {% endfor %}
+{% endif %}
+  {{ finish | indent(2) }}
+}

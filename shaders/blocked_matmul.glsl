@@ -1,0 +1,112 @@
+{#
+  One workgroup computes a block of the product. Each invocation keeps a tile of it in registers,
+  whose rows and groups of four columns are spread evenly over the block.
+
+  In each pass, the workgroup fetches `block.depth` terms of both operands into registers, works
+  on those of the pass before from shared memory meanwhile, and then puts the new ones into the
+  other half of shared memory. So a pass has one barrier, and its loads are hidden behind sums.
+
+  The left operand is read in place, as in matmul.glsl. The right one is packed in slabs, one per
+  batch and panel of `block.columns` columns, each a row-major [terms, block.columns]. The output
+  is dense, [batch, row, column], and passes through the fused epilogue.
+#}
+{% include "include/prelude.glsl" %}
+
+{% set tile_rows = range(block.tile.rows) %}
+{% set tile_quads = range(block.tile.columns // 4) %}
+{% set lanes = block.rows // block.tile.rows %}
+{% set across = block.columns // block.tile.columns %}
+{% set steps = block.depth // 4 %}
+{% set left_size = steps * (block.rows + 1) %}
+{% set right_size = steps * block.columns %}
+{% set row_stride = block.invocations // steps %}
+layout(local_size_x = {{ block.invocations }}) in;
+
+shared vec4 left_block[{{ 2 * left_size }}];    // [half, step, row]: four terms of one row
+shared vec4 right_block[{{ 2 * right_size }}];  // [half, term, quad]: one term of four columns
+
+void finish(int batch, int first_row, int row_end, int quad{% for m in tile_rows %}, vec4 sum{{ m }}{% endfor %}) {
+{% for m in tile_rows %}
+  int row{{ m }} = min(first_row + {{ m * lanes }}, row_end - 1);
+{% endfor %}
+  {{ epilogue | indent(2) }}
+{% for m in tile_rows %}
+  if (first_row + {{ m * lanes }} < row_end) {
+    {{ stores[m] | indent(4) }}
+  }
+{% endfor %}
+}
+
+void main() {
+  {{ head | indent(2) }}
+  int thread = int(gl_LocalInvocationID.x), row_end = {{ rows.first }} + {{ rows.count }};
+  uint row_blocks = uint({{ rows.count }} + {{ block.rows - 1 }}) / {{ block.rows }}u;
+  uint slab = uint(workgroup()) / row_blocks;
+  int top = {{ rows.first }} + int(uint(workgroup()) % row_blocks) * {{ block.rows }};
+  int batch = int(slab / uint({{ panels.count }}));
+  int panel = {{ panels.first }} + int(slab % uint({{ panels.count }}));
+  // A workgroup beyond the last repeats that one's batch, and stores nothing.
+  bool surplus = batch >= {{ batches.count }};
+  batch = {{ batches.first }} + min(batch, {{ batches.count }} - 1);
+
+  int own_step = int(uint(thread) % {{ steps }}u), own_row = int(uint(thread) / {{ steps }}u);
+{% for _ in lefts %}
+  int row{{ loop.index0 }} = min(top + own_row + {{ loop.index0 * row_stride }}, row_end - 1);
+{% endfor %}
+  {{ per_block | indent(2) }}
+  int lane = int(uint(thread) / {{ across }}u), column = int(uint(thread) % {{ across }}u);
+{% for m in tile_rows %}
+  vec4 {% for q in tile_quads %}sum{{ m }}_{{ q }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
+{% endfor %}
+
+  for (int turn = 0; turn <= {{ passes }}; ++turn) {
+    vec4 {% for _ in lefts %}left{{ loop.index0 }}, {% endfor %}{% for _ in rights %}right{{ loop.index0 }}{{ ";" if loop.last else ", " }}{% endfor +%}
+    if (turn < {{ passes }}) {
+      int pass = turn;
+      {{ per_pass | indent(6) }}
+{% for vector in lefts %}
+      left{{ loop.index0 }} = {{ vector }};
+{% endfor %}
+{% for vector in rights %}
+      right{{ loop.index0 }} = {{ vector }};
+{% endfor %}
+    }
+    if (turn > 0) {
+      int at_left = (~turn & 1) * {{ left_size }} + lane;
+      int at_right = (~turn & 1) * {{ right_size }} + column;
+      [[unroll]] for (int step = 0; step < {{ steps }}; ++step) {
+{% for m in tile_rows %}
+        vec4 a{{ m }} = left_block[at_left + step * {{ block.rows + 1 }} + {{ m * lanes }}];
+{% endfor %}
+{% for k in range(4) %}
+  {% for q in tile_quads %}
+        vec4 w{{ k }}_{{ q }} = right_block[at_right + step * {{ block.columns }} + {{ k * block.columns // 4 + q * across }}];
+    {% for m in tile_rows %}
+        sum{{ m }}_{{ q }} = fma(vec4(a{{ m }}[{{ k }}]), w{{ k }}_{{ q }}, sum{{ m }}_{{ q }});
+    {% endfor %}
+  {% endfor %}
+{% endfor %}
+      }
+    }
+    if (turn < {{ passes }}) {
+      int at_left = (turn & 1) * {{ left_size }} + own_step * {{ block.rows + 1 }} + own_row;
+{% for _ in lefts %}
+  {% set first = loop.index0 * row_stride %}
+      {{ "if (own_row < %d) " % (block.rows - first) if first + row_stride > block.rows }}left_block[at_left + {{ first }}] = left{{ loop.index0 }};
+{% endfor %}
+{% for _ in rights %}
+  {% set first = loop.index0 * block.invocations %}
+      {{ "if (thread < %d) " % (right_size - first) if first + block.invocations > right_size }}right_block[(turn & 1) * {{ right_size }} + {{ first }} + thread] = right{{ loop.index0 }};
+{% endfor %}
+    }
+    barrier();
+  }
+
+  if (surplus) return;
+  int quad = panel * {{ block.columns // 4 }} + column;
+{% for q in tile_quads %}
+  if (quad + {{ q * across }} < {{ quads }}) {
+    finish(batch, top + lane, row_end, quad + {{ q * across }}{% for m in tile_rows %}, sum{{ m }}_{{ q }}{% endfor %});
+  }
+{% endfor %}
+}

@@ -1,0 +1,79 @@
+"""Builds `shaders/attention.glsl`."""
+
+from typing import Any
+
+import torch
+
+from vkdelegate.backend.ir import expr as ex
+from vkdelegate.backend.ir import index as ix
+from vkdelegate.backend.ir.expr import Expr, Local, Rewriter
+from vkdelegate.backend.ir.kernel import SUM, Attention
+from vkdelegate.backend.kernels.interface import Dispatch, Interface
+from vkdelegate.backend.kernels.printer import Printer
+from vkdelegate.backend.kernels.templates import render
+from vkdelegate.edge import sizes
+
+
+def build(kernel: Attention, interface: Interface) -> Dispatch:
+    printer, runs = Printer(interface, shared=False, addresses=True), interface.split.runs
+    batch, row, key, depth, column = kernel.variables
+    group, steps = interface.target.keys_at_once, sizes.floor_divide(kernel.depth, 4)
+    fields: dict[str, Any] = {"batches": printer.run("batches"), "rows": printer.run("rows")}
+    numbers = {"keys": kernel.keys, "steps": steps, "part_length": kernel.part_length(group)}
+    fields |= {name: printer.size(size) for name, size in numbers.items()}
+    fields["head"] = printer.take()
+    printer.bind(batch, "batch", uniform=True)
+    printer.bind(kernel.part, "part", uniform=True)
+    printer.bind(row, "row")
+
+    printer.enter()
+    turn = ix.variable("turn", sizes.ceil_divide(kernel.keys, group))
+    printer.bind(turn, "turn", uniform=True)
+    places = [turn * group + j for j in range(group)]
+    keys = [place.clamp(kernel.keys) for place in places]
+
+    def vector(expr: Expr, along: ix.Index, first: ix.Index, at_key: ix.Index) -> list[str]:
+        at = [Rewriter({along: first + lane, key: at_key})(expr) for lane in range(4)]
+        return [printer.value(each).text for each in at]
+
+    printer.enter()
+    step = ix.variable("step", steps)
+    printer.bind(step, "step", uniform=True)
+    fields["query"] = vector(kernel.query, depth, step * 4, ix.ZERO)
+    fields["key"] = [vector(kernel.key, depth, step * 4, each) for each in keys]
+    fields["per_step"], fields["per_turn"] = printer.leave(), printer.take()
+
+    fields["scores"] = []
+    for j, (place, each) in enumerate(zip(places, keys, strict=True)):
+        product = Local(f"product{j}", torch.float32)
+        printer.bind(product, product.name)
+        score = Rewriter({key: each}, known={SUM: product})(kernel.result)
+        fields["scores"].append(
+            printer.value(ex.where(ex.inside(place, kernel.keys), score, -torch.inf))
+        )
+    fields["scoring"] = printer.take()
+    quads = range(kernel.width // 4)
+    # Each with the statements that load it, so that no more than one row is held at a time.
+    fields["values"] = [
+        ([vector(kernel.value, column, ix.index(4 * q), each) for q in quads], printer.take())
+        for each in keys
+    ]
+    printer.leave()
+    fields["setup"] = printer.take()
+
+    results = [[f"sum{q}.{lane}" for lane in "xyzw"] for q in quads]
+    results += [["peak", "total", "total", "total"]] * (kernel.parts > 1)
+    printer.enter()
+    stores = []
+    for q, names in enumerate(results):
+        values = [Local(name, torch.float32) for name in names]
+        for value in values:
+            printer.bind(value, value.name)
+        stores.append(printer.store_four(kernel.output, kernel.first_written // 4 + q, values))
+    fields["finish"] = "\n".join([*reversed([printer.leave(), printer.take()]), *stores])
+    source = render("attention.glsl", interface, parts=kernel.parts, causal=kernel.causal, **fields)
+    blocks = sizes.ceil_divide(runs["rows"][1], interface.target.queries_at_once)
+    cost = runs["batches"][1] * runs["rows"][1] * kernel.keys * (kernel.depth + kernel.width) * 2
+    return interface.dispatch(
+        kernel.label, source, runs["batches"][1] * kernel.parts * blocks, cost
+    )

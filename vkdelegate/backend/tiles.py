@@ -1,0 +1,101 @@
+"""The shapes in which a matrix product is cut up, and how one is chosen."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The sums that one invocation of a matrix product keeps, and their relative speed."""
+
+    rows: int
+    columns: int
+    speed: float = 1.0
+
+
+@dataclass(frozen=True)
+class Block:
+    """The sums that one workgroup keeps, as a `tile` per invocation, whose speed is the block's.
+
+    The operands pass through shared memory, `depth` terms of the sums at a time.
+    """
+
+    rows: int
+    columns: int
+    depth: int
+    tile: Tile
+
+    @property
+    def invocations(self) -> int:
+        return self.rows * self.columns // (self.tile.rows * self.tile.columns)
+
+    @property
+    def shared_bytes(self) -> int:
+        """Both operands, twice, with a spare row that spreads the left one over the banks."""
+        return 2 * 4 * self.depth * (self.rows + 1 + self.columns)
+
+    @property
+    def is_sound(self) -> bool:
+        tile = self.tile
+        return (
+            min(self.rows, self.columns, self.depth, tile.rows, tile.columns) > 0
+            and not (self.rows % tile.rows or self.columns % tile.columns or tile.columns % 4)
+            and not (self.depth % 4 or self.invocations % (self.depth // 4))
+        )
+
+
+@dataclass(frozen=True)
+class Problem:
+    batches: int
+    rows: int
+    terms: int
+    columns: int
+
+    def count(self, rows: int, columns: int) -> int:
+        """How many pieces of a size cover the result."""
+        return self.batches * math.ceil(self.rows / rows) * math.ceil(self.columns / columns)
+
+
+# Of the sums of one product: at most so many parts, of at least so many terms.
+_MOST_PARTS, _LEAST_TERMS = 16, 32
+
+
+def _part_counts(problem: Problem, unit: int) -> Iterator[int]:
+    yield 1
+    for parts in range(2, min(_MOST_PARTS, problem.terms // _LEAST_TERMS) + 1):
+        if problem.terms % (parts * unit) == 0 or parts in (4, 16):
+            yield parts
+
+
+def best_tile(problem: Problem, tiles: Sequence[Tile], lanes: int, width: int) -> tuple[Tile, int]:
+    """The tile that is done soonest, counting what it computes beyond the edges; and into how many
+    parts the sums are cut so that `width` invocations have work."""
+
+    def count(tile: Tile) -> int:
+        return problem.count(tile.rows * lanes, tile.columns) * lanes
+
+    tile = min(tiles, key=lambda tile: count(tile) * tile.rows * tile.columns / tile.speed)
+    return tile, max(n for n in _part_counts(problem, 4) if n == 1 or n * count(tile) <= width)
+
+
+# In the time that one multiprocessor takes for a multiply-add at speed 1. Fitted on an H100.
+_LATENCY = 60_000  # of one pass through shared memory
+_DISPATCH = 450_000
+_PARTIAL_SUM = 0.7  # written and read again
+_INVOCATIONS_PER_UNIT = 512  # what keeps a multiprocessor busy
+
+
+def best_block(problem: Problem, blocks: Sequence[Block], width: int) -> tuple[Block, int]:
+    """The same for blocks. A small product is bound by the latency of its passes."""
+    units = max(width // _INVOCATIONS_PER_UNIT, 1)
+
+    def time(choice: tuple[Block, int]) -> float:
+        block, parts = choice
+        passes = math.ceil(problem.terms / parts / block.depth)
+        turns = math.ceil(problem.count(block.rows, block.columns) * parts / units)
+        work = turns * block.rows * block.columns * block.depth / block.tile.speed
+        summing = _DISPATCH + _PARTIAL_SUM * parts * problem.count(1, 1)
+        return (passes + 1) * (work + _LATENCY) + summing * (parts > 1)
+
+    return min(((b, n) for b in blocks for n in _part_counts(problem, b.depth)), key=time)
