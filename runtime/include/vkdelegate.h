@@ -179,6 +179,8 @@ VKD_API vkd_status vkd_get_input_info(vkd_module* module, size_t method, size_t 
 VKD_API vkd_status vkd_get_output_info(vkd_module* module, size_t method, size_t index,
                                        vkd_port_info* info);
 VKD_API vkd_status vkd_find_method(vkd_module* module, const char* name, size_t* method);
+/* One of the properties that targets are chosen by, such as "vendorID". */
+VKD_API vkd_status vkd_get_device_property(vkd_module* module, const char* name, int64_t* value);
 
 /* ---- Running ---- */
 

@@ -232,6 +232,15 @@ vkd_status vkd_find_method(vkd_module* module, const char* name, size_t* method)
   });
 }
 
+vkd_status vkd_get_device_property(vkd_module* module, const char* name, int64_t* value) {
+  return guarded([&] {
+    const auto& properties = given(module, "module").device->description.properties;
+    const auto found = properties.find(std::string_view(&given(name, "name")));
+    if (found == properties.end()) fail(VKD_INVALID_ARGUMENT, "there is no property '", name, "'");
+    given(value, "value") = found->second;
+  });
+}
+
 vkd_status vkd_run(vkd_module* module, const vkd_call* call) {
   return guarded([&] { run(module, read_struct(call, "call")); });
 }

@@ -12,7 +12,7 @@ from vkdelegate.backend.kernels.glslang import CompileError, Glslang
 from vkdelegate.backend.kernels.interface import Interface
 from vkdelegate.backend.kernels.templates import render
 from vkdelegate.backend.preprocess import preprocess
-from vkdelegate.backend.targets import Target, resolve_targets
+from vkdelegate.backend.targets import Target, Wanted, resolve_targets
 from vkdelegate.edge.delegate import Partitioner, Preprocessed
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.errors import ExportError, warn
@@ -21,8 +21,9 @@ from vkdelegate.errors import ExportError, warn
 class VulkanPartitioner(Partitioner):
     """Gives the device all that it can run.
 
-    `targets` are names or `Target`s; the default set runs on every device, and fast on each known
-    family. `skip_ops` are operators to leave on the host. `require_full` raises if any stays there.
+    `targets` are names, `Target`s or target files; the default set runs on every device, and fast
+    on each known family. `skip_ops` are operators to leave on the host. `require_full` raises if
+    any stays there.
     """
 
     backend = device = "vulkan"
@@ -31,7 +32,7 @@ class VulkanPartitioner(Partitioner):
         self,
         precision: str = "fp32",
         weights: str | None = None,
-        targets: Iterable[str | Target] | None = None,
+        targets: Iterable[Wanted] | None = None,
         skip_ops: Iterable[Any] = (),
         require_full: bool = False,
     ) -> None:

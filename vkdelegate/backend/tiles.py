@@ -13,6 +13,9 @@ class Tile:
     columns: int
     speed: float = 1.0
 
+    def __str__(self) -> str:
+        return f"{self.rows} x {self.columns}"
+
 
 @dataclass(frozen=True)
 class Block:
@@ -25,6 +28,9 @@ class Block:
     columns: int
     depth: int
     tile: Tile
+
+    def __str__(self) -> str:
+        return f"{self.rows} x {self.columns} x {self.depth} in tiles of {self.tile}"
 
     @property
     def invocations(self) -> int:
@@ -39,7 +45,7 @@ class Block:
     def is_sound(self) -> bool:
         tile = self.tile
         return (
-            min(self.rows, self.columns, self.depth, tile.rows, tile.columns) > 0
+            min(self.rows, self.columns, self.depth, tile.rows, tile.columns, tile.speed) > 0
             and not (self.rows % tile.rows or self.columns % tile.columns or tile.columns % 4)
             and not (self.depth % 4 or self.invocations % (self.depth // 4))
         )

@@ -4,7 +4,7 @@ import json
 import numbers
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +51,7 @@ class Method:
         self._defaults: dict[str, Any] = signature["defaults"]
         self._result: trees.Tree = signature["result"]
         self._mutated: list[int] = signature["mutated_inputs"]
-        self._inputs = self._ports(
+        self.inputs = self._ports(
             lib.vkd_get_input_info, info.input_count, list(self._parameters.values())
         )
         self._outputs = self._ports(lib.vkd_get_output_info, info.output_count, [self._result])
@@ -77,7 +77,7 @@ class Method:
         return ports
 
     def _make_call(self) -> Any:
-        self._input_tensors = [new("vkd_tensor") for _ in self._inputs]
+        self._input_tensors = [new("vkd_tensor") for _ in self.inputs]
         self._output_tensors = [new("vkd_tensor") for _ in self._outputs]
         # Weakly, so that dropping the module frees the device at once.
         method = weakref.proxy(self)
@@ -93,7 +93,7 @@ class Method:
         call = new("vkd_call")
         call.method = self._index
         call.inputs, call.outputs, call.allocate = self._pointers
-        call.input_count, call.output_count = len(self._inputs), len(self._outputs)
+        call.input_count, call.output_count = len(self.inputs), len(self._outputs)
         return call
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -101,12 +101,25 @@ class Method:
 
     def profile(self, /, *args: Any, **kwargs: Any) -> list[DispatchTime]:
         """Makes one call, and gives the time of each of its dispatches."""
+        return self._profile(self._bind(args, kwargs))
+
+    def profile_flat(self, arrays: Sequence[Any]) -> list[DispatchTime]:
+        """The same with one array for each of `inputs`, however the model nests them."""
+        if len(arrays) != len(self.inputs):
+            names = ", ".join(port.name for port in self.inputs)
+            raise InputError(f"expected {len(self.inputs)} inputs ({names}), got {len(arrays)}")
+        pairs = zip(self.inputs, arrays, strict=True)
+        return self._profile(
+            [x.item() if port.is_number and x.size == 1 else x.copy() for port, x in pairs]
+        )
+
+    def _profile(self, values: list[Any]) -> list[DispatchTime]:
         times: list[DispatchTime] = []
 
         def note(_: object, time: Any) -> None:
             times.append(DispatchTime(text(time.label), time.seconds, time.operations, time.nbytes))
 
-        self._run(self._bind(args, kwargs), ffi.callback("void(void*, vkd_dispatch_time*)", note))
+        self._run(values, ffi.callback("void(void*, vkd_dispatch_time*)", note))
         return times
 
     def _run(self, values: list[Any], on_dispatch: Any) -> Any:
@@ -131,7 +144,7 @@ class Method:
             if name in given:
                 self._refuse(f"got '{name}' twice")
             given[name] = value
-        values: list[Any] = [None] * len(self._inputs)
+        values: list[Any] = [None] * len(self.inputs)
         for name in {**self._parameters, **given}:
             # An argument that the export left out was fixed at its default.
             default = {"kind": "constant", "value": self._defaults.get(name)}
@@ -145,7 +158,7 @@ class Method:
         for index in self._mutated:
             others = values[:index] + values[index + 1 :]
             if fault := tensors.why_not_writable(values[index], others):
-                self._refuse(f"writes to '{self._inputs[index].name}', which {fault}")
+                self._refuse(f"writes to '{self.inputs[index].name}', which {fault}")
         return values
 
     def _refuse(self, fault: str) -> None:
@@ -156,7 +169,7 @@ class Method:
         self._in_torch = any(map(tensors.is_torch, values)) or (
             not in_numpy and "torch" in sys.modules
         )
-        self._alive = list(map(_describe_input, self._inputs, self._input_tensors, values))
+        self._alive = list(map(_describe_input, self.inputs, self._input_tensors, values))
         self._results = [None] * len(self._outputs)
         for index, port in enumerate(self._outputs):
             if port.shape is None:

@@ -8,7 +8,7 @@ from vkdelegate.errors import Error, LoadError
 from vkdelegate.runtime.devices import Device
 from vkdelegate.runtime.handle import Handle
 from vkdelegate.runtime.method import DispatchTime, Method
-from vkdelegate.runtime.native import check, library, new, text
+from vkdelegate.runtime.native import check, ffi, library, new, text
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,15 @@ class Module:
     def close(self) -> None:
         """Frees the device's memory."""
         self._handle.close()
+
+    def device_properties(self, *names: str) -> dict[str, int]:
+        """What a target's conditions see of the device."""
+        values, value = {}, ffi.new("int64_t*")
+        with self._handle.turn() as pointer:
+            for name in names:
+                check(library().vkd_get_device_property(pointer, name.encode(), value))
+                values[name] = value[0]
+        return values
 
     def statistics(self) -> Statistics:
         info = self._info()

@@ -1,0 +1,124 @@
+"""What describes a family of devices."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from vkdelegate.backend.tiles import Block, Problem, Tile, best_block, best_tile
+from vkdelegate.errors import ExportError
+
+# The largest range that every device can bind as one storage buffer.
+WINDOW_BYTES = 128 << 20
+ANY = (1 << 63) - 1
+
+# A device property by Vulkan's name, with its least and greatest value.
+Conditions = Mapping[str, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a family of devices needs and likes. The defaults ask only for Vulkan 1.1."""
+
+    name: str
+    # The runtime takes the first target that fits the device and suits it.
+    suits: Conditions = field(default_factory=dict)
+    # Beyond what the fields below imply.
+    requires: Conditions = field(default_factory=dict)
+
+    tiles: tuple[Tile, ...] = (Tile(4, 8), Tile(2, 8, 0.7), Tile(1, 8, 0.4))
+    # A matrix product's workgroup: invocations along the rows, and along the columns.
+    lanes: int = 8
+    panels: int = 8
+    # How invocations get the weights that they have in common: each by its "own" load, through one
+    # device "address", or a part each, passed round by "quad" broadcasts or subgroup "shuffle"s.
+    weights: Literal["own", "address", "quad", "shuffle"] = "own"
+    # Whether sums use fma(), or a * b + c.
+    fma: bool = False
+    # Invocations per workgroup in all other kernels.
+    workgroup: int = 64
+    # float32 operands of up to this size are read as texel buffers.
+    texel_bytes: int = 0
+    # The most buffers that one shader binds.
+    max_operands: int = 4
+    # Asks the driver to keep NaN, infinities and signed zeros.
+    preserves_specials: bool = False
+    # The most bytes of one binding. A larger tensor takes a repeated dispatch.
+    window_bytes: int = WINDOW_BYTES
+    # Whether the driver rounds quotients correctly, which Vulkan does not ask of it.
+    divides_exactly: bool = False
+    # Where there are any, matrix products use these in place of tiles.
+    blocks: tuple[Block, ...] = ()
+    # How many invocations keep the device busy. Long sums are cut into parts to get so many.
+    width: int = 0
+    # The most invocations that share a row of a reduction; a power of two.
+    team: int = 1
+    # Whether attention is one kernel even where its scores would take little memory; and that
+    # kernel's queries per workgroup and keys per turn.
+    fuses_attention: bool = False
+    queries_at_once: int = 32
+    keys_at_once: int = 4
+
+    def __post_init__(self) -> None:
+        if self.weights not in ("own", "address", "quad", "shuffle"):
+            self._refuse(f"weights is {self.weights!r}; use own, address, quad or shuffle")
+        unit = max(self.sharers, 4)
+        if not self.tiles or any(
+            t.speed <= 0 or t.rows < 1 or t.columns < 1 or t.columns % unit for t in self.tiles
+        ):
+            self._refuse(f"it needs tiles, each with a speed and a multiple of {unit} columns")
+        if self.weights != "own" and (self.panels != 1 or self.lanes % self.sharers):
+            self._refuse("invocations that share weights need panels=1 and whole groups of lanes")
+        if not 4 <= self.max_operands <= 12:
+            self._refuse("max_operands must be from 4 to 12")
+        if not all(block.is_sound for block in self.blocks):
+            self._refuse("a block's tiles must cover it, and its invocations share out its depth")
+        if self.team < 1 or self.team & (self.team - 1):
+            self._refuse("team must be a power of two")
+        if min(self.queries_at_once, self.keys_at_once) < 1 or self.width < 0:
+            self._refuse(
+                "queries_at_once and keys_at_once must be at least 1, and width at least 0"
+            )
+        if self.window_bytes < 1024 or self.window_bytes % 256:
+            self._refuse("window_bytes must be a multiple of 256, and at least 1024")
+        if min(self.lanes, self.panels, self.workgroup) < 1 or max(self.lanes, self.panels) > 128:
+            self._refuse("lanes and panels must be from 1 to 128, and workgroup at least 1")
+
+    def _refuse(self, fault: str) -> None:
+        raise ExportError(f"the target '{self.name}' is invalid: {fault}")
+
+    @property
+    def sharers(self) -> int:
+        """How many invocations divide the loading of weights among themselves."""
+        return {"quad": 4, "shuffle": self.lanes}.get(self.weights, 1)
+
+    @property
+    def needs(self) -> Conditions:
+        groups = [self.workgroup, self.lanes * self.panels, self.team, self.queries_at_once]
+        groups += [block.invocations for block in self.blocks]
+        needs = {
+            "maxComputeWorkGroupInvocations": (max(groups), ANY),
+            "maxPerStageDescriptorStorageBuffers": (self.max_operands, ANY),
+            "maxStorageBufferRange": (self.window_bytes, ANY),
+            "maxTexelBufferElements": (self.texel_bytes // 16, ANY),
+        }
+        if self.blocks:
+            needs["maxComputeSharedMemorySize"] = (max(b.shared_bytes for b in self.blocks), ANY)
+        if self.weights == "address":
+            needs["bufferDeviceAddress"] = (1, 1)
+        elif self.weights == "quad":
+            needs |= {"subgroupQuad": (1, 1), "subgroupSize": (4, ANY)}
+        elif self.weights == "shuffle":
+            needs |= {"subgroupShuffle": (1, 1), "subgroupSize": (self.lanes, self.lanes)}
+        if self.preserves_specials:
+            needs["shaderSignedZeroInfNanPreserveFloat32"] = (1, 1)
+        return {**needs, **self.requires}
+
+    def tile_for(self, rows: int, columns: int) -> Tile:
+        """The tile that is done soonest, counting what it computes beyond the edges."""
+        return best_tile(Problem(1, rows, 0, columns), self.tiles, self.lanes, self.width)[0]
+
+    def plan_product(self, problem: Problem) -> tuple[Tile | Block, int]:
+        """How to cut up the result, and into how many parts to cut each sum."""
+        if self.blocks:
+            return best_block(problem, self.blocks, self.width)
+        return best_tile(problem, self.tiles, self.lanes, self.width)

@@ -1,0 +1,56 @@
+"""Targets as JSON files, with the names of `Target`'s fields."""
+
+import dataclasses
+import json
+import os
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from vkdelegate.backend.target import Target
+from vkdelegate.errors import ExportError
+
+
+def save_target(target: Target, path: Path) -> None:
+    fields = dataclasses.asdict(target)
+    lines = ",\n".join(
+        f" {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items()
+    )
+    partial = path.with_name(f"{path.name}.{os.getpid()}")
+    try:
+        partial.write_text(f"{{\n{lines}\n}}\n")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load_target(path: str | os.PathLike[str]) -> Target:
+    try:
+        return _typed(json.loads(Path(path).read_bytes()), Target, "the target")
+    except (OSError, ValueError) as error:
+        raise ExportError(f"cannot read the target file {os.fspath(path)}: {error}") from error
+
+
+def _typed(value: Any, kind: Any, name: str) -> Any:
+    """A JSON value as the type that a field is declared with."""
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        hints = typing.get_type_hints(kind)
+        if unknown := value.keys() - hints.keys():
+            raise ValueError(f"{name} has no field '{min(unknown)}'; there are {', '.join(hints)}")
+        try:
+            return kind(
+                **{key: _typed(each, hints[key], f"'{key}'") for key, each in value.items()}
+            )
+        except TypeError as error:
+            raise ValueError(f"{name} is incomplete: {error}") from error
+    if origin is Mapping and isinstance(value, dict):
+        return {key: _typed(each, parts[1], f"'{key}'") for key, each in value.items()}
+    if origin is tuple and isinstance(value, list) and (... in parts or len(value) == len(parts)):
+        return tuple(_typed(each, parts[0], f"an entry of {name}") for each in value)
+    if origin is typing.Literal and value in parts:
+        return value
+    if type(value) is kind or (kind is float and type(value) is int):
+        return value
+    raise ValueError(f"{name} cannot be {json.dumps(value)[:60]}")

@@ -1,0 +1,21 @@
+"""Times dispatches by the device's clock."""
+
+import argparse
+from collections.abc import Callable
+
+from vkdelegate.runtime.method import DispatchTime
+
+
+def positive(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
+
+
+def fastest(profile: Callable[[], list[DispatchTime]], runs: int) -> list[DispatchTime]:
+    """Each dispatch's best of several runs, after one in which drivers may still compile."""
+    profile()
+    every = [profile() for _ in range(runs)]
+    # State or random numbers may steer a model another way in each run.
+    alike = [run for run in every if [d.label for d in run] == [d.label for d in every[0]]]
+    return [min(times, key=lambda time: time.seconds) for times in zip(*alike, strict=True)]
