@@ -2,6 +2,7 @@
   One invocation computes a group of four consecutive elements of a dense output. A group fills
   whole words in every dtype, so no word has two writers. The operands may have any layout: views
   are index arithmetic in `main`. `tail` is the last group, if 4 does not divide the size.
+  Where groups share loads, `main` takes several, and `group` numbers such sets.
 #}
 {% include "include/prelude.glsl" %}
 

@@ -38,6 +38,7 @@ def test_no_driver(saved, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["Voodoo", "7", "-1"])
+@pytest.mark.software
 def test_no_such_device(saved, tmp_path, name):
     refused_by_both(tmp_path, saved, f"matches '{name}'; the devices are 0: llvm", VKD_DEVICE=name)
 
@@ -116,6 +117,7 @@ def test_wrong_arguments(call, message):
         call()
 
 
+@pytest.mark.software
 def test_a_software_driver_unasked_warns_once(saved):
     script = f"import vkdelegate as v; v.load({str(saved)!r}); v.load({str(saved)!r})"
     environment = {name: value for name, value in os.environ.items() if name != "VKD_DEVICE"}

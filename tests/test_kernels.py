@@ -46,11 +46,21 @@ def test_linear_with_bias_residual_and_activation_is_one_kernel():
 def test_convolution_with_norm_residual_and_activation_is_one_kernel():
     model = Net(
         lambda s, x: (s.norm(s.conv(x)) + x).relu(),
-        conv=nn.Conv2d(12, 12, 3, padding=1),
-        norm=trained(nn.BatchNorm2d(12)),
+        conv=nn.Conv2d(4, 4, 3, padding=1),
+        norm=trained(nn.BatchNorm2d(4)),
     )
-    x = r(2, 12, 7, 9).to(memory_format=torch.channels_last)
+    x = r(2, 4, 7, 9).to(memory_format=torch.channels_last)
     assert kernel_counts(check(model, (x,), on=EVERY_TARGET)) == {1}
+
+
+def test_projections_of_one_input_are_one_product():
+    def forward(s, x):
+        q, k, v = (layer(x).view(-1, 2, layer.out_features // 2) for layer in s.layers)
+        return q[..., :4] * k + v.flip(0)
+
+    model = Net(forward, layers=nn.ModuleList(nn.Linear(12, n) for n in (16, 8, 8)))
+    shapes = ({0: Dim("n", max=9)},)
+    assert kernel_counts(check(model, (r(3, 5, 12),), (r(9, 5, 12),), shapes=shapes)) == {2}
 
 
 def test_pointwise_chain_with_views_and_reuse_is_one_kernel():
@@ -117,6 +127,33 @@ def test_long_sums_of_few_results_are_cut_into_parts():
     on = [pair for pair in EVERY_TARGET if pair[1] in ("desktop", "mobile")]
     x = r(1, 96, 3, 5).to(memory_format=torch.channels_last)
     assert kernel_counts(check(model, (x, r(2, 1031)), on=on)) == {5}
+
+
+@pytest.mark.software
+@pytest.mark.parametrize(("size", "padding"), [((1, 96, 7, 7), 1), ((2, 96, 22, 17), (0, 2))])
+def test_winograd_at_awkward_sizes(size, padding):
+    model = nn.Sequential(nn.Conv2d(96, 100, 3, padding=padding), nn.ReLU())
+    x = r(size).to(memory_format=torch.channels_last)
+    program = check(model, (x,), on=OWN_TARGET, tolerance=2e-5)
+    direct = 2 * 9 * 96 * model(x).numel()
+    products = load(program, OWN_TARGET[-1][0]).profile(x)[1]
+    assert 0.2 * direct < products.operations < 0.6 * direct
+
+
+def test_explicit_padding_is_read_in_place():
+    convs = {"conv": nn.Conv2d(8, 8, 3, 2), "depthwise": nn.Conv2d(8, 8, 3, groups=8)}
+    model = Net(
+        lambda s, x: s.depthwise(F.pad(s.conv(F.pad(x, (0, 1, 2, 1))), (1, 1, 1, 1))), **convs
+    )
+    x = r(2, 8, 14, 24).to(memory_format=torch.channels_last)
+    assert kernel_counts(check(model, (x,))) == {2}
+    check(
+        Net(
+            lambda s, x: s.conv(F.pad(x, (-1, 1, 1, 1))) + s.conv(F.pad(x, (0, 0, 1, 1), value=2)),
+            **convs,
+        ),
+        (x,),
+    )
 
 
 def attentions(q, k, v, seen, bias):

@@ -59,10 +59,13 @@ def test_targets_that_an_old_glslang_cannot_compile_are_left_out(wrapped):
     wrapped("[ -f shader.comp ] && sed -i s/GL_EXT_buffer_reference/GL_EXT_unknown/ shader.comp")
     with pytest.warns(UserWarning, match="'lavapipe26' is left out.*extension not supported"):
         program = export(nn.ReLU(), (r(2),), targets=None)
-    with pytest.raises(vkd.LoadError, match="it has lavapipe22, swiftshader, portable"):
+    with pytest.raises(
+        vkd.LoadError, match="it has lavapipe22, swiftshader, desktop, mobile, portable"
+    ):
         vkd.load(program, target="lavapipe26")
 
 
+@pytest.mark.software
 def test_the_systems_glslang_compiles_every_target(monkeypatch):
     monkeypatch.setenv("VKD_GLSLANG", shutil.which("glslangValidator"))
     check(nn.Sequential(nn.Linear(5, 8), nn.GELU(), nn.Softmax(1)), (r(3, 5),), on=EVERY_TARGET)
@@ -92,6 +95,7 @@ def test_exports_are_reproducible_and_show_progress_on_a_terminal_only(tmp_path)
     assert (tmp_path / "0.vkd").read_bytes() == (tmp_path / "1.vkd").read_bytes()
 
 
+@pytest.mark.software
 def test_the_validation_layer_reports_a_missing_barrier(driver, monkeypatch, validation_messages):
     honest = serialize.table
     monkeypatch.setattr(

@@ -59,6 +59,10 @@ def test_fused_sums_round_one_by_one():
     check(lambda x: ((x + 2.0**23) - 2.0**23, 1 - (1 - x * 1e-9)), (r(64) * 9,), tolerance=0)
 
 
+def test_integer_linspace_rounds_as_eager_does():
+    check(lambda x: x + torch.linspace(4.3, -3, 50, dtype=torch.int64), (torch.arange(50),))
+
+
 def test_gelu_and_powers_are_accurate():
     def functions(x, y):
         return F.gelu(x), F.gelu(x, approximate="tanh"), x.abs() ** y, x ** y.round(), 2.0**y

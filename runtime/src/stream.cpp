@@ -1,9 +1,12 @@
 #include "stream.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 
 namespace vkd {
+
+constexpr std::chrono::milliseconds kPolling{3};
 
 Stream::Stream(Device& device) : device_(device), status_(device, 4, Home::kHost) {
   fence_ = device.create(device.vk.CreateFence, device.vk.DestroyFence,
@@ -46,8 +49,7 @@ void Stream::finish() {
     }
     queued_.clear();
     submit(*fence_);
-    check(device_.vk.WaitForFences(device_.handle, 1, &*fence_, VK_TRUE, UINT64_MAX),
-          "finish work");
+    wait();
     check(device_.vk.ResetFences(device_.handle, 1, &*fence_), "reset a fence");
   } catch (...) {
     broken_ = true;
@@ -56,6 +58,18 @@ void Stream::finish() {
     throw;
   }
   raise_faults();
+}
+
+// A discrete GPU may be done sooner than a sleeping thread wakes, so it is polled at first. Other
+// devices share their cores or their battery with the host.
+void Stream::wait() {
+  if (device_.description.type == VKD_DEVICE_DISCRETE_GPU && environment("VKD_NOSPIN").empty()) {
+    const auto end = std::chrono::steady_clock::now() + kPolling;
+    while (device_.vk.GetFenceStatus(device_.handle, *fence_) == VK_NOT_READY &&
+           std::chrono::steady_clock::now() < end) {
+    }
+  }
+  check(device_.vk.WaitForFences(device_.handle, 1, &*fence_, VK_TRUE, UINT64_MAX), "finish work");
 }
 
 void Stream::submit(VkFence fence) {

@@ -25,6 +25,7 @@ class Stream {
 
  private:
   void submit(VkFence fence);
+  void wait();
   void clear_status();
   void raise_faults();
 

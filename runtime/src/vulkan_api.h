@@ -16,7 +16,7 @@
 
 #define VKD_DEVICE_FUNCTIONS(X) \
   X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) X(DeviceWaitIdle) \
-  X(CreateFence) X(DestroyFence) X(WaitForFences) X(ResetFences) \
+  X(CreateFence) X(DestroyFence) X(WaitForFences) X(ResetFences) X(GetFenceStatus) \
   X(CreateBuffer) X(DestroyBuffer) X(GetBufferMemoryRequirements) X(GetBufferDeviceAddress) \
   X(AllocateMemory) X(FreeMemory) X(BindBufferMemory) X(MapMemory) \
   X(FlushMappedMemoryRanges) X(InvalidateMappedMemoryRanges) \

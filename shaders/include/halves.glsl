@@ -21,5 +21,8 @@ uint float16_bits(float x) {
   return uint(mix(bits, 0x7E00, f32_isnan(x))) | floatBitsToUint(x) >> 16 & 0x8000u;
 }
 
+// For weights, where speed counts for more than denormals.
+vec4 widen_four(uvec2 bits) { return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y)); }
+
 float f32_as_float16(float x) { return float16_widen(float16_bits(x)); }
 float f32_as_bfloat16(float x) { return bfloat16_widen(bfloat16_bits(x)); }

@@ -33,7 +33,7 @@ layout(binding = {{ binding }}, std430) {{ access }} buffer Block_{{ operand.nam
 {% endfor %}
 {% for operand in addressed %}
   {% for type in operand.views %}
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer
+layout(buffer_reference, std430, buffer_reference_align = {{ 16 if type.endswith("4") else 8 if type.endswith("2") else 4 }}) readonly buffer
     Pointer_{{ operand.name }}_{{ type }} { {{ type }} v[]; };
 #define {{ operand.name }}_{{ type }} Pointer_{{ operand.name }}_{{ type }}({{ operand.name }})
   {% endfor %}

@@ -1,8 +1,7 @@
 """Folds each batch norm that follows a convolution or a linear layer into its weights."""
 
 import torch
-from torch.export import ExportedProgram
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from vkdelegate.edge import constants, graphs
 
@@ -11,17 +10,11 @@ aten = torch.ops.aten
 _LAYERS = (aten.conv1d, aten.conv2d, aten.conv3d, aten.convolution, aten.linear)
 
 
-def fold_batch_norms(program: ExportedProgram) -> ExportedProgram:
+def fold_batch_norms(graph_module: GraphModule) -> None:
     norm = aten._native_batch_norm_legit_no_training.default
-    if not program.graph.find_nodes(op="call_function", target=norm):
-        return program
-    graph_module = graphs.copy_module(program.graph_module)
-    constants.unlift(graph_module, constants.weights_of(program))
     for node in graph_module.graph.find_nodes(op="call_function", target=norm):
         if _can_fold(node):
             _fold(node)
-    graphs.erase_unused(graph_module.graph, keep=lambda _: False)
-    return constants.lift(graph_module, program.range_constraints, program)
 
 
 def _can_fold(norm: Node) -> bool:

@@ -32,15 +32,13 @@ def _shape(value: torch.Tensor, ranges: Ranges) -> Shape:
     return tuple(sizes.ranged(size, ranges) for size in value.shape)
 
 
-def _operand(graph: Graph, node: Node, ranges: Ranges, role: Role, **fields: Any) -> Any:
+def _input(graph: Graph, node: Node, ranges: Ranges, position: int = -1) -> Any:
     value = node.meta["val"]
     if not isinstance(value, torch.Tensor):
         return sizes.ranged(value, ranges)
     shape = _shape(value, ranges)
-    buffer = graph.buffer(value.dtype, sizes.product(shape), role, **fields)
-    return Tensor.stored_in(
-        buffer, shape, None if role is Role.STORED else node.meta.get("dim_order")
-    )
+    buffer = graph.buffer(value.dtype, sizes.product(shape), Role.INPUT, position=position)
+    return Tensor.stored_in(buffer, shape, node.meta.get("dim_order"))
 
 
 def _lower_call(graph: Graph, node: Node, values: dict[Node, Any], ranges: Ranges) -> Any:
@@ -78,7 +76,7 @@ def refusal(node: Node, ranges: Ranges) -> str | None:
         return "one of its results is not a tensor"
     graph = Graph(PORTABLE)
     try:
-        values = {n: _operand(graph, n, ranges, Role.INPUT) for n in node.all_input_nodes}
+        values = {n: _input(graph, n, ranges) for n in node.all_input_nodes}
         lowered = _lower_call(graph, node, values, ranges)
         pairs = zip(lowered if isinstance(lowered, list) else [lowered], graph.results, strict=True)
         results = []
@@ -104,9 +102,14 @@ def lower(program: ExportedProgram, target: Target) -> tuple[Graph, int]:
     for node in program.graph.nodes:
         try:
             if (tensor := constants.constant_of(node)) is not None:
-                values[node] = _operand(graph, node, ranges, Role.STORED, data=tensor)
+                half = node.meta.get("half")
+                data = tensor if half is None else half
+                stored = graph.buffer(
+                    data.dtype, data.numel(), Role.STORED, data=data, rounded=data is half
+                )
+                values[node] = Tensor.stored_in(stored, tuple(data.shape))
             elif node.op == "placeholder":
-                values[node] = _operand(graph, node, ranges, Role.INPUT, position=position)
+                values[node] = _input(graph, node, ranges, position)
                 position += isinstance(values[node], Tensor)
             elif node.op == "output":
                 results = graphs.outputs(program.graph_module)

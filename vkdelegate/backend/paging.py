@@ -70,7 +70,7 @@ def _paged_scatter(kernel: Scatter, window_bytes: int) -> Scatter:
 
 def _gathered_first(kernel: Kernel, reads: Sequence[Load]) -> list[Kernel]:
     """A gather of what the loads give, in the order that the kernel takes it; then the kernel."""
-    used = {variable for term in ex.walk(*reads) for variable in _variables(term)}
+    used = {variable for read in reads for variable in read.variables}
     variables = [each for each in kernel.variables if each.atom in used]
     shape = (*(each.high + 1 for each in variables), len(reads))
     source = reads[0].buffer
@@ -93,7 +93,3 @@ def _gathered_first(kernel: Kernel, reads: Sequence[Load]) -> list[Kernel]:
     }
     gather = Pointwise(kernel.label, gathered, Load(index, source))
     return [gather, kernel.rewritten(Rewriter(known=known))]
-
-
-def _variables(term: Expr) -> frozenset[ix.Var]:
-    return term.index.variables if isinstance(term, ex.Indexed) else frozenset()

@@ -11,6 +11,7 @@ from vkdelegate.backend import lowering
 from vkdelegate.backend.kernels.glslang import CompileError, Glslang
 from vkdelegate.backend.kernels.interface import Interface
 from vkdelegate.backend.kernels.templates import render
+from vkdelegate.backend.precision import PRECISIONS
 from vkdelegate.backend.preprocess import preprocess
 from vkdelegate.backend.targets import Target, Wanted, resolve_targets
 from vkdelegate.edge.delegate import Partitioner, Preprocessed
@@ -36,8 +37,10 @@ class VulkanPartitioner(Partitioner):
         skip_ops: Iterable[Any] = (),
         require_full: bool = False,
     ) -> None:
-        if precision != "fp32":
-            raise ExportError(f'precision={precision!r} is not available; this version has "fp32"')
+        if precision not in PRECISIONS:
+            raise ExportError(
+                f"precision={precision!r} is not available; use {' or '.join(PRECISIONS)}"
+            )
         if weights is not None:
             raise ExportError(
                 f"weights={weights!r} is not available; this version does not quantize"
@@ -52,7 +55,7 @@ class VulkanPartitioner(Partitioner):
         return lowering.refusal(node, ranges)
 
     def preprocess(self, partition: ExportedProgram) -> Preprocessed:
-        return preprocess(partition, *self._toolchain)
+        return preprocess(partition, *self._toolchain, self.precision)
 
     @functools.cached_property
     def _toolchain(self) -> tuple[list[Target], Glslang]:

@@ -8,11 +8,13 @@ from torch.export import ExportedProgram
 from vkdelegate.backend import lowering
 from vkdelegate.backend.fold_norms import fold_batch_norms
 from vkdelegate.backend.kernels.glslang import Glslang
+from vkdelegate.backend.merge_projections import merge_projections
+from vkdelegate.backend.precision import in_half
 from vkdelegate.backend.schedule import Schedule, schedule
 from vkdelegate.backend.scratch import greatest_size
 from vkdelegate.backend.serialize import DelegateWriter
 from vkdelegate.backend.targets import Target
-from vkdelegate.edge import graphs
+from vkdelegate.edge import constants, graphs
 from vkdelegate.edge.delegate import Preprocessed
 from vkdelegate.passes import SpecPropPass, insert_prepack_nodes
 from vkdelegate.passes.allocation import PlanOptions
@@ -20,11 +22,14 @@ from vkdelegate.progress import progress
 
 
 def preprocess(
-    partition: ExportedProgram, targets: Sequence[Target], glslang: Glslang
+    partition: ExportedProgram, targets: Sequence[Target], glslang: Glslang, precision: str = "fp32"
 ) -> Preprocessed:
-    program = fold_batch_norms(partition)
+    program = _with_weights_rewritten(partition)
     SpecPropPass()(program.graph_module)
     program = insert_prepack_nodes(program, lowering.packs)
+    for node in graphs.placeholders(program.graph_module) if precision == "fp16" else ():
+        if (constant := constants.constant_of(node)) is not None:
+            node.meta["half"] = in_half(node, constant)
     options = PlanOptions.from_environment()
     schedules = [schedule(program, t, options) for t in progress(targets, "lowering for targets")]
 
@@ -44,6 +49,15 @@ def preprocess(
         max(each.scratch.live_bytes for each in schedules),
         f"kernels by target: {counts}",
     )
+
+
+def _with_weights_rewritten(program: ExportedProgram) -> ExportedProgram:
+    graph_module = graphs.copy_module(program.graph_module)
+    constants.unlift(graph_module, constants.weights_of(program))
+    for rewrite in (fold_batch_norms, merge_projections):
+        rewrite(graph_module)
+        graphs.erase_unused(graph_module.graph, keep=lambda _: False)
+    return constants.lift(graph_module, program.range_constraints, program)
 
 
 def _overwrites(schedules: Sequence[Schedule], output_count: int) -> dict[int, list[int]]:

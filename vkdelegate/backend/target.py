@@ -57,6 +57,13 @@ class Target:
     fuses_attention: bool = False
     queries_at_once: int = 32
     keys_at_once: int = 4
+    # Whether the weights that precision="fp16" has rounded stay in 16 bits, or are widened at load.
+    packs_halves: bool = True
+    # How large a pointwise shader may grow, in terms, to compute elements that share loads together.
+    spread_terms: int = 0
+    # What Winograd's transforms cost per value that they give or take, in multiply-adds of a matrix
+    # product. None rules the method out.
+    winograd_cost: float | None = None
 
     def __post_init__(self) -> None:
         if self.weights not in ("own", "address", "quad", "shuffle"):
@@ -116,6 +123,17 @@ class Target:
     def tile_for(self, rows: int, columns: int) -> Tile:
         """The tile that is done soonest, counting what it computes beyond the edges."""
         return best_tile(Problem(1, rows, 0, columns), self.tiles, self.lanes, self.width)[0]
+
+    def time_of(self, problem: Problem) -> float:
+        """In multiply-adds at the speed of the best tile."""
+        tile = self.tile_for(problem.rows, problem.columns)
+        sums = (
+            problem.count(tile.rows * self.lanes, tile.columns)
+            * tile.rows
+            * self.lanes
+            * tile.columns
+        )
+        return sums * problem.terms * max(each.speed for each in self.tiles) / tile.speed
 
     def plan_product(self, problem: Problem) -> tuple[Tile | Block, int]:
         """How to cut up the result, and into how many parts to cut each sum."""

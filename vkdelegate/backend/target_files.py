@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import types
 import typing
 from collections.abc import Mapping
 from pathlib import Path
@@ -49,6 +50,8 @@ def _typed(value: Any, kind: Any, name: str) -> Any:
         return {key: _typed(each, parts[1], f"'{key}'") for key, each in value.items()}
     if origin is tuple and isinstance(value, list) and (... in parts or len(value) == len(parts)):
         return tuple(_typed(each, parts[0], f"an entry of {name}") for each in value)
+    if origin is types.UnionType:  # a type, or None
+        return None if value is None else _typed(value, parts[0], name)
     if origin is typing.Literal and value in parts:
         return value
     if type(value) is kind or (kind is float and type(value) is int):

@@ -31,6 +31,9 @@ BUILT_IN = (
         max_operands=8,
         preserves_specials=True,
         divides_exactly=True,
+        packs_halves=False,
+        spread_terms=700,
+        winograd_cost=30,
     ),
     # Loops over the lanes for a storage load, but fetches texels for all of them at once.
     Target(
@@ -43,6 +46,9 @@ BUILT_IN = (
         max_operands=8,
         preserves_specials=True,
         divides_exactly=True,
+        packs_halves=False,
+        spread_terms=700,
+        winograd_cost=30,
     ),
     Target(
         "swiftshader",
@@ -56,6 +62,9 @@ BUILT_IN = (
         max_operands=8,
         preserves_specials=True,
         divides_exactly=True,
+        packs_halves=False,
+        spread_terms=700,
+        winograd_cost=30,
     ),
     Target(
         "desktop",

@@ -12,6 +12,9 @@ from torch.fx import Graph, GraphModule, Node
 from vkdelegate.edge import torch_private
 from vkdelegate.edge.torch_private import OpOverload, pytree
 
+# Here, or wherever the program was exported. Any folder above it may be called torch too.
+_IN_TORCH = re.compile(rf"^{re.escape(torch.__path__[0] + os.sep)}|-packages[/\\]torch[/\\]")
+
 
 def placeholders(graph_module: GraphModule) -> list[Node]:
     return list(graph_module.graph.find_nodes(op="placeholder"))
@@ -121,7 +124,7 @@ def source_line(node: Node, short: bool = False) -> str:
     What goes into a file is `short`: the exporting machine's folders must not change its bytes.
     """
     frames = re.findall(r'File "(.+)", line (\d+).*\n?(.*)', node.meta.get("stack_trace") or "")
-    own = [frame for frame in frames if not re.search(r"[/\\]torch[/\\]", frame[0])]
+    own = [frame for frame in frames if not _IN_TORCH.search(frame[0])]
     if not frames:
         return "unknown source"
     path, line, code = (own or frames)[-1]

@@ -79,7 +79,11 @@ def tracing(mode: FakeTensorMode, *, new_guards: bool = True) -> Iterator[None]:
 @functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's references reach further than its decompositions to the core operators."""
-    return {**decomposition_table, **dict(core_aten_decompositions())}
+    known = {**decomposition_table, **dict(core_aten_decompositions())}
+    unlike_eager = (aten.linspace, aten.logspace)  # they round to integers in another way
+    return {
+        op: f for op, f in known.items() if getattr(op, "overloadpacket", op) not in unlike_eager
+    }
 
 
 def decomposition_of(operator: OpOverload) -> Callable[..., Any] | None:

@@ -1,10 +1,9 @@
 """Owns one `vkd_module` and the callbacks that it holds."""
 
-import contextlib
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from vkdelegate.errors import Error, LoadError, warn
@@ -70,27 +69,29 @@ class Handle:
         reason = " ".join(str(error).split())
         raise Error(f"{text(library().vkd_last_error())}: {reason}") from error
 
-    @contextlib.contextmanager
-    def _exclusive(self) -> Iterator[None]:
+    def _acquire(self) -> None:
         if self._owner == threading.get_ident():
             raise Error("a host operator may not use the module that is running it")
-        with self._lock:
-            self._owner = threading.get_ident()
-            try:
-                yield
-            finally:
-                self._owner = None
+        self._lock.acquire()
+        self._owner = threading.get_ident()
 
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[Any]:
+    def __enter__(self) -> Any:
         """The module's pointer, for this thread alone."""
-        with self._exclusive():
-            if self.pointer is None:
-                raise Error("the module is closed; load it again")
-            yield self.pointer
+        self._acquire()
+        if self.pointer is None:
+            self.__exit__()
+            raise Error("the module is closed; load it again")
+        return self.pointer
+
+    def __exit__(self, *_: object) -> None:
+        self._owner = None
+        self._lock.release()
 
     def close(self) -> None:
-        with self._exclusive():
+        self._acquire()
+        try:
             if self.pointer is not None:
                 ffi.release(self.pointer)
                 self.pointer = None
+        finally:
+            self.__exit__()

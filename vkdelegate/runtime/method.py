@@ -15,6 +15,7 @@ from vkdelegate.runtime import tensors, trees
 from vkdelegate.runtime.handle import Handle
 from vkdelegate.runtime.native import check, dtype_names, ffi, library, new, text
 
+_NUMPY = (np.ndarray, np.generic)
 _NUMBERS: dict[str, Any] = {"bool": bool, "int64": numbers.Integral, "float64": numbers.Real}
 
 
@@ -77,8 +78,8 @@ class Method:
         return ports
 
     def _make_call(self) -> Any:
-        self._input_tensors = [new("vkd_tensor") for _ in self.inputs]
-        self._output_tensors = [new("vkd_tensor") for _ in self._outputs]
+        self._input_slots = [tensors.Slot() for _ in self.inputs]
+        self._output_slots = [tensors.Slot() for _ in self._outputs]
         # Weakly, so that dropping the module frees the device at once.
         method = weakref.proxy(self)
 
@@ -86,8 +87,8 @@ class Method:
             method._allocate(index, tuple(tensor.shape[0 : tensor.rank]))
 
         self._pointers = (
-            ffi.new("vkd_tensor*[]", self._input_tensors),
-            ffi.new("vkd_tensor*[]", self._output_tensors),
+            ffi.new("vkd_tensor*[]", [slot.tensor for slot in self._input_slots]),
+            ffi.new("vkd_tensor*[]", [slot.tensor for slot in self._output_slots]),
             self._handle.callback("int(void*, size_t, vkd_tensor*)", allocate),
         )
         call = new("vkd_call")
@@ -123,7 +124,7 @@ class Method:
         return times
 
     def _run(self, values: list[Any], on_dispatch: Any) -> Any:
-        with self._handle.turn() as pointer:
+        with self._handle as pointer:
             try:
                 self._call.on_dispatch = on_dispatch
                 self._prepare(values)
@@ -165,15 +166,14 @@ class Method:
         raise InputError(f"{self.name}({', '.join(self._parameters)}) {fault}")
 
     def _prepare(self, values: list[Any]) -> None:
-        in_numpy = any(isinstance(value, np.ndarray | np.generic) for value in values)
-        self._in_torch = any(map(tensors.is_torch, values)) or (
-            not in_numpy and "torch" in sys.modules
+        self._in_torch = "torch" in sys.modules and (
+            any(map(tensors.is_torch, values)) or not any(isinstance(v, _NUMPY) for v in values)
         )
-        self._alive = list(map(_describe_input, self.inputs, self._input_tensors, values))
+        self._alive = list(map(_describe_input, self.inputs, self._input_slots, values))
         self._results = [None] * len(self._outputs)
         for index, port in enumerate(self._outputs):
             if port.shape is None:
-                self._output_tensors[index].data = ffi.NULL
+                self._output_slots[index].clear()
             else:
                 self._allocate(index, port.shape)
 
@@ -181,8 +181,7 @@ class Method:
         port = self._outputs[index]
         result = tensors.allocate(port.dtype, shape, port.dim_order, self._in_torch)
         self._results[index] = result
-        tensor = self._output_tensors[index]
-        self._alive.append(tensors.describe(tensor, result, port.name, port.dtype))
+        self._output_slots[index].fill(result, port.name, port.dtype)
 
     def _finish(self, port: Port, result: Any) -> Any:
         if port.is_number:
@@ -192,7 +191,7 @@ class Method:
         return result
 
 
-def _describe_input(port: Port, tensor: Any, value: Any) -> object:
+def _describe_input(port: Port, slot: tensors.Slot, value: Any) -> object:
     label = f"input '{port.name}'"
     if port.is_number:
         if not isinstance(value, _NUMBERS[port.dtype]):
@@ -201,13 +200,13 @@ def _describe_input(port: Port, tensor: Any, value: Any) -> object:
             value = np.array(value, port.dtype)
         except OverflowError as error:
             raise InputError(f"{label} is {value}, which does not fit {port.dtype}") from error
-    elif isinstance(value, np.ndarray | np.generic):
+    elif isinstance(value, _NUMPY):
         value = np.asarray(value)
         if port.dtype == "bfloat16" and value.dtype == np.float32:
-            return tensors.describe(tensor, tensors.to_bfloat16_bits(value), label, port.dtype)
+            return slot.fill(tensors.to_bfloat16_bits(value), label, port.dtype)
     elif not tensors.is_torch(value):
         raise InputError(f"{label} is a {type(value).__name__}, expected a tensor or a NumPy array")
-    return tensors.describe(tensor, value, label)
+    return slot.fill(value, label)
 
 
 def _write_back(argument: Any, value: Any) -> None:

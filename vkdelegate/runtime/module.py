@@ -47,7 +47,7 @@ class Module:
 
     def reset(self) -> None:
         """Puts mutable buffers back to their exported values."""
-        with self._handle.turn() as pointer:
+        with self._handle as pointer:
             check(library().vkd_reset(pointer))
 
     def close(self) -> None:
@@ -57,7 +57,7 @@ class Module:
     def device_properties(self, *names: str) -> dict[str, int]:
         """What a target's conditions see of the device."""
         values, value = {}, ffi.new("int64_t*")
-        with self._handle.turn() as pointer:
+        with self._handle as pointer:
             for name in names:
                 check(library().vkd_get_device_property(pointer, name.encode(), value))
                 values[name] = value[0]
@@ -68,7 +68,7 @@ class Module:
         return Statistics(*(getattr(info, field.name) for field in fields(Statistics)))
 
     def _info(self) -> Any:
-        with self._handle.turn() as pointer:
+        with self._handle as pointer:
             info = new("vkd_module_info")
             check(library().vkd_get_module_info(pointer, info))
         return info

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkdelegate.errors import InputError
-from vkdelegate.runtime.native import dtype_names, ffi, library
+from vkdelegate.runtime.native import dtype_names, ffi, library, new
 
 Array = NDArray[Any]
 
@@ -31,7 +31,7 @@ def from_bfloat16_bits(bits: Array) -> Array:
     return wide.view(np.float32)
 
 
-def describe(tensor: Any, value: Any, label: str, dtype: str | None = None) -> object:
+def describe(tensor: Any, value: Any, label: str, dtype: str | None = None) -> tuple[Any, Any]:
     """Points a `vkd_tensor` at an array or a tensor, whose dtype `dtype` may rename.
 
     Returns what must stay alive while the pointer is in use.
@@ -41,14 +41,14 @@ def describe(tensor: Any, value: Any, label: str, dtype: str | None = None) -> o
             value = value.astype(value.dtype.newbyteorder("="))
         if any(stride % max(value.itemsize, 1) for stride in value.strides):
             value = value.copy()
-        name, address = value.dtype.name, value.ctypes.data
+        name = value.dtype.name
         steps = [stride // max(value.itemsize, 1) for stride in value.strides]
     else:
         if value.is_meta or value.layout != sys.modules["torch"].strided:
             raise InputError(f"{label} must be a dense tensor that holds data")
         if not value.is_cpu or value.is_conj() or value.is_neg():
             value = value.cpu().resolve_conj().resolve_neg()
-        name, address, steps = str(value.dtype)[len("torch.") :], value.data_ptr(), value.stride()
+        name, steps = str(value.dtype)[len("torch.") :], value.stride()
     name = dtype or name
     if name not in dtype_names():
         raise InputError(f"{label} has dtype {name}, which no program takes")
@@ -59,8 +59,45 @@ def describe(tensor: Any, value: Any, label: str, dtype: str | None = None) -> o
     tensor.rank = value.ndim
     tensor.shape = tuple(value.shape)
     tensor.strides = strides
-    tensor.data = ffi.cast("void*", address)
+    tensor.data = ffi.cast("void*", _address(value))
     return value, strides
+
+
+class Slot:
+    """A `vkd_tensor` that mostly gets values of one layout, for which only its address changes."""
+
+    def __init__(self) -> None:
+        self.tensor = new("vkd_tensor")
+        self._layout: object = None
+        self._strides: object = None
+
+    def fill(self, value: Any, label: str, dtype: str | None = None) -> object:
+        """As `describe`."""
+        layout: object = None
+        if isinstance(value, np.ndarray):
+            if value.flags.aligned:
+                layout = np.ndarray, value.dtype, value.shape, value.strides, dtype
+        elif (
+            value.is_cpu
+            and not (value.is_neg() or value.is_conj())
+            and value.layout is sys.modules["torch"].strided
+        ):
+            layout = None, value.dtype, value.shape, value.stride(), dtype
+        if layout is not None and layout == self._layout:
+            self.tensor.data = ffi.cast("void*", _address(value))
+            return value
+        self._layout = None
+        described, self._strides = describe(self.tensor, value, label, dtype)
+        if described is value:
+            self._layout = layout
+        return described
+
+    def clear(self) -> None:
+        self._layout, self.tensor.data = None, ffi.NULL
+
+
+def _address(value: Any) -> int:
+    return value.ctypes.data if isinstance(value, np.ndarray) else value.data_ptr()
 
 
 def _as_bytes(value: Any) -> Array | None:
@@ -102,10 +139,14 @@ def why_not_writable(value: Any, others: Sequence[Any]) -> str | None:
 
 def allocate(dtype: str, shape: Sequence[int], dim_order: Sequence[int], in_torch: bool) -> Any:
     """An empty tensor or array in the given layout. NumPy holds bfloat16 as its bits."""
+    row_major = tuple(dim_order) == tuple(range(len(shape)))
     if in_torch:
         torch = sys.modules["torch"]
+        if row_major:
+            return torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
         return torch.empty_permuted(shape, dim_order, dtype=getattr(torch, dtype), device="cpu")
-    stored = np.empty(
-        [shape[axis] for axis in dim_order], "uint16" if dtype == "bfloat16" else dtype
-    )
+    dtype = "uint16" if dtype == "bfloat16" else dtype
+    if row_major:
+        return np.empty(shape, dtype)
+    stored = np.empty([shape[axis] for axis in dim_order], dtype)
     return stored.transpose([list(dim_order).index(axis) for axis in range(len(shape))])

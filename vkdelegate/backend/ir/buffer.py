@@ -32,6 +32,8 @@ class Buffer:
     # For a stored constant: its value. For a resident that is a plain copy: the stored buffer.
     data: torch.Tensor | None = None
     copy_of: "Buffer | None" = None
+    # Whether it holds weights that precision="fp16" has rounded, so that denormals need no care.
+    rounded: bool = False
 
     @property
     def nbytes(self) -> Size:

@@ -33,6 +33,12 @@ class Expr(metaclass=Interned):
     def depth(self) -> int:
         return 1 + max((part.depth for part in self.parts), default=0)
 
+    @cached_property
+    def variables(self) -> frozenset[ix.Var]:
+        if isinstance(self, Indexed):
+            return self.index.variables
+        return frozenset().union(*(part.variables for part in self.parts))
+
     def __add__(self, other: Operand) -> Expr:
         return apply("or" if self.dtype is torch.bool else "add", self, other)
 
@@ -270,34 +276,44 @@ class Rewriter:
     def __init__(
         self,
         variables: Mapping[Index, Index] | None = None,
-        on_load: Callable[[Load], Expr] = lambda load: load,
+        on_load: Callable[[Load], Expr] | None = None,
         known: Mapping[Any, Expr] | None = None,
     ) -> None:
-        self._memo: dict[Any, Any] = {old.atom: new for old, new in (variables or {}).items()}
-        self._memo.update(known or {})
+        changed = {old.atom: new for old, new in (variables or {}).items() if old is not new}
+        self._memo: dict[Any, Any] = {**changed, **(known or {})}
         self._on_load = on_load
+        # Where only variables change, all that has none of them stays.
+        self._changed = None if on_load or known else frozenset(changed)
+
+    def _stays(self, part: Expr | Index | ix.Atom) -> bool:
+        return self._changed is not None and self._changed.isdisjoint(part.variables)
 
     def __call__(self, expr: Expr) -> Expr:
         if expr not in self._memo:
-            self._memo[expr] = self._expr(expr)
+            self._memo[expr] = expr if self._stays(expr) else self._expr(expr)
         return self._memo[expr]
 
     def _expr(self, expr: Expr) -> Expr:
         if isinstance(expr, Load):
-            return self._on_load(Load(self.index(expr.index), expr.buffer))
+            load = Load(self.index(expr.index), expr.buffer)
+            return self._on_load(load) if self._on_load else load
         if isinstance(expr, Position):
             return Position(self.index(expr.index))
         if not isinstance(expr, Op):
             return expr
+        if expr.name == "where" and isinstance(condition := self(expr.operands[0]), Const):
+            return self(expr.operands[1 if condition.bits else 2])
         operands = tuple(map(self, expr.operands))
         if expr.name == "inside":
             position, extent = operands
             assert isinstance(position, Position)
             assert isinstance(extent, Position)
             return inside(position.index, extent.index.offset)
-        return where(*operands) if expr.name == "where" else Op(expr.name, operands, expr.dtype)
+        return Op(expr.name, operands, expr.dtype)
 
     def index(self, index: Index) -> Index:
+        if self._stays(index):
+            return index
         if index not in self._memo:
             parts = [(self._atom(atom), coefficient) for atom, coefficient in index.terms]
             self._memo[index] = ix.combine(parts, index.offset)
@@ -305,7 +321,9 @@ class Rewriter:
 
     def _atom(self, atom: ix.Atom) -> Index:
         if atom not in self._memo:
-            if isinstance(atom, ix.Digit):
+            if self._stays(atom):
+                self._memo[atom] = ix.index(atom)
+            elif isinstance(atom, ix.Digit):
                 digit = self.index(atom.base) // atom.divisor
                 self._memo[atom] = digit % atom.extent if atom.wraps else digit
             elif isinstance(atom, ix.Clamp):

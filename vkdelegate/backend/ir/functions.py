@@ -26,6 +26,16 @@ def power(x: Expr, y: Operand) -> Expr:
     return apply("pow", x.to(torch.int64), number(y, torch.int64)).to(x.dtype)
 
 
+def plus(x: Expr, y: Operand) -> Expr:
+    """Rounded where it stands. Drivers would else take `(x + 1e8) - 1e8` for `x`."""
+    return apply("precise_add", x, y) if x.dtype.is_floating_point else x + y
+
+
+def minus(x: Expr, y: Operand) -> Expr:
+    """The same."""
+    return apply("precise_sub", x, y) if x.dtype.is_floating_point else x - y
+
+
 def divide(x: Operand, y: Operand) -> Expr:
     """Exact where the quotient can be, which a GPU's own division is not."""
     return apply("divide", x, y)

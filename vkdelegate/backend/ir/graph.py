@@ -169,6 +169,10 @@ class Graph:
         """The same for one value."""
         return ix.lookup(position, extent, next(self._serials))
 
+    def is_stored(self, x: Tensor) -> bool:
+        """Whether `x` is a constant that `pack` works on at load."""
+        return all(load.buffer.role is Role.STORED for load in ex.loads(x.source.body))
+
     def resident(self, x: Tensor) -> Tensor:
         """`x`, reading copies on the device of the stored constants that it reads."""
         if all(load.buffer.role is not Role.STORED for load in ex.loads(x.source.body)):
@@ -203,7 +207,10 @@ class Graph:
         )
         if not fixed or len(reads) >= self.target.max_operands or len(large) > 1:
             return self.write(self.resident(x))
-        output = self.buffer(x.dtype, x.count, Role.RESIDENT)
+        halves = self.target.packs_halves and bool(reads) and all(b.rounded for b in reads)
+        output = self.buffer(
+            torch.float16 if halves else x.dtype, x.count, Role.RESIDENT, rounded=halves
+        )
         result = from_file(_flat_body(x, output))
         if self._packed.setdefault((result, x.count), output) is output:
             self.prepacks[output] = Pointwise(f"prepack for {self.label}", output, result)

@@ -31,6 +31,12 @@ class Atom(metaclass=Interned):
         """Orders terms: by form first, so that layers of other sizes print alike."""
         raise NotImplementedError
 
+    @property
+    def variables(self) -> frozenset[Var]:
+        if isinstance(self, Digit | Clamp):
+            return self.base.variables
+        return self.value.variables if isinstance(self, Lookup) else frozenset([self])  # type: ignore[list-item]
+
 
 def _checksum(*parts: object) -> int:
     return zlib.crc32(repr(parts).encode())
@@ -106,9 +112,7 @@ class Index(metaclass=Interned):
 
     @cached_property
     def variables(self) -> frozenset[Var]:
-        """Without those that only a lookup depends on."""
-        inner = [atom.base.variables for atom, _ in self.terms if isinstance(atom, Digit | Clamp)]
-        return frozenset(atom for atom, _ in self.terms if isinstance(atom, Var)).union(*inner)
+        return frozenset().union(*(atom.variables for atom, _ in self.terms))
 
     @cached_property
     def _reach(self) -> tuple[Size, Size]:

@@ -1,13 +1,14 @@
 """Reading beyond a tensor's edges."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Expr, Load, Rewriter
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
+from vkdelegate.backend.ir.tensor import Border, Coordinates, Tensor, replaced
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
@@ -48,7 +49,11 @@ def pad(
     def body(at: Coordinates) -> Expr:
         return at_or(x, [i - start for i, start in zip(at, starts, strict=True)], value)
 
-    return graph.compute(shape, [x], body)
+    result = graph.compute(shape, [x], body)
+    spans = zip(starts, x.shape, shape, strict=True)
+    whole = all(sizes.known_le(0, a) and sizes.known_le(a + n, size) for a, n, size in spans)
+    zeros = ex.number(value, x.dtype) is ex.number(0, x.dtype)
+    return replace(result, border=Border(x, starts)) if whole and zeros and x.count != 0 else result
 
 
 def pad_axis(graph: Graph, x: Tensor, axis: int, length: Size, value: Any = 0) -> Tensor:

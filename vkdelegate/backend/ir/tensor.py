@@ -40,11 +40,21 @@ class Source:
         self.body, self.in_memory = Load(position, buffer), True
 
 
+@dataclass(frozen=True)
+class Border:
+    """Says that a tensor is zeros, with all of `inner` in them from `starts` on."""
+
+    inner: Tensor
+    starts: Sequence[Size]
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     shape: Shape
     source: Source
     coordinates: tuple[Index, ...]  # in the source, in terms of `axes(shape)`
+    # A convolution reads such a tensor in place. Views do not inherit it.
+    border: Border | None = None
 
     @classmethod
     def computed(cls, shape: Sequence[Size], body: Callable[[Coordinates], Expr]) -> Tensor:

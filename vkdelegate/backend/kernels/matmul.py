@@ -36,7 +36,8 @@ class _Builder:
     def main(self) -> dict[str, Any]:
         kernel, product, printer = self.kernel, self.product, self.printer()
         weights, shift = self.interface.reading(kernel.right, uniform=True)
-        weights.views["vec4"] = None
+        halves = kernel.right.rounded
+        weights.views["uvec2" if halves else "vec4"] = None
         numbers = {
             "row_start": self.runs["rows"][0],
             "row_end": sum(self.runs["rows"]),
@@ -56,7 +57,7 @@ class _Builder:
             del numbers["batch_start"], numbers["panel_count"], numbers["panels"]
         # Always pushed, each in a place of its own, so that no size changes the source.
         fields: dict[str, Any] = {k: self.interface.own_parameter(n) for k, n in numbers.items()}
-        fields["fetch"] = lambda at: printer.fetch(weights, "vec4", at)
+        fields["fetch"] = lambda at: printer.fetch(weights, "vec4", at, halves)
         fields["has_taps"], fields["has_batches"] = product.taps != 1, product.batches != 1
 
         step = ix.variable("step", self.steps)

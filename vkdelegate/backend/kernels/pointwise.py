@@ -1,13 +1,16 @@
 """Builds `shaders/pointwise.glsl`."""
 
+from collections.abc import Iterable
+
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Role
-from vkdelegate.backend.ir.expr import Rewriter
+from vkdelegate.backend.ir.expr import Expr, Rewriter
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.ir.kernel import Pointwise
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
-from vkdelegate.backend.kernels.printer import Printer
+from vkdelegate.backend.kernels.printer import Printer, Run
+from vkdelegate.backend.kernels.spreading import Layout, spreads_for
 from vkdelegate.backend.kernels.templates import render
 from vkdelegate.edge import sizes
 
@@ -19,26 +22,36 @@ def build(kernel: Pointwise, interface: Interface) -> Dispatch:
     count, run = kernel.output.count, printer.run("element", 4)
     whole, groups = sizes.floor_divide(count, 4), sizes.ceil_divide(count, 4)
 
-    def body(group: Index, elements: list[Index]) -> str:
-        values = [Rewriter({kernel.position: element})(kernel.result) for element in elements]
-        stores = printer.store_four(kernel.output, group, values)
-        return f"{printer.leave()}\n{stores}"
+    def body(results: Iterable[tuple[Index, list[Expr]]]) -> str:
+        stores = [printer.store_four(kernel.output, group, values) for group, values in results]
+        return "\n".join([printer.leave(), *stores])
+
+    def values(elements: Iterable[Index]) -> list[Expr]:
+        return [Rewriter({kernel.position: element})(kernel.result) for element in elements]
 
     main = tail = None
-    if whole != 0:
+    covered = interface.split.runs["element"][1]
+    if spreads := spreads_for(kernel, interface.target.spread_terms * (covered == count)):
+        layout = Layout(kernel, spreads)
+        shape = tuple(variable.high + 1 for variable in layout.variables)
+        whole = groups = sizes.product(shape)
+        covered, run = 4 * whole, Run(run.first, printer.size(whole))
         printer.enter()
-        group = ix.variable("group", whole)
-        printer.bind(group, "group")
-        main = body(group, [group * 4 + lane for lane in range(4)])
+        printer.bind(group := ix.variable("group", whole), "group")
+        for variable, digit in zip(layout.variables, ix.unflatten(group, shape), strict=True):
+            printer.bind(variable, printer.index(digit).text)
+        main = body(layout.results())
+    elif whole != 0:
+        printer.enter()
+        printer.bind(group := ix.variable("group", whole), "group")
+        main = body([(group, values(group * 4 + lane for lane in range(4)))])
     if whole != groups:
         printer.enter()
         # Lanes beyond the end compute the last element again.
         last = [ix.index(ix.Clamp(ix.index(4 * whole + lane), count, True)) for lane in range(4)]
-        tail = body(ix.index(whole), last)
+        tail = body([(ix.index(whole), values(last))])
     fields = {"whole": printer.size(whole), "run": run, "main": main, "tail": tail}
     source = render("pointwise.glsl", interface, **fields, setup=printer.take())
-    covered = interface.split.runs["element"][1]
     workgroups = sizes.ceil_divide(covered, 4 * interface.target.workgroup)
-    return interface.dispatch(
-        kernel.label, source, workgroups, covered * len(ex.walk(kernel.result))
-    )
+    cost = interface.split.runs["element"][1] * len(ex.walk(kernel.result))
+    return interface.dispatch(kernel.label, source, workgroups, cost)

@@ -191,10 +191,12 @@ class Printer:
         operand.views[kind] = None
         return f"{operand.name}_{kind}" + (".v" if operand.binding == "Address" else "")
 
-    def fetch(self, operand: Operand, kind: str, index: object) -> str:
-        """GLSL for one element of an operand, seen as an array of `kind`."""
+    def fetch(self, operand: Operand, kind: str, index: object, halves: bool = False) -> str:
+        """GLSL for one element of an operand, seen as an array of `kind`, or of four `halves`."""
         if operand.binding == "Texels":
             return f"texelFetch({operand.name}, {index})"
+        if halves:
+            return f"widen_four({self._view(operand, 'uvec2')}[{index}])"
         return f"{self._view(operand, kind)}[{index}]"
 
     def _shifted(self, at: Ref, shift: Size, grouped: bool) -> Ref:
@@ -211,12 +213,12 @@ class Printer:
         at = self.index(load.index // 4 if grouped else load.index)
         operand, shift = self.interface.reading(load.buffer, at.uniform and self._addresses)
         at, kind = self._shifted(at, shift, grouped), glsl.TYPES[load.dtype]
-        if stored.itemsize < 4:
+        if stored.itemsize < 4 and not (grouped and load.buffer.rounded):
             bits = self._field(operand, at, lane.offset if grouped else None, stored.itemsize)
             return self._let(kind, glsl.from_field(stored).format(bits), bits)
         if grouped:
-            vector = "vec4" if stored is torch.float32 else "ivec4"
-            four = self._let(vector, self.fetch(operand, vector, at), at)
+            vector = "vec4" if stored.is_floating_point else "ivec4"
+            four = self._let(vector, self.fetch(operand, vector, at, load.buffer.rounded), at)
             return Ref(f"{four}.{'xyzw'[lane.offset]}", four.level, four.uniform)
         if operand.binding == "Texels":
             return self._let(kind, f"pick({self.fetch(operand, 'vec4', f'{at} >> 2')}, {at})", at)

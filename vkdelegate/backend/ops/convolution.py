@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir import products
+from vkdelegate.backend.ir import products, winograd
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
 from vkdelegate.backend.ir.padding import at_or, pad_axis
@@ -98,10 +98,24 @@ def convolution(
         weight = weight.reshape([shape[1], inputs, *size])
         for axis, length in enumerate(size, 2):
             weight = weight.narrow(axis, length - 1, length, -1)
+    elif (
+        (border := x.border)
+        and border.inner.shape[:2] == x.shape[:2]
+        and not any(border.starts[:2])
+    ):
+        x, padding = border.inner, [a + b for a, b in zip(padding, border.starts[2:], strict=True)]
     window = Window(size, tuple(stride), tuple(padding), dilation)
     window.assume_fits(graph)
     depthwise = groups == x.shape[1] == shape[1] and window.is_small
-    result = (_depthwise if depthwise else _as_product)(graph, x, weight, window, spread, shape)
+    plain = (window.size, window.stride, window.dilation, spread) == ((3, 3), *[(1, 1)] * 3)
+    fixed = all(isinstance(size, int) for size in (*x.shape, *shape, *window.padding))
+    eligible = (
+        plain and fixed and groups == 1 and x.dtype.is_floating_point and graph.is_stored(weight)
+    )
+    if eligible and (transform := winograd.transform_for(graph, x.shape[1], shape)):
+        result = winograd.convolve(graph, x, weight, window.padding, shape, transform)
+    else:
+        result = (_depthwise if depthwise else _as_product)(graph, x, weight, window, spread, shape)
     if bias is not None:
         result = graph.map(operator.add, result, bias.reshape([shape[1], *[1] * rank]), shape=shape)
     return result.reshape(graph.result.shape)

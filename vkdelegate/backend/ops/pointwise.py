@@ -17,13 +17,6 @@ def _scaled(x: Expr, factor: Expr) -> Expr:
     return x if factor is ex.number(1, factor.dtype) else x * factor
 
 
-def _as_written(name: str, x: Expr, y: Expr) -> Expr:
-    """Fused with its neighbours, a driver would take `(x + 1e8) - 1e8` for `x`."""
-    if x.dtype is torch.bool:
-        return x | y
-    return ex.apply(f"precise_{name}" if x.dtype.is_floating_point else name, x, y)
-
-
 def _gelu(x: Expr, approximate: str) -> Expr:
     if approximate == "tanh":
         return x * fn.sigmoid((x + x * x * x * 0.044715) * (2 * math.sqrt(2 / math.pi)))
@@ -61,9 +54,9 @@ def _float_test(operator: Any, function: Any) -> None:
     pointwise(operator, lambda x: function(x) if x.dtype.is_floating_point else false, rounds=True)
 
 
-pointwise(aten.add, lambda x, y, alpha: _as_written("add", x, _scaled(y, alpha)))
-pointwise(aten.sub, lambda x, y, alpha: _as_written("sub", x, _scaled(y, alpha)))
-pointwise(aten.rsub, lambda x, y, alpha: _as_written("sub", y, _scaled(x, alpha)))
+pointwise(aten.add, lambda x, y, alpha: fn.plus(x, _scaled(y, alpha)))
+pointwise(aten.sub, lambda x, y, alpha: fn.minus(x, _scaled(y, alpha)))
+pointwise(aten.rsub, lambda x, y, alpha: fn.minus(y, _scaled(x, alpha)))
 pointwise(aten.mul, lambda x, y: x * y)
 pointwise(aten.neg, lambda x: -x)
 pointwise(aten.abs, fn.absolute)

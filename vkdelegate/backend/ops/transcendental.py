@@ -59,7 +59,8 @@ def _asinh(x: Expr) -> Expr:
 
 
 def _acosh(x: Expr) -> Expr:
-    near = fn.log1p((x - 1) + fn.sqrt((x - 1) * (x + 1)))
+    above = fn.minus(x, 1)
+    near = fn.log1p(above + fn.sqrt(above * (x + 1)))
     return where(x < 1, math.nan, where(x > _HUGE, fn.log(x) + _LN2, near))
 
 

@@ -1,0 +1,130 @@
+"""Finds the elements of a pointwise kernel that one invocation should compute together, since they
+share loads and terms: neighbouring pixels under a window, or the entries of a small transform."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from vkdelegate.backend.ir import expr as ex
+from vkdelegate.backend.ir import index as ix
+from vkdelegate.backend.ir.buffer import Buffer, Role
+from vkdelegate.backend.ir.expr import Expr, Rewriter
+from vkdelegate.backend.ir.index import Index
+from vkdelegate.backend.ir.kernel import Pointwise
+
+# In terms of arithmetic.
+_LOAD, _STORE = 8, 16
+_LEAST_LOADS = 6
+_LONGEST, _MOST_GROUPS = 8, 36
+# A larger shader must be faster by this factor to be worth its compiling.
+_GAIN = 1.15
+
+
+@dataclass(frozen=True, order=True)
+class Spread:
+    """So many groups of four elements, `stride` groups apart."""
+
+    stride: int
+    count: int
+
+
+class Layout:
+    """The groups of a kernel's output, as one invocation sees them."""
+
+    def __init__(self, kernel: Pointwise, spreads: Sequence[Spread]) -> None:
+        self._kernel = kernel
+        # What tells invocations apart, slowest first; and the places in each spread.
+        self.variables: list[Index] = []
+        self._places: list[Index] = []
+        self._group, above = ix.ZERO, kernel.output.count // 4
+        for number, spread in enumerate([*sorted(spreads, reverse=True), Spread(1, 1)]):
+            step = spread.stride * spread.count
+            self.variables.append(ix.variable(f"group{number}", above // step))
+            self._places.append(ix.variable(f"place{number}", spread.count))
+            self._group += self.variables[-1] * step + self._places[-1] * spread.stride
+            above = spread.stride
+
+    def results(self, lanes: int = 4) -> Iterator[tuple[Index, list[Expr]]]:
+        """Each group that an invocation takes, with the values of its first lanes."""
+        kernel = self._kernel
+        general = [
+            Rewriter({kernel.position: self._group * 4 + n})(kernel.result) for n in range(lanes)
+        ]
+        for numbers in itertools.product(*(range(place.high + 1) for place in self._places)):
+            fixed = Rewriter(dict(zip(self._places, map(ix.index, numbers), strict=True)))
+            yield fixed.index(self._group), list(map(fixed, general))
+
+
+def _digits(index: Index, position: Index) -> Iterator[ix.Digit]:
+    for atom, _ in index.terms:
+        if isinstance(atom, ix.Digit) and atom.base is position:
+            yield atom
+        elif isinstance(atom, ix.Digit | ix.Clamp):
+            yield from _digits(atom.base, position)
+
+
+def _can_join(spread: Spread, others: Sequence[Spread], groups: int) -> bool:
+    ordered = [*sorted([spread, *others]), Spread(groups, 1)]
+    return all(b.stride % (a.stride * a.count) == 0 for a, b in itertools.pairwise(ordered))
+
+
+@functools.cache
+def _stand_in(dtype: torch.dtype, number: int) -> Buffer:
+    return Buffer(dtype, 0, Role.SCRATCH)
+
+
+def spreads_for(kernel: Pointwise, most_terms: int) -> list[Spread]:
+    """`most_terms` bounds the shader, counted for one of the four elements of a group."""
+    count = kernel.output.count
+    enough = len(ex.loads(kernel.result)) >= _LEAST_LOADS
+    if not (most_terms and enough and isinstance(count, int) and count % 4 == 0):
+        return []
+    # Without its own buffers, a kernel is the same in like layers and on other targets.
+    stand_ins = {b: _stand_in(b.dtype, n) for n, b in enumerate([kernel.output, *kernel.reads])}
+    form = Rewriter(on_load=lambda load: ex.Load(load.index, stand_ins[load.buffer]))(kernel.result)
+    return _search(form, count, most_terms)
+
+
+@functools.lru_cache(maxsize=256)
+def _search(result: Expr, count: int, most_terms: int) -> list[Spread]:
+    kernel = Pointwise("", Buffer(result.dtype, count, Role.SCRATCH), result)
+    indices = [term.index for term in ex.walk(result) if isinstance(term, ex.Indexed)]
+    digits = {digit for index in indices for digit in _digits(index, kernel.position)}
+    # The lengths to try along each axis, longest first.
+    axes = [
+        [Spread(d.divisor // 4, n) for n in range(_LONGEST, 1, -1) if d.extent % n == 0]
+        for d in sorted(digits, key=lambda digit: digit.rank)
+        if isinstance(d.divisor, int) and isinstance(d.extent, int) and d.divisor % 4 == 0
+    ]
+
+    def cost(spreads: Sequence[Spread]) -> float:
+        seen: set[Expr] = set()
+        for _, values in Layout(kernel, spreads).results(lanes=1):
+            seen.update(ex.walk(*values))
+            if len(seen) > most_terms:
+                return math.inf
+        loads = sum(isinstance(term, ex.Load) for term in seen)
+        return (len(seen) + _LOAD * loads) / math.prod(each.count for each in spreads) + _STORE
+
+    def best_along(axis: Sequence[Spread], chosen: Sequence[Spread]) -> tuple[float, list[Spread]]:
+        room = _MOST_GROUPS // math.prod(each.count for each in chosen)
+        for spread in axis:
+            trial = [*chosen, spread]
+            if (
+                spread.count <= room
+                and _can_join(spread, chosen, count // 4)
+                and math.isfinite(found := cost(trial))
+            ):
+                return found, trial
+        return math.inf, []
+
+    best: tuple[float, list[Spread]] = cost([]), []
+    while (
+        axes and (further := min(best_along(axis, best[1]) for axis in axes))[0] * _GAIN < best[0]
+    ):
+        best = further
+    return best[1]
