@@ -1,24 +1,31 @@
-"""Times vkdelegate beside ncnn's Vulkan back end and eager PyTorch, on each driver present."""
+"""Times vkdelegate beside ncnn's Vulkan back end and eager PyTorch, on each driver present.
+
+The results go into docs/performance.md and its chart.
+"""
 
 import argparse
 import contextlib
+import functools
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pnnx
 import torch
 
 import vkdelegate as vkd
-from benchmarks import engines
-from benchmarks.engines import Array, Engine
+from benchmarks import engines, report
+from benchmarks.engines import Engine
 from benchmarks.models import WORKLOADS, Workload
+from benchmarks.report import Row
 from scripts.drivers import software_drivers
+from vkdelegate.tools.timing import positive
 
 # Of the largest output. A peer is only held to being recognizably right.
 OUR_TOLERANCE, PEER_TOLERANCE = 1e-4, 1e-2
@@ -50,75 +57,90 @@ def convert(workload: Workload, stem: Path) -> None:
     subprocess.run(command, cwd=stem.parent, check=True, capture_output=True)
 
 
-def best_ncnn(
-    workload: Workload, expected: Array, stem: Path, environment: Mapping[str, str]
-) -> Engine | None:
+def _with_own_caches(environment: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """Empty ones, so that an engine's first load is cold and its second warm."""
+    own = tempfile.mkdtemp(dir=folder)
+    names = ("VKD_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH")
+    return {**environment, **dict.fromkeys(names, own)}
+
+
+def best_of(candidates: Iterable[Engine]) -> Engine | None:
+    """The fastest that gives the right result, still open."""
     best = None
-    for label, options in engines.NCNN_OPTIONS.items():
-        engine = Engine(f"ncnn ({label})", [x.numpy() for x in workload.peer_inputs], expected)
+    for engine in candidates:
         try:
-            engine.open(environment, engines.ncnn_runner, stem, options)
+            engine.open()
             engine.run()
-            if min(engine.wall) < 2:  # a short run is easily disturbed
-                engine.run()
-            say(f"  {engine.name}: {min(engine.wall):.3f} s, error {engine.error:.0e}")
+            say(f"  {engine.name}: {engine.wall[0] * 1e3:.2f} ms, error {engine.error:.0e}")
         except RuntimeError as error:
             say(f"  {engine.name} failed: {error}")
         right = engine.wall and engine.error <= PEER_TOLERANCE
-        if right and (best is None or min(engine.wall) < min(best.wall)):
-            best, engine = engine, best
+        if right and (best is None or engine.wall[0] < best.wall[0]):
+            best, engine = engine, best  # type: ignore[assignment]
         if engine is not None:
             engine.close()
     return best
 
 
-def measure(name: str, workload: Workload, stem: Path, driver: str, runs: int) -> Iterator[str]:
+def measure(name: str, workload: Workload, stem: Path, driver: str, runs: int) -> Iterator[Row]:
     """One row of the table per engine. The engines take turns."""
-    environment = {**environments()[driver], "MESA_SHADER_CACHE_DISABLE": "true"}
+    environment = environments()[driver]
     with torch.no_grad():
         expected = workload.model(*workload.inputs)[0].numpy()
-    inputs = [x.numpy() for x in workload.inputs]
-    ours, eager = Engine("vkdelegate", inputs, expected), Engine("eager PyTorch", inputs, expected)
-    ours.open(environment, engines.vkdelegate_runner, Path(f"{stem}.vkd"))
-    eager.open({}, engines.eager_runner, name)
-    timed = [e for e in (ours, best_ncnn(workload, expected, stem, environment), eager) if e]
+
+    def engine(label: str, inputs: Sequence[torch.Tensor], *make: Any) -> Engine:
+        arrays, own = [x.numpy() for x in inputs], _with_own_caches(environment, stem.parent)
+        return Engine(label, arrays, expected, own, functools.partial(*make))
+
+    beside = "cuda" if not environment and torch.cuda.is_available() else "cpu"
+    families = [
+        [engine(report.OURS, workload.inputs, engines.vkdelegate_runner, Path(f"{stem}.vkd"))],
+        [
+            engine(f"ncnn ({label})", workload.peer_inputs, engines.ncnn_runner, stem, options)
+            for label, options in engines.NCNN_OPTIONS.items()
+        ],
+        [engine(f"eager {beside.upper()}", workload.inputs, engines.eager_runner, name, beside)],
+    ]
+    timed = [best for family in families if (best := best_of(family))]
+    for each in timed:
+        each.close()
+        each.open()
     for _ in range(runs):
-        for engine in timed:
-            engine.run()
+        for each in timed:
+            each.run()
             time.sleep(0.1)  # lets the engine's worker threads stop spinning
-    if not ours.error <= OUR_TOLERANCE:
-        sys.exit(f"{name} on {driver} is wrong: its error is {ours.error:.1e}")
-    for engine in timed:
-        cpu, wall = statistics.median(engine.cpu[-runs:]), statistics.median(engine.wall[-runs:])
-        ratios = cpu / statistics.median(ours.cpu), wall / statistics.median(ours.wall)
-        yield (
-            f"| {driver} | {name} | {engine.name} | {cpu:.3f} ({ratios[0]:.2f}x) "
-            f"| {wall:.3f} ({ratios[1]:.2f}x) | {engine.load_seconds:.1f} "
-            f"| {engine.peak_bytes() / 1e6:.0f} | {engine.error:.0e} |"
+    if timed[0].name != report.OURS or not timed[0].error <= OUR_TOLERANCE:
+        sys.exit(f"{name} on {driver} failed, or its result is wrong")
+    for each in timed:
+        wall, cpu = (statistics.median(times[-runs:]) * 1e3 for times in (each.wall, each.cpu))
+        cold, warm = each.loads
+        yield Row(
+            driver, name, each.name, wall, cpu, cold, warm, each.peak_bytes() / 1e6, each.error
         )
-        engine.close()
+        each.close()
 
 
 def main() -> None:
     drivers = list(environments())
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--drivers", nargs="+", choices=drivers, default=drivers)
-    parser.add_argument("--runs", type=int, default=7, help="per engine (default: 7)")
+    parser.add_argument("--drivers", nargs="*", choices=drivers, default=drivers)
+    parser.add_argument("--runs", type=positive, default=5, help="turns per engine (default: 5)")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the converted models")
     options = parser.parse_args()
-    if options.runs < 1:
-        parser.error("--runs must be at least 1")
-    rows: list[str] = []
-    with tempfile.TemporaryDirectory() as folder:
-        for index, name in enumerate(options.models):
-            say(f"{name}: converting")
-            workload, stem = WORKLOADS[name](), Path(folder, f"model{index}")
-            convert(workload, stem)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = (options.keep or Path(temporary)).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in options.models:
+            workload, stem = WORKLOADS[name](), folder / name.replace("-", "_")
+            if not Path(f"{stem}.ncnn.bin").exists():
+                say(f"{name}: converting")
+                convert(workload, stem)
             for driver in options.drivers:
                 say(f"{name} on {driver}")
-                rows += measure(name, workload, stem, driver, options.runs)
-    print("| Driver | Model | Engine | CPU s (ratio) | Wall s (ratio) | Load s | Peak MB | Error |")
-    print("|---" * 8 + "|", *rows, sep="\n")
+                report.publish(list(measure(name, workload, stem, driver, options.runs)))
+    if options.drivers:
+        print(report.publish([]))
 
 
 if __name__ == "__main__":

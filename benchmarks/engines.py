@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import re
+import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -54,28 +55,35 @@ def ncnn_runner(stem: Path, options: Mapping[str, bool]) -> Runner:
     return run
 
 
-def eager_runner(model: str) -> Runner:
+def eager_runner(model: str, device: str) -> Runner:
     import torch
 
     from benchmarks.models import WORKLOADS
 
-    module = WORKLOADS[model]().model.requires_grad_(False)
-    return lambda inputs: np.asarray(module(*map(torch.from_numpy, inputs))[0])
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    module = WORKLOADS[model]().model.requires_grad_(False).to(device)
+    return lambda inputs: module(*(torch.from_numpy(x).to(device) for x in inputs))[0].cpu().numpy()
 
 
 _runners: list[Runner] = []  # in an engine's process, its one runner
 
 
-def _open(environment: Mapping[str, str], make: Callable[..., Runner], *args: Any) -> None:
+def _open(environment: Mapping[str, str], make: Callable[[], Runner]) -> None:
     os.environ.update(environment)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # ncnn lists the device's features
-    _runners.append(make(*args))
+    _runners.append(make())
 
 
-def _time(inputs: Sequence[Array]) -> tuple[Array, float, float]:
-    cpu, wall = time.process_time(), time.perf_counter()
-    result = _runners[0](inputs)
-    return result, time.process_time() - cpu, time.perf_counter() - wall
+def _time(inputs: Sequence[Array], seconds: float) -> tuple[Array, float, float]:
+    """The medians of as many runs as fill the time, in which a GPU's clock has come up."""
+    cpu, wall = list[float](), list[float]()
+    while not wall or sum(wall) < seconds:
+        start = time.process_time(), time.perf_counter()
+        result = _runners[0](inputs)
+        wall.append(time.perf_counter() - start[1])
+        cpu.append(time.process_time() - start[0])
+    return result, statistics.median(cpu), statistics.median(wall)
 
 
 def peak_bytes() -> int:
@@ -90,22 +98,26 @@ class Engine:
     name: str
     inputs: Sequence[Array]
     expected: Array
-    load_seconds: float = 0
+    environment: Mapping[str, str]
+    make: Callable[[], Runner]
+    loads: list[float] = field(default_factory=list)
     error: float = 0
     cpu: list[float] = field(default_factory=list)
     wall: list[float] = field(default_factory=list)
 
-    def open(self, environment: Mapping[str, str], make: Callable[..., Runner], *args: Any) -> None:
+    def open(self) -> None:
         """Loads, and runs once, since some drivers compile only then. Both count as the load."""
-        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["benchmarks.compare"])
+        self._process = ProcessPoolExecutor(1, context)
         self._process.submit(peak_bytes).result()  # starts the process
         start = time.perf_counter()
-        self._process.submit(_open, environment, make, *args).result()
-        self._process.submit(_time, self.inputs).result()
-        self.load_seconds = time.perf_counter() - start
+        self._process.submit(_open, self.environment, self.make).result()
+        self._process.submit(_time, self.inputs, 0).result()
+        self.loads.append(time.perf_counter() - start)
 
     def run(self) -> None:
-        result, cpu, wall = self._process.submit(_time, self.inputs).result()
+        result, cpu, wall = self._process.submit(_time, self.inputs, 0.3).result()
         difference = np.abs(result.reshape(self.expected.shape) - self.expected).max()
         self.error = float(np.maximum(self.error, difference / np.abs(self.expected).max()))
         self.cpu.append(cpu)

@@ -42,7 +42,7 @@ class Portion:
     numbers: list[int]
 
 
-def _work(channel: Any, target: str) -> None:
+def _work(channel: Any, setting: judge.Setting) -> None:
     """Answers each portion with its outcomes, and then with None."""
     warnings.simplefilter("ignore")
     logging.disable()
@@ -52,17 +52,17 @@ def _work(channel: Any, target: str) -> None:
         portion = channel.recv()
         faulthandler.dump_traceback_later(_SECONDS_PER_BATCH, exit=True)
         samples = samples_of(portion.operator, portion.dtype)
-        for outcome in judge.judge([samples[n] for n in portion.numbers], target):
+        for outcome in judge.judge([samples[n] for n in portion.numbers], setting):
             channel.send(outcome)
         faulthandler.cancel_dump_traceback_later()
         channel.send(None)
 
 
 class _Worker:
-    def __init__(self, target: str) -> None:
+    def __init__(self, setting: judge.Setting) -> None:
         self.channel, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
-        self.process = context.Process(target=_work, args=(theirs, target), daemon=True)
+        self.process = context.Process(target=_work, args=(theirs, setting), daemon=True)
         self.process.start()
         theirs.close()
         self.served = 0
@@ -77,12 +77,14 @@ class _Worker:
         return self.process.exitcode
 
 
-def run(portions: Sequence[Portion], target: str, jobs: int) -> Iterator[tuple[Key, judge.Outcome]]:
+def run(
+    portions: Sequence[Portion], setting: judge.Setting, jobs: int
+) -> Iterator[tuple[Key, judge.Outcome]]:
     """After a crash, the samples that were in hand are tried singly, to find which it was."""
     pending, busy, idle = deque(portions), dict[Any, _Worker](), list[_Worker]()
     while pending or busy:
         while pending and len(busy) < jobs:
-            worker = idle.pop() if idle else _Worker(target)
+            worker = idle.pop() if idle else _Worker(setting)
             worker.give(pending.popleft())
             busy[worker.channel] = worker
         for channel in multiprocessing.connection.wait(list(busy)):
@@ -172,6 +174,7 @@ def main() -> None:
     names = [dtypes.name(dtype) for dtype in dtypes.ON_DEVICE]
     parser.add_argument("--dtypes", nargs="+", choices=names, default=["float32", "int64", "bool"])
     parser.add_argument("--samples", type=int, help="a fixed choice of so many per operator")
+    parser.add_argument("--dynamic", action="store_true", help="export with every size dynamic")
     parser.add_argument("--results", type=Path, default=Path("build/conformance.jsonl"))
     parser.add_argument(
         "--again",
@@ -188,14 +191,16 @@ def main() -> None:
     # In a child, since a driver does not survive a fork.
     with multiprocessing.get_context("fork").Pool(1) as pool:
         device, target = pool.apply(_probe)
-    where = f"{device}, target {target}"
+    where = f"{device}, target {target}" + ", dynamic sizes" * options.dynamic
     print(where)
     options.results.parent.mkdir(parents=True, exist_ok=True)
     with options.results.open("a+") as results:
         known = _read(results, where)
         repeated = judge.VERDICTS if "all" in options.again else options.again
         left = [key for key in keys if key not in known or known[key].verdict in repeated]
-        outcomes = run(_portions(left), target, max(options.jobs, 1))
+        outcomes = run(
+            _portions(left), judge.Setting(target, options.dynamic), max(options.jobs, 1)
+        )
         for key, outcome in tqdm(outcomes, total=len(left), unit=" samples", disable=None):
             known[key] = outcome
             entry = {"where": where, "operator": key[0], "dtype": key[1], **asdict(outcome)}

@@ -17,11 +17,12 @@
 {% set lanes = block.rows // block.tile.rows %}
 {% set across = block.columns // block.tile.columns %}
 {% set steps = block.depth // 4 %}
-{% set left_size = steps * (block.rows + 1) %}
+{% set left_size = steps * block.rows %}
 {% set right_size = steps * block.columns %}
 {% set row_stride = block.invocations // steps %}
 layout(local_size_x = {{ block.invocations }}) in;
 
+// Rows are twisted by the step, so that the invocations that store one row meet different banks.
 shared vec4 left_block[{{ 2 * left_size }}];    // [half, step, row]: four terms of one row
 shared vec4 right_block[{{ 2 * right_size }}];  // [half, term, quad]: one term of four columns
 
@@ -72,11 +73,11 @@ void main() {
 {% endfor %}
     }
     if (turn > 0) {
-      int at_left = (~turn & 1) * {{ left_size }} + lane;
+      int at_left = (~turn & 1) * {{ left_size }};
       int at_right = (~turn & 1) * {{ right_size }} + column;
       [[unroll]] for (int step = 0; step < {{ steps }}; ++step) {
 {% for m in tile_rows %}
-        vec4 a{{ m }} = left_block[at_left + step * {{ block.rows + 1 }} + {{ m * lanes }}];
+        vec4 a{{ m }} = left_block[at_left + step * {{ block.rows }} + (lane ^ step & {{ twist }}) + {{ m * lanes }}];
 {% endfor %}
 {% for k in range(4) %}
   {% for q in tile_quads %}
@@ -89,10 +90,10 @@ void main() {
       }
     }
     if (turn < {{ passes }}) {
-      int at_left = (turn & 1) * {{ left_size }} + own_step * {{ block.rows + 1 }} + own_row;
+      int at_left = (turn & 1) * {{ left_size }} + own_step * {{ block.rows }};
 {% for _ in lefts %}
   {% set first = loop.index0 * row_stride %}
-      {{ "if (own_row < %d) " % (block.rows - first) if first + row_stride > block.rows }}left_block[at_left + {{ first }}] = left{{ loop.index0 }};
+      {{ "if (own_row < %d) " % (block.rows - first) if first + row_stride > block.rows }}left_block[at_left + (own_row + {{ first }} ^ own_step & {{ twist }})] = left{{ loop.index0 }};
 {% endfor %}
 {% for _ in rights %}
   {% set first = loop.index0 * block.invocations %}

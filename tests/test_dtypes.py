@@ -32,6 +32,30 @@ def test_integers_wrap_as_in_eager(dtype):
     check(arithmetic, (over_the_range(dtype, 13)[:, None], over_the_range(dtype, 11)))
 
 
+def test_numbers_beyond_a_dtypes_range():
+    def beyond(u, s, i):
+        return (
+            u < 300,
+            u == -1,
+            u + 300,
+            s >= -1000,
+            s * 1000,
+            s == 256,
+            i < 2**40,
+            i == 2.5,
+            u.clamp(2.5),
+        )
+
+    check(
+        beyond,
+        (
+            over_the_range(torch.uint8, 30),
+            over_the_range(torch.int8, 30),
+            over_the_range(torch.int32, 30),
+        ),
+    )
+
+
 def test_every_cast_and_promotion():
     def mixed(*xs):
         casts = [x.to(dtype) for x in xs for dtype in ON_DEVICE]

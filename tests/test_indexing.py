@@ -76,6 +76,18 @@ def test_a_write_out_of_range_fails_and_the_module_lives_on(name):
         assert torch.equal(module(x, good), function(x, good))
 
 
+@pytest.mark.parametrize("adds", [False, True])
+def test_a_write_out_of_range_leaves_state_alone(driver, adds):
+    def update(s, rows, columns):
+        return s.cells.index_put_((rows, columns), t(1.0), adds) * 1
+
+    module = load(export(Net(update, cells=torch.zeros(3, 3)), (t([0]), t([1]))), driver)
+    for row, column in ((3, 1), (1, -4)):
+        with pytest.raises(vkd.InputError, match="out of range"):
+            module(t([row]), t([column]))
+    assert module(t([2]), t([2])).flatten().tolist() == [0] * 8 + [1]
+
+
 def with_ties(*shape):
     return t([NAN, INF, -INF, 0.0, -0.0, 1, -1, 2.5, -NAN])[ids(9, *shape)]
 

@@ -83,6 +83,17 @@ def test_windows_follow_dynamic_sizes():
         assert_close(module(words), model(words).detach())
 
 
+def test_long_work_is_cut_into_short_dispatches():
+    def work(x, y):
+        return x @ y, torch.cdist(x, y.t(), p=1), x.exp()
+
+    inputs, hasty = (r(1000, 24), r(24, 20)), vkd.Target("hasty", most_operations=150_000)
+    module = load(export(work, inputs, targets=[hasty], require_full=True))
+    assert_close(module(*inputs), work(*inputs))
+    operations = [dispatch.operations for dispatch in module.profile(*inputs)]
+    assert max(operations) < 200_000 < sum(operations) / 10
+
+
 def test_a_table_and_a_tied_head_beyond_128_mib():
     model = Net(lambda s, i: F.linear(s.table(i), s.table.weight), table=nn.Embedding(33_000, 1024))
     check(model, (t([0, 32_767, 32_768, 32_999]),))

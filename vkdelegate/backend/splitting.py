@@ -1,5 +1,5 @@
 """Splits a kernel into the repetitions of one dispatch, so that each binds only a window of every
-buffer that is too large for a binding.
+buffer that is too large for a binding, and so that none takes long.
 
 A repetition covers a run along each of the kernel's axes. The lengths of the runs are found by
 trial at the largest sizes. The windows are exact at any size, and the runtime checks them.
@@ -9,13 +9,13 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import sympy
 
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import LARGEST_BYTES, Buffer
-from vkdelegate.backend.ir.kernel import Kernel
+from vkdelegate.backend.ir.kernel import Axis, Kernel
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 from vkdelegate.edge.torch_private import sympy_functions
@@ -25,6 +25,8 @@ from vkdelegate.passes.allocation import ALIGNMENT
 REPETITION = sizes.Ranged("repetition", 0, 1 << 20)
 
 _PART_COUNTS = sorted(n for power in range(11) for n in (1 << power, 3 << power) if n <= 1024)
+
+_SHORTEST_RUN, _LONGEST_RUN = 128, 1 << 30
 
 Run = tuple[Size, Size]  # the first value, and how many
 _Value = Callable[[Size], Size]
@@ -82,9 +84,29 @@ def _follows(index: ix.Index, runs: Mapping[str, Run]) -> bool:
     return any(variable.name in runs for variable in index.variables)
 
 
+def _in_short_runs(kernel: Kernel, most_operations: int) -> list[Axis]:
+    """The axes, with the last one cut so that no dispatch takes long."""
+    *outer, last = kernel.axes
+    factors = [
+        kernel.operations,
+        *(sizes.minimum(axis.longest or axis.extent, axis.extent) for axis in outer),
+    ]
+    highest = [sizes.highest(each) for each in (*factors, last.extent)]
+    if not most_operations or math.prod(highest) <= most_operations:
+        return kernel.axes
+    each = math.prod(
+        sizes.typical(size) if math.isinf(high) else high
+        for size, high in zip(factors, highest, strict=False)
+    )
+    longest = max(int(most_operations // max(each, 1) // _SHORTEST_RUN), 1) * _SHORTEST_RUN
+    return [*outer, replace(last, longest=min(longest, _LONGEST_RUN))]
+
+
 class _Splitter:
-    def __init__(self, kernel: Kernel, limits: Callable[[Buffer], int]) -> None:
-        self.axes, self.limits = kernel.axes, limits
+    def __init__(
+        self, kernel: Kernel, limits: Callable[[Buffer], int], most_operations: int = 0
+    ) -> None:
+        self.axes, self.limits = _in_short_runs(kernel, most_operations), limits
         self.indices: dict[Buffer, dict[ix.Index, None]] = {}
         for access in kernel.accesses:
             if sizes.highest(access.buffer.nbytes) > limits(access.buffer):
@@ -177,9 +199,9 @@ def beyond_windows(kernel: Kernel, window_bytes: int) -> list[Buffer]:
     return [b for b in splitter.indices if b not in kept and math.isfinite(sizes.highest(b.nbytes))]
 
 
-def split(kernel: Kernel, limits: Callable[[Buffer], int]) -> Split:
+def split(kernel: Kernel, limits: Callable[[Buffer], int], most_operations: int) -> Split:
     """`limits` gives the bytes that a window on each buffer should keep to."""
-    splitter = _Splitter(kernel, limits)
+    splitter = _Splitter(kernel, limits, most_operations)
     kept, counts = splitter.search()
     parts = splitter.runs(splitter.lengths(counts), REPETITION, lambda size: size)
     windows = {b: splitter.window(b, parts.runs, lambda size: size) for b in kept if parts.runs}

@@ -59,11 +59,14 @@ class Target:
     keys_at_once: int = 4
     # Whether the weights that precision="fp16" has rounded stay in 16 bits, or are widened at load.
     packs_halves: bool = True
-    # How large a pointwise shader may grow, in terms, to compute elements that share loads together.
+    # How large a pointwise shader may grow, in terms, to compute several groups that share loads.
     spread_terms: int = 0
     # What Winograd's transforms cost per value that they give or take, in multiply-adds of a matrix
     # product. None rules the method out.
     winograd_cost: float | None = None
+    # A kernel of more operations is cut into several dispatches, since Windows resets a device
+    # after 2 s in one submission. 0 is for no limit.
+    most_operations: int = 20_000_000_000
 
     def __post_init__(self) -> None:
         if self.weights not in ("own", "address", "quad", "shuffle"):

@@ -34,6 +34,7 @@ BUILT_IN = (
         packs_halves=False,
         spread_terms=700,
         winograd_cost=30,
+        most_operations=0,
     ),
     # Loops over the lanes for a storage load, but fetches texels for all of them at once.
     Target(
@@ -49,6 +50,7 @@ BUILT_IN = (
         packs_halves=False,
         spread_terms=700,
         winograd_cost=30,
+        most_operations=0,
     ),
     Target(
         "swiftshader",
@@ -65,23 +67,26 @@ BUILT_IN = (
         packs_halves=False,
         spread_terms=700,
         winograd_cost=30,
+        most_operations=0,
     ),
     Target(
         "desktop",
         suits={"deviceType": (_DISCRETE, _DISCRETE)},
         blocks=(
-            Block(128, 64, 16, Tile(8, 8, 1.0)),
-            Block(64, 64, 16, Tile(4, 4, 0.7)),
-            Block(32, 64, 32, Tile(4, 4, 0.6)),
-            Block(32, 32, 32, Tile(2, 4, 0.45)),
-            Block(16, 32, 32, Tile(1, 4, 0.25)),
+            Block(128, 128, 16, Tile(8, 8, 1.0)),
+            Block(64, 64, 32, Tile(4, 4, 0.81)),
+            Block(64, 64, 16, Tile(4, 4, 0.75)),
+            Block(16, 64, 32, Tile(2, 4, 0.52)),
+            Block(32, 32, 32, Tile(2, 4, 0.47)),
+            Block(16, 32, 64, Tile(1, 4, 0.3)),
         ),
         workgroup=128,
         max_operands=8,
         preserves_specials=True,
         width=132 * 512,
         team=32,
-        fuses_attention=True,
+        most_operations=500_000_000_000,
+        keys_at_once=16,
     ),
     # Mali has no fast shared memory, so operands go from the cache straight into registers.
     Target(

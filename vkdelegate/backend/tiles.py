@@ -38,8 +38,8 @@ class Block:
 
     @property
     def shared_bytes(self) -> int:
-        """Both operands, twice, with a spare row that spreads the left one over the banks."""
-        return 2 * 4 * self.depth * (self.rows + 1 + self.columns)
+        """Both operands, twice."""
+        return 2 * 4 * self.depth * (self.rows + self.columns)
 
     @property
     def is_sound(self) -> bool:
@@ -86,9 +86,9 @@ def best_tile(problem: Problem, tiles: Sequence[Tile], lanes: int, width: int) -
 
 
 # In the time that one multiprocessor takes for a multiply-add at speed 1. Fitted on an H100.
-_LATENCY = 60_000  # of one pass through shared memory
-_DISPATCH = 450_000
-_PARTIAL_SUM = 0.7  # written and read again
+_LATENCY = 100_000  # of one pass through shared memory
+_DISPATCH = 300_000
+_PARTIAL_SUM = 0.5  # written and read again
 _INVOCATIONS_PER_UNIT = 512  # what keeps a multiprocessor busy
 
 

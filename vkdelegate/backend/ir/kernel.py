@@ -1,7 +1,7 @@
 """The kinds of kernel, one per shader template, as what they compute."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -65,6 +65,11 @@ class Kernel:
     @property
     def expressions(self) -> list[Expr]:
         return [self.result]
+
+    @property
+    def operations(self) -> Size:
+        """Roughly, for one value of every axis."""
+        return len(ex.walk(*self.expressions))
 
     def rewritten(self, rewrite: Rewriter) -> Self:
         return dataclasses.replace(self, result=rewrite(self.result))
@@ -158,6 +163,10 @@ class Rows(Kernel):
         return [Axis("row", self.row_count)]
 
     @property
+    def operations(self) -> Size:
+        return self.length * super().operations
+
+    @property
     def expressions(self) -> list[Expr]:
         return [*(each.term for each in self.passes), self.result]
 
@@ -245,6 +254,10 @@ class Sort(Kernel):
         return [Axis("round", self.rounds, longest=1), Axis("row", self.row_count)]
 
     @property
+    def operations(self) -> Size:
+        return self.length * self.rounds * super().operations
+
+    @property
     def expressions(self) -> list[Expr]:
         return list(self.entry("own"))
 
@@ -319,9 +332,9 @@ class Matmul(Kernel):
         written, *read = super().accesses
         return [written, weight, *read]
 
-    def operations(self, runs: Mapping[str, tuple[Size, Size]]) -> Size:
-        sums = runs["batches"][1] * runs["rows"][1] * runs["columns"][1]
-        return 2 * sums * self.product.taps * self.product.depth
+    @property
+    def operations(self) -> Size:
+        return 2 * self.product.taps * self.product.depth
 
     def may_overwrite(self, buffer: Buffer) -> bool:
         multiplied = [self.right, *(load.buffer for load in ex.loads(self.left))]
@@ -377,6 +390,10 @@ class Attention(Kernel):
     @property
     def axes(self) -> list[Axis]:
         return [Axis("batches", self.batches), Axis("rows", self.rows)]
+
+    @property
+    def operations(self) -> Size:
+        return 2 * self.keys * (self.depth + self.width)
 
     @property
     def expressions(self) -> list[Expr]:

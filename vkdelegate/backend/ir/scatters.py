@@ -1,7 +1,7 @@
 """Writing to positions that come from data.
 
-Both functions take int32 `positions` of shape [outer, steps, inner], which are in [0, extent), and
-give [outer, extent, inner]. Neither depends on the order in which invocations run.
+Both functions take int32 `positions` of shape [outer, steps, inner], which are in [0, extent) or
+`NOWHERE`, and give [outer, extent, inner]. Neither depends on the order in which invocations run.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 
 from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import expr as ex
+from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.expr import Expr
@@ -21,8 +22,15 @@ from vkdelegate.backend.ir.tensor import Tensor
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
+NOWHERE = -1
+
 # A line is cut into parts of about this many steps, as far as their separate totals are small.
 _STEPS_PER_PART = 256
+
+
+def _destination(graph: Graph, position: Expr, extent: Size) -> tuple[ix.Index, Expr]:
+    """An index in range, and whether to write there."""
+    return graph.index_from(fn.maximum(position, 0), extent), position >= 0
 
 
 def last_writers(graph: Graph, positions: Tensor, extent: Size) -> Tensor:
@@ -30,11 +38,12 @@ def last_writers(graph: Graph, positions: Tensor, extent: Size) -> Tensor:
     graph.realize(positions)
     shape = (positions.shape[0], extent, positions.shape[2])
     at = ix.unflatten(ix.variable("line", positions.count), positions.shape)
-    place = ix.flatten([at[0], graph.lookup(positions, extent)(at), at[2]], shape)
+    index, active = _destination(graph, positions.at(at), extent)
+    place = ix.flatten([at[0], index, at[2]], shape)
     output = graph.buffer(torch.int32, sizes.product(shape), Role.SCRATCH)
     step, nobody = ex.Position(at[1]), ex.number(-1, torch.int32)
     graph.kernels.append(
-        Scatter(graph.label, output, step, positions.count, 1, place, ex.TRUE, nobody, None)
+        Scatter(graph.label, output, step, positions.count, 1, place, active, nobody, None)
     )
     return Tensor.stored_in(output, shape)
 
@@ -53,7 +62,8 @@ def accumulate(
     at = [row, step.clamp(steps), column]
     if not graph.fits(graph.realize(positions).at(at), values.at(at)):
         graph.realize(values)
-    place = ix.flatten([part, row, graph.lookup(positions, extent)(at), column], shape)
+    index, active = _destination(graph, positions.at(at), extent)
+    place = ix.flatten([part, row, index, column], shape)
     stored = dtypes.unshared(values.dtype)
 
     def combined(held: Expr, value: Expr) -> Expr:
@@ -61,7 +71,7 @@ def accumulate(
 
     output = graph.buffer(stored, sizes.product(shape), Role.SCRATCH)
     value, first = values.at(at).to(stored), ex.number(start, values.dtype).to(stored)
-    active = ex.inside(step, steps)
+    active &= ex.inside(step, steps)
     graph.kernels.append(
         Scatter(graph.label, output, value, lines, length, place, active, first, combined)
     )

@@ -73,7 +73,4 @@ def build(kernel: Attention, interface: Interface) -> Dispatch:
     fields["finish"] = "\n".join([*reversed([printer.leave(), printer.take()]), *stores])
     source = render("attention.glsl", interface, parts=kernel.parts, causal=kernel.causal, **fields)
     blocks = sizes.ceil_divide(runs["rows"][1], interface.target.queries_at_once)
-    cost = runs["batches"][1] * runs["rows"][1] * kernel.keys * (kernel.depth + kernel.width) * 2
-    return interface.dispatch(
-        kernel.label, source, runs["batches"][1] * kernel.parts * blocks, cost
-    )
+    return interface.dispatch(kernel, source, runs["batches"][1] * kernel.parts * blocks)

@@ -74,7 +74,8 @@ def build(kernel: Matmul, interface: Interface) -> Dispatch:
     printer, rows = _printer(kernel, interface, block.tile.rows)
     fields["stores"] = epilogue.stores(printer, kernel, rows, uniform=False)
     fields["epilogue"] = "\n".join(reversed([printer.leave(), printer.take()]))
+    fields["twist"] = math.gcd(block.rows // block.tile.rows, block.depth // 4, 8) - 1
     source = render("blocked_matmul.glsl", interface, block=block, **fields)
     slabs = runs["batches"][1] * sizes.ceil_divide(runs["columns"][1], block.columns)
     groups = slabs * sizes.ceil_divide(runs["rows"][1], block.rows)
-    return interface.dispatch(kernel.label, source, groups, kernel.operations(runs))
+    return interface.dispatch(kernel, source, groups)

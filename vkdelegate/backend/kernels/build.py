@@ -38,10 +38,14 @@ def _split(kernel: Kernel, target: Target) -> Split:
         weights, limit = kernel.right, target.texel_bytes
         small = 0 < limit < min(target.window_bytes, weights.nbytes)
         if small and weights not in bundle_of(kernel.reads, target, checks=False):
-            parts = split(kernel, lambda b: limit if b is weights else target.window_bytes)
+            parts = split(
+                kernel,
+                lambda b: limit if b is weights else target.window_bytes,
+                target.most_operations,
+            )
             if weights in parts.windows:
                 return parts
-    return split(kernel, lambda _: target.window_bytes)
+    return split(kernel, lambda _: target.window_bytes, target.most_operations)
 
 
 def dispatches_of(kernel: Kernel, target: Target) -> list[Dispatch]:

@@ -9,6 +9,7 @@ import sympy
 import torch
 
 from vkdelegate.backend.ir.buffer import Buffer, Role
+from vkdelegate.backend.ir.kernel import Kernel
 from vkdelegate.backend.splitting import Split
 from vkdelegate.backend.targets import Target
 from vkdelegate.edge import sizes
@@ -135,9 +136,12 @@ class Interface:
         operand.read = True
         return operand
 
-    def dispatch(self, label: str, source: str, workgroups: Size, cost: Size) -> Dispatch:
+    def dispatch(self, kernel: Kernel, source: str, workgroups: Size) -> Dispatch:
+        cost = math.prod(count for _, count in self.split.runs.values()) * kernel.operations
         repeats = self.split.repeats
-        return Dispatch(label, source, self.operands, self.parameters, workgroups, cost, repeats)
+        return Dispatch(
+            kernel.label, source, self.operands, self.parameters, workgroups, cost, repeats
+        )
 
     def _fits_texels(self, buffer: Buffer) -> bool:
         limit, nbytes = self.target.texel_bytes, buffer.nbytes

@@ -87,4 +87,4 @@ def build(kernel: Matmul, interface: Interface) -> Dispatch:
     fields = builder.main() | builder.epilogue()
     source = render("matmul.glsl", interface, tile=kernel.tile, **fields)
     groups = builder.row_blocks * sizes.ceil_divide(builder.slabs, interface.target.panels)
-    return interface.dispatch(kernel.label, source, groups, kernel.operations(builder.runs))
+    return interface.dispatch(kernel, source, groups)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.expr import Expr, Rewriter
@@ -53,5 +52,4 @@ def build(kernel: Pointwise, interface: Interface) -> Dispatch:
     fields = {"whole": printer.size(whole), "run": run, "main": main, "tail": tail}
     source = render("pointwise.glsl", interface, **fields, setup=printer.take())
     workgroups = sizes.ceil_divide(covered, 4 * interface.target.workgroup)
-    cost = interface.split.runs["element"][1] * len(ex.walk(kernel.result))
-    return interface.dispatch(kernel.label, source, workgroups, cost)
+    return interface.dispatch(kernel, source, workgroups)

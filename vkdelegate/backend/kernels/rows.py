@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Expr, Local, Rewriter
@@ -108,5 +107,4 @@ def build(kernel: Rows, interface: Interface) -> Dispatch:
     source = render("rows.glsl", interface, **bounds, **fields)
     count = interface.split.runs["row"][1]
     workgroups = sizes.ceil_divide(count, teams)
-    cost = count * kernel.length * len(ex.walk(*kernel.expressions))
-    return interface.dispatch(kernel.label, source, workgroups, cost)
+    return interface.dispatch(kernel, source, workgroups)

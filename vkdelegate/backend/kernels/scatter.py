@@ -25,5 +25,4 @@ def build(kernel: Scatter, interface: Interface) -> Dispatch:
     fields |= {"active": printer.value(kernel.active).text, "body": printer.leave()}
     source = render("scatter.glsl", interface, store=store, setup=printer.take(), **fields)
     workgroups = sizes.ceil_divide(runs["line"][1], interface.target.workgroup)
-    cost = runs["line"][1] * runs["step"][1] * len(ex.walk(*kernel.expressions))
-    return interface.dispatch(kernel.label, source, workgroups, cost)
+    return interface.dispatch(kernel, source, workgroups)

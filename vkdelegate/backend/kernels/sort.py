@@ -35,4 +35,4 @@ def build(kernel: Sort, interface: Interface) -> Dispatch:
     source = render("sort.glsl", interface, setup=printer.take(), **fields)
     count = interface.split.runs["row"][1] * kernel.length
     workgroups = sizes.ceil_divide(sizes.normal(count), interface.target.workgroup)
-    return interface.dispatch(kernel.label, source, workgroups, count * 200)
+    return interface.dispatch(kernel, source, workgroups)

@@ -1,5 +1,6 @@
 """Operators that read at positions which come from data."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,8 +18,11 @@ from vkdelegate.edge.sizes import Shape, Size
 from vkdelegate.program.tables import schema
 
 
-def checked_positions(graph: Graph, indices: Tensor, extent: Size, wraps: bool = False) -> Tensor:
-    """Indices as int32 in range. A kernel of their own checks them all, used or not."""
+def checked_positions(
+    graph: Graph, indices: Tensor, extent: Size, wraps: bool = False, otherwise: int = 0
+) -> Tensor:
+    """Indices as int32. A kernel of their own checks them all, used or not: one that is out of
+    range fails the call, and becomes `otherwise`."""
     is_mask = indices.dtype in (torch.bool, torch.uint8)
     require(not is_mask, "a mask selects a number of elements that varies")
     require(extent != 0, "an empty axis has no element to read")
@@ -27,7 +31,7 @@ def checked_positions(graph: Graph, indices: Tensor, extent: Size, wraps: bool =
         if wraps:
             index = ex.where(index < 0, index + extent, index)
         outside = (index < 0) | (index >= extent)
-        safe = ex.where(outside, 0, index.to(torch.int32))
+        safe = ex.where(outside, otherwise, index.to(torch.int32))
         return ex.checked(safe, outside, schema.Fault.IndexOutOfRange)
 
     return graph.map(check, indices, shape=indices.shape)
@@ -77,21 +81,29 @@ def gather(graph: Graph, x: Tensor, axis: int, indices: Tensor) -> Tensor:
     return along_axis(graph, x, axis, positions).reshape(graph.result.shape)
 
 
+def _joined(outer: Expr, inner: Expr, extent: Size, otherwise: int) -> Expr:
+    both = outer * extent + inner
+    return ex.where((outer | inner) < 0, otherwise, both) if otherwise < 0 else both
+
+
 class Selection:
     """Advanced indexing, as one flat position into the indexed axes per selected row.
 
     That their number is one keeps them from exhausting the bindings.
     """
 
-    def __init__(self, graph: Graph, x: Tensor, indices: Sequence[Tensor | None]) -> None:
+    def __init__(
+        self, graph: Graph, x: Tensor, indices: Sequence[Tensor | None], otherwise: int = 0
+    ) -> None:
         given = {axis: tensor for axis, tensor in enumerate(indices) if tensor is not None}
         common = broadcast_shapes([tensor.shape for tensor in given.values()])
         flat, *rest = (
-            checked_positions(graph, tensor, x.shape[axis], wraps=True).expand(common)
+            checked_positions(graph, tensor, x.shape[axis], True, otherwise).expand(common)
             for axis, tensor in given.items()
         )
         for position, axis in zip(rest, list(given)[1:], strict=True):
-            flat = graph.map(lambda a, b, n=x.shape[axis]: a * n + b, flat, position, shape=common)
+            join = functools.partial(_joined, extent=x.shape[axis], otherwise=otherwise)
+            flat = graph.map(join, flat, position, shape=common)
         self.positions = graph.realize(flat)
         others = [axis for axis in range(x.rank) if axis not in given]
         self._order, self._split = [*given, *others], [x.shape[axis] for axis in [*given, *others]]

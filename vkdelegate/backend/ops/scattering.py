@@ -12,7 +12,7 @@ from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
 from vkdelegate.backend.ir.padding import at_or, pad, read_even_if_empty
 from vkdelegate.backend.ir.scans import scan
-from vkdelegate.backend.ir.scatters import accumulate, last_writers
+from vkdelegate.backend.ir.scatters import NOWHERE, accumulate, last_writers
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
 from vkdelegate.backend.ops.division import floored
 from vkdelegate.backend.ops.indexing import Selection, checked_positions
@@ -102,7 +102,7 @@ def scatter(
     x, indices = (each.reshape(each.shape or [1]) for each in (x, indices))
     values = graph.convert(source, graph.result.declared)
     values = values.view(indices.shape, lambda at: at[: values.rank])
-    positions = checked_positions(graph, indices, x.shape[axis])
+    positions = checked_positions(graph, indices, x.shape[axis], otherwise=NOWHERE)
     result = _scatter(graph, x, axis % x.rank, positions, values, reduction, with_self)
     return result.reshape(graph.result.shape)
 
@@ -125,7 +125,7 @@ def index_reduce(
     if indices.count == 0:
         return x
     x, source = (each.reshape(each.shape or [1]) for each in (x, source))
-    positions = checked_positions(graph, indices, x.shape[axis])
+    positions = checked_positions(graph, indices, x.shape[axis], otherwise=NOWHERE)
     positions = positions.reshape(replaced([1] * x.rank, axis % x.rank, indices.count))
     result = _scatter(graph, x, axis % x.rank, positions, source, reduction, with_self)
     return result.reshape(graph.result.shape)
@@ -198,7 +198,7 @@ def index_put(
         return _put_under_mask(graph, x, given[0][0], mask, values, adds)
     if any(each.count == 0 for _, each in given):
         return x
-    selection = Selection(graph, x, indices)
+    selection = Selection(graph, x, indices, otherwise=NOWHERE)
     values = _without_leading_ones(values, len(selection.shape)).expand(selection.shape)
     rows = selection.rows(x)
     positions = selection.positions.reshape([selection.positions.count, *[1] * (rows.rank - 1)])

@@ -1,0 +1,112 @@
+"""Keeps the table of docs/performance.md, and draws the README's chart from it."""
+
+import dataclasses
+import re
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+OURS = "vkdelegate"
+_MARKED = re.compile(r"(?<=<!-- make bench -->\n).*(?=<!-- end -->)", re.DOTALL)
+_HEADINGS = (
+    "Driver",
+    "Model",
+    "Engine",
+    "Wall ms",
+    "CPU ms",
+    "Cold load s",
+    "Warm load s",
+    "Peak MB",
+    "Error",
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    driver: str
+    model: str
+    engine: str
+    wall: float
+    cpu: float
+    cold_load: float
+    warm_load: float
+    peak: float
+    error: float
+
+    @property
+    def family(self) -> str:
+        """The engine without its options."""
+        return self.engine.partition(" (")[0]
+
+    def cells(self) -> list[str]:
+        numbers = self.wall, self.cpu, self.cold_load, self.warm_load, self.peak
+        rounded = [f"{number:.0f}" if number >= 100 else f"{number:.3g}" for number in numbers]
+        return [self.driver, self.model, self.engine, *rounded, f"{self.error:.0e}"]
+
+
+def _table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    return "".join(
+        f"| {' | '.join(cells)} |\n" for cells in (headings, ["---"] * len(headings), *lines)
+    )
+
+
+def _read(text: str) -> list[Row]:
+    lines = [line.strip("| ").split(" | ") for line in text.splitlines()]
+    full = [cells for cells in lines if len(cells) == len(dataclasses.fields(Row))][2:]
+    return [Row(cells[0], cells[1], cells[2], *map(float, cells[3:])) for cells in full]
+
+
+def ratios(rows: Sequence[Row], family: str) -> dict[str, dict[str, float]]:
+    """By driver and model, how many times as long a peer takes as we do, by the wall."""
+    ours = {(row.driver, row.model): row.wall for row in rows if row.engine == OURS}
+    found: dict[str, dict[str, float]] = {}
+    for row in rows:
+        if row.family == family:
+            found.setdefault(row.driver, {})[row.model] = row.wall / ours[row.driver, row.model]
+    return found
+
+
+def _summary(rows: Sequence[Row]) -> str:
+    models = list(dict.fromkeys(row.model for row in rows))
+    lines = []
+    for family in dict.fromkeys(row.family for row in rows if row.engine != OURS):
+        for driver, each in ratios(rows, family).items():
+            cells = [f"{each[model]:.2f}x" if model in each else "" for model in models]
+            lines.append(
+                [family, driver, *cells, f"**{statistics.geometric_mean(each.values()):.2f}x**"]
+            )
+    return _table(["Times faster than", "On", *models, "Geometric mean"], lines)
+
+
+def _draw(rows: Sequence[Row], path: Path) -> None:
+    by_driver, models = ratios(rows, "ncnn"), list(dict.fromkeys(row.model for row in rows))
+    plt.rcParams["svg.hashsalt"], plt.rcParams["svg.fonttype"] = OURS, "none"
+    figure, axes = plt.subplots(figsize=(8, 3), layout="constrained")
+    for number, model in enumerate(models):
+        offset = (number - (len(models) - 1) / 2) * 0.2
+        bars = {
+            i + offset: each[model] for i, each in enumerate(by_driver.values()) if model in each
+        }
+        axes.bar_label(axes.bar(list(bars), list(bars.values()), 0.19, label=model), fmt="%.1f")
+    axes.axhline(1, color="black", linewidth=0.8)
+    axes.set_xticks(range(len(by_driver)), list(by_driver))
+    axes.set_ylabel("times faster than ncnn")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(ncols=len(models), loc="outside upper center", frameon=False)
+    figure.savefig(path, metadata={"Date": None})
+
+
+def publish(measured: Sequence[Row], docs: Path = DOCS) -> str:
+    """Replaces the rows of the same drivers and models, and keeps the others."""
+    page = (docs / "performance.md").read_text()
+    fresh = {(row.driver, row.model) for row in measured}
+    rows = [row for row in _read(_MARKED.findall(page)[0]) if (row.driver, row.model) not in fresh]
+    rows = sorted([*rows, *measured], key=lambda row: (row.driver, row.model))
+    text = f"{_summary(rows)}\n{_table(_HEADINGS, [row.cells() for row in rows])}"
+    (docs / "performance.md").write_text(_MARKED.sub(lambda _: text, page))
+    _draw(rows, docs / "speed.svg")
+    return text
