@@ -31,6 +31,21 @@ def test_derived_sizes(mode):
 
 
 @both_modes
+def test_sizes_whose_bounds_do_not_show_that_they_are_positive(mode):
+    def halves(x, w):
+        late, rest = w[w.shape[0] // 2 :], w[w.shape[0] // 3 + w.shape[0] // 4 :]
+        return (
+            x @ late.t(),
+            (x @ rest.t()).softmax(1),
+            late.t().flatten() + 1,
+            rest.t().flip(0) @ rest,
+        )
+
+    calls = [(r(5, 3), r(n, 3)) for n in (12, 7, 32)]
+    check(halves, *calls, shapes=(None, {0: Dim.AUTO(min=6, max=32)}), memory_planning=mode)
+
+
+@both_modes
 def test_convolutions_follow_the_image(mode):
     model = nn.Sequential(
         nn.Conv2d(3, 8, 3, 2, 1),

@@ -101,6 +101,11 @@ def test_sorts_are_stable_and_put_nan_last():
     check(sorts, *calls, shapes=({0: M, 1: N},), on=OWN_TARGET)
 
 
+def test_a_sort_whose_length_has_no_bound():
+    calls, shapes = [(r(n),) for n in (5, 1, 70_001)], ({0: Dim("n", min=1)},)
+    check(lambda x: x.sort().values, *calls, shapes=shapes, memory_planning="full_dynamic")
+
+
 def test_top_k_of_a_vocabulary():
     x = torch.stack([torch.randperm(50_257) for _ in range(2)]) / 7
     check(lambda x: (x.topk(50), x.topk(3, largest=False), x.kthvalue(999)), (x,))

@@ -74,9 +74,10 @@ def _reach(index: ix.Index, runs: Mapping[str, Run], value: _Value) -> tuple[Siz
             ends = [_most(_least(end, ends[1]), 0) for end in _reach(atom.base, runs, value)]
         elif isinstance(atom, ix.Digit) and not atom.wraps and _follows(atom.base, runs):
             ends = [_divided(end, value(atom.divisor)) for end in _reach(atom.base, runs, value)]
+        ends = [end * value(coefficient) for end in ends]
         if not sizes.known_le(0, coefficient):
-            ends.reverse()
-        low, high = low + ends[0] * value(coefficient), high + ends[1] * value(coefficient)
+            ends = [_least(*ends), _most(*ends)]
+        low, high = low + ends[0], high + ends[1]
     return low, high
 
 
@@ -120,6 +121,7 @@ class _Splitter:
             length = None
             if count > 1:
                 length = sizes.round_up(max(-(-self.largest(axis.extent) // count), 1), axis.unit)
+                length = min(length, _LONGEST_RUN)
             if axis.longest is not None and sizes.highest(axis.extent) > axis.longest:
                 length = min(length or axis.longest, axis.longest)
             found.append(length)
@@ -178,9 +180,14 @@ def _at_largest(byte_counts: Sequence[Size]) -> _Value:
     def at(unbounded: int, size: Size) -> int:
         if isinstance(size, int):
             return size
-        bounds = {symbol: getattr(symbol, "high", math.inf) for symbol in size.free_symbols}
-        chosen = {s: sympy.Integer(unbounded if math.isinf(n) else n) for s, n in bounds.items()}
-        return int(size.xreplace(chosen))
+        ranges = {
+            s: (getattr(s, "low", 0), getattr(s, "high", math.inf)) for s in size.free_symbols
+        }
+        chosen = {s: max(unbounded, a) if math.isinf(b) else b for s, (a, b) in ranges.items()}
+        try:
+            return int(size.xreplace({s: sympy.Integer(n) for s, n in chosen.items()}))
+        except ZeroDivisionError:  # by the size of a tensor that is empty here
+            return 0
 
     open_ended = [nbytes for nbytes in byte_counts if math.isinf(sizes.highest(nbytes))]
     for power in range(31 if open_ended else 1):

@@ -152,6 +152,8 @@ def _never_negative(size: Size) -> bool:
         return True
     if isinstance(size, int):
         return False
+    if (divided := _by_quotient(size)) is not None and _never_negative(divided):
+        return True
     # Intervals miss that n * m - n >= 0. Counted from their least values, the factors show it.
     factors = {f for term in sympy.Add.make_args(size) for f in sympy.Mul.make_args(term)}
     bases = {f.base if f.is_Pow else f for f in factors if not f.is_Number}
@@ -159,6 +161,23 @@ def _never_negative(size: Size) -> bool:
         return False
     shifted = sympy.expand(size.xreplace({b: sympy.Dummy() + int(lowest(b)) for b in bases}))
     return all(value >= 0 for value in shifted.as_coefficients_dict().values())
+
+
+def _by_quotient(size: sympy.Expr) -> Size | None:
+    """With some n written as d * (n // d) + r, which shows that n - n // 2 is never negative."""
+    for quotient in sorted(size.atoms(sympy_functions.FloorDiv), key=str):
+        dividend, divisor = quotient.args
+        offset, symbol = dividend.as_coeff_Add()
+        if (
+            isinstance(symbol, Ranged)
+            and symbol in size.xreplace({quotient: sympy.Dummy()}).free_symbols
+            and divisor.is_Integer
+            and divisor > 1
+        ):
+            whole = Ranged(f"({quotient})", *bounds(quotient))
+            rest = Ranged(f"({quotient})'", 0, int(divisor) - 1)
+            return normal(size.xreplace({quotient: whole, symbol: whole * divisor + rest - offset}))
+    return None
 
 
 def at_most(a: Size, b: Size) -> Any:

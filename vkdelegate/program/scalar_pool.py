@@ -55,10 +55,10 @@ class ScalarPool:
 
     def __call__(self, value: Any) -> int:
         value = sizes.expression(value)
-        if isinstance(value, int):
+        if isinstance(value, int) and -(1 << 63) <= value < 1 << 63:
             return self._node("Integer", integer=int(value))
-        if isinstance(value, float):
-            return self._node("Real", real=value)
+        if isinstance(value, int | float):
+            return self._node("Real", real=float(value))
         if value not in self._by_expression:
             self._by_expression[value] = self._translate(value)
         return self._by_expression[value]

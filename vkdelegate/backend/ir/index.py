@@ -121,8 +121,10 @@ class Index(metaclass=Interned):
             span = normal(coefficient * (atom.extent - 1))
             if known_le(0, coefficient):
                 high += span
-            else:
+            elif known_le(coefficient, 0):
                 low += span
+            else:
+                low, high = low + sizes.minimum(span, 0), high + sizes.maximum(span, 0)
         return normal(low), normal(high)
 
     @property

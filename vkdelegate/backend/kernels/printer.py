@@ -23,6 +23,8 @@ from vkdelegate.edge.sizes import Size
 
 # Push constants kept for what cannot be written into the source.
 _RESERVED_WORDS = 8
+# A size with more divisions and bounds than this is pushed whole, and not as its factors.
+_MOST_FUNCTIONS = 4
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,12 @@ class Printer:
             if pushed or (size, "Int32") in self.interface.named:
                 return Ref(self.interface.parameter(size))
             return Ref(glsl.integer(size))
-        if not (size.is_Add or size.is_Mul or size.is_Pow) or not _is_polynomial(size):
+        compound = size.is_Add or size.is_Mul or size.is_Pow
+        if (
+            not compound
+            or not _is_polynomial(size)
+            or len(size.atoms(sympy.core.function.Application)) > _MOST_FUNCTIONS
+        ):
             return Ref(self.interface.parameter(size))
         # Only the factors are pushed: a kernel has few of them, and many products.
         factors = [size.base] * int(size.exp) if size.is_Pow else size.args
