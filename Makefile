@@ -10,7 +10,8 @@ export VKD_GLSLANG ?= $(CURDIR)/.drivers/bin/glslang
 HEADERS := -DVKD_VULKAN_INCLUDE=$(CURDIR)/.drivers/include
 endif
 
-.PHONY: demo test lint test-runtime test-python conformance models operators bench bench-scaling drivers format
+.PHONY: demo test lint test-runtime test-python conformance models operators bench drivers format
+.PHONY: bench-scaling bench-overhead bench-registers
 .NOTPARALLEL:
 .PRECIOUS: .venv/%.installed
 
@@ -41,14 +42,15 @@ models: system-test .venv/test.installed
 	$(BIN)/python -m conformance.models $(ARGS)
 
 operators: system-test .venv/test.installed
+	mkdir -p build
 	$(BIN)/python -m scripts.operators_page > build/operators.md
 	mv build/operators.md docs/operators.md
 
 bench: system-test .venv/bench.installed
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
-bench-scaling: system-test .venv/bench.installed
-	$(BIN)/python -m benchmarks.scaling
+bench-scaling bench-overhead bench-registers: bench-%: system-test .venv/bench.installed
+	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 drivers:
 	@scripts/fetch_drivers.sh .drivers

@@ -76,7 +76,7 @@ def best_of(candidates: Iterable[Engine]) -> Engine | None:
             say(f"  {engine.name} failed: {error}")
         right = engine.wall and engine.error <= PEER_TOLERANCE
         if right and (best is None or engine.wall[0] < best.wall[0]):
-            best, engine = engine, best  # type: ignore[assignment]
+            best, engine = engine, best
         if engine is not None:
             engine.close()
     return best
@@ -88,9 +88,9 @@ def measure(name: str, workload: Workload, stem: Path, driver: str, runs: int) -
     with torch.no_grad():
         expected = workload.model(*workload.inputs)[0].numpy()
 
-    def engine(label: str, inputs: Sequence[torch.Tensor], *make: Any) -> Engine:
+    def engine(label: str, inputs: Sequence[torch.Tensor], make: Any, *args: Any) -> Engine:
         arrays, own = [x.numpy() for x in inputs], _with_own_caches(environment, stem.parent)
-        return Engine(label, arrays, expected, own, functools.partial(*make))
+        return Engine(label, arrays, expected, own, functools.partial(make, *args))
 
     beside = "cuda" if not environment and torch.cuda.is_available() else "cpu"
     families = [

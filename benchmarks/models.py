@@ -8,6 +8,8 @@ from typing import Any
 import torch
 import transformers
 
+_CLASSES = {number: str(number) for number in range(1000)}
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -40,7 +42,7 @@ def _image() -> tuple[torch.Tensor]:
 
 
 def resnet50() -> Workload:
-    config = transformers.ResNetConfig(num_labels=1000)
+    config = transformers.ResNetConfig(id2label=_CLASSES)
     model = _published(transformers.ResNetForImageClassification, "microsoft/resnet-50", config)
     return Workload(model, _image(), _FirstOutput(model).eval(), _image())
 
@@ -66,7 +68,7 @@ def minilm() -> Workload:
 def mobilenet_v2() -> Workload:
     """From its config. The norms take their statistics from one batch, or no signal would pass."""
     torch.manual_seed(0)
-    config = transformers.MobileNetV2Config(num_labels=1000)
+    config = transformers.MobileNetV2Config(id2label=_CLASSES)
     model = transformers.MobileNetV2ForImageClassification(config)
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):

@@ -62,7 +62,7 @@ def _any_of_ties(axis_position: int) -> Callable[[Sample, Results, Results], Non
 
 
 _UNINITIALIZED = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided"
-_OPEN = dict.fromkeys(_UNINITIALIZED.split(), _any_values)
+_OPEN: dict[str, Callable[..., None]] = dict.fromkeys(_UNINITIALIZED.split(), _any_values)
 _OPEN |= dict.fromkeys(("sort", "argsort", "median"), _any_of_ties(1))
 _OPEN |= dict.fromkeys(("topk", "kthvalue"), _any_of_ties(2))
 

@@ -63,7 +63,7 @@ void Stream::finish() {
 // A discrete GPU may be done sooner than a sleeping thread wakes, so it is polled at first. Other
 // devices share their cores or their battery with the host.
 void Stream::wait() {
-  if (device_.description.type == VKD_DEVICE_DISCRETE_GPU && environment("VKD_NOSPIN").empty()) {
+  if (device_.description.type == VKD_DEVICE_DISCRETE_GPU) {
     const auto end = std::chrono::steady_clock::now() + kPolling;
     while (device_.vk.GetFenceStatus(device_.handle, *fence_) == VK_NOT_READY &&
            std::chrono::steady_clock::now() < end) {

@@ -86,7 +86,7 @@ def run_operator(call: Any) -> list[object]:
         else:
             result = operator(*args, **kwargs)
     leaves = _leaves(result)
-    alive = []
+    alive: list[object] = []
     for index, position in enumerate(description["results"]):
         value = leaves[position]
         if not tensors.is_torch(value):

@@ -36,7 +36,7 @@ def _loads(kernel: Matmul, block: Block, interface: Interface) -> dict[str, Any]
     thread, this_pass = ix.variable("thread", block.invocations), ix.variable("pass", passes)
     for variable, name in ((panel, "panel"), (step, "own_step"), (thread, "thread")):
         printer.bind(variable, name)
-    fields = {
+    fields: dict[str, Any] = {
         "passes": printer.size(passes),
         "quads": printer.size(sizes.ceil_divide(product.columns, 4)),
     }
