@@ -140,9 +140,8 @@ def _read(results: TextIO, where: str) -> dict[Key, judge.Outcome]:
         except ValueError:  # a run was stopped in the middle of it
             continue
         if entry.pop("where") == where:
-            known[entry.pop("operator"), entry.pop("dtype"), entry["number"]] = judge.Outcome(
-                **entry
-            )
+            key = entry.pop("operator"), entry.pop("dtype"), entry["number"]
+            known[key] = judge.Outcome(**entry)
     results.write("\n")
     return known
 
