@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from typing import Any
 
 from vkdelegate.backend.target import ANY, WINDOW_BYTES, Target
 from vkdelegate.backend.target_files import load_target
@@ -19,6 +20,17 @@ _MESA_26 = 26 << 22
 
 PORTABLE = Target("portable")
 
+# On a CPU, loads and conversions cost more than arithmetic, and nothing resets a slow device.
+_SOFTWARE: dict[str, Any] = {
+    "max_operands": 8,
+    "preserves_specials": True,
+    "divides_exactly": True,
+    "packs_halves": False,
+    "spread_terms": 700,
+    "winograd_cost": 30,
+    "most_operations": 0,
+}
+
 BUILT_IN = (
     # Turns a load through a device address that a whole workgroup shares into one broadcast.
     Target(
@@ -31,13 +43,7 @@ BUILT_IN = (
         queries_at_once=8,
         keys_at_once=8,
         texel_bytes=WINDOW_BYTES,
-        max_operands=8,
-        preserves_specials=True,
-        divides_exactly=True,
-        packs_halves=False,
-        spread_terms=700,
-        winograd_cost=30,
-        most_operations=0,
+        **_SOFTWARE,
     ),
     # Loops over the lanes for a storage load, but fetches texels for all of them at once.
     Target(
@@ -47,13 +53,7 @@ BUILT_IN = (
         panels=1,
         weights="shuffle",
         texel_bytes=WINDOW_BYTES,
-        max_operands=8,
-        preserves_specials=True,
-        divides_exactly=True,
-        packs_halves=False,
-        spread_terms=700,
-        winograd_cost=30,
-        most_operations=0,
+        **_SOFTWARE,
     ),
     Target(
         "swiftshader",
@@ -64,13 +64,7 @@ BUILT_IN = (
         weights="quad",
         fma=True,
         texel_bytes=1 << 20,
-        max_operands=8,
-        preserves_specials=True,
-        divides_exactly=True,
-        packs_halves=False,
-        spread_terms=700,
-        winograd_cost=30,
-        most_operations=0,
+        **_SOFTWARE,
     ),
     Target(
         "desktop",

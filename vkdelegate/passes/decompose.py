@@ -1,6 +1,5 @@
 """Decomposes what a backend does not take whole, where that gets it onto the device."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -84,7 +83,7 @@ def _trace(node: Node) -> GraphModule | None:
         return None
     constants.unlift(parts, {})
     graphs.erase_unused(parts.graph, keep=lambda _: False)
-    return parts if _same_results(node, parts) else None
+    return parts if _same_results(node, parts, used) else None
 
 
 def _plain(argument: Any) -> Any:
@@ -94,7 +93,7 @@ def _plain(argument: Any) -> Any:
     return list(map(_plain, argument)) if isinstance(argument, tuple | list) else argument
 
 
-def _same_results(node: Node, parts: GraphModule) -> bool:
+def _same_results(node: Node, parts: GraphModule, used: set[Any] | None) -> bool:
     """A few decompositions answer in another dtype or shape than their operator."""
 
     def kinds(values: Any) -> list[Any]:
@@ -104,9 +103,8 @@ def _same_results(node: Node, parts: GraphModule) -> bool:
         ]
 
     expected, given = kinds(node.meta["val"]), kinds(graphs.value_of(graphs.outputs(parts)))
-    if not isinstance(node.meta["val"], tuple | list):
+    if used is None:
         return expected == given
-    used: list[Any] = [user.args[1] for user in node.users if user.target is operator.getitem]
     return len(expected) == len(given) and all(expected[i] == given[i] for i in used)
 
 
