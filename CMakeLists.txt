@@ -38,7 +38,7 @@ add_custom_command(
   DEPENDS ${schema})
 
 set(sources
-    api barriers buffer delegate device executor file instance launch memories module
+    api barriers buffer delegate device executor file instance launch matrices memories module
     pipeline_cache pipelines ports recording residents scalars selection stream tensors timestamps
     verify vulkan_api)
 list(TRANSFORM sources REPLACE ".+" "runtime/src/\\0.cpp")

@@ -1,5 +1,7 @@
 #include "device.h"
 
+#include "matrices.h"
+
 namespace vkd {
 
 Device::Device(const Instance& instance, size_t index, std::filesystem::path cache)
@@ -15,17 +17,23 @@ Device::Device(const Instance& instance, size_t index, std::filesystem::path cac
   queue_info.queueCount = 1;
   queue_info.pQueuePriorities = &priority;
 
-  auto features = blank<VkPhysicalDeviceVulkan12Features>(
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
-  features.bufferDeviceAddress = VK_TRUE;
-  const char* const portability = "VK_KHR_portability_subset";
+  MatrixFeatures features;
+  features.first.bufferDeviceAddress = has_addresses;
+  std::vector<const char*> extensions;
+  if (physical.has_matrices) {
+    features.enable();
+    extensions.assign(std::begin(kMatrixExtensions), std::end(kMatrixExtensions));
+  } else {
+    features.first.pNext = nullptr;
+  }
+  if (physical.portability_subset) extensions.push_back("VK_KHR_portability_subset");
 
   auto info = blank<VkDeviceCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO);
-  info.pNext = has_addresses ? &features : nullptr;
+  info.pNext = has_addresses || physical.has_matrices ? &features.first : nullptr;
   info.queueCreateInfoCount = 1;
   info.pQueueCreateInfos = &queue_info;
-  info.enabledExtensionCount = physical.portability_subset ? 1 : 0;
-  info.ppEnabledExtensionNames = &portability;
+  info.enabledExtensionCount = static_cast<uint32_t>(extensions.size());
+  info.ppEnabledExtensionNames = extensions.data();
   check(instance.vk.CreateDevice(physical.handle, &info, nullptr, &handle), "open the device");
 
 #define VKD_LOAD(name) \

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "matrices.h"
+
 namespace vkd {
 namespace {
 
@@ -169,6 +171,7 @@ void Instance::create(bool validate) {
   VKD_INSTANCE_FUNCTIONS(VKD_LOAD)
 #undef VKD_LOAD
 #undef VKD_FIND
+  vk.GetInstanceProcAddr = find;
   handles_.instance = instance;
 }
 
@@ -203,10 +206,17 @@ void Instance::add_if_usable(VkPhysicalDevice handle) {
       enumerate<VkExtensionProperties>("list extensions", [&](uint32_t* count, auto items) {
         return vk.EnumerateDeviceExtensionProperties(handle, nullptr, count, items);
       });
+  const bool has_1_2 = properties.apiVersion >= VK_API_VERSION_1_2;
+  std::vector<std::string> matrices;
+  if (has_1_2 && std::all_of(std::begin(kMatrixExtensions), std::end(kMatrixExtensions),
+                             [&](const char* name) { return has_extension(extensions, name); })) {
+    matrices = matrix_properties(vk, handles_.instance, handle);
+  }
   devices.push_back({handle, static_cast<uint32_t>(family - families.begin()),
-                     has_extension(extensions, "VK_KHR_portability_subset"),
+                     has_extension(extensions, "VK_KHR_portability_subset"), !matrices.empty(),
                      family->timestampValidBits, properties.limits.timestampPeriod * 1e-9});
-  descriptions.push_back(describe(vk, handle, properties.apiVersion >= VK_API_VERSION_1_2));
+  descriptions.push_back(describe(vk, handle, has_1_2));
+  for (const std::string& name : matrices) descriptions.back().properties[name] = 1;
 }
 
 }  // namespace vkd

@@ -13,6 +13,7 @@ struct PhysicalDevice {
   VkPhysicalDevice handle = VK_NULL_HANDLE;
   uint32_t queue_family = 0;
   bool portability_subset = false;
+  bool has_matrices = false;
   uint32_t timestamp_bits = 0;
   double seconds_per_tick = 0;
 };

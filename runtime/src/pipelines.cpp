@@ -5,6 +5,7 @@
 #include <future>
 #include <thread>
 
+#include "matrices.h"
 #include "pipeline_cache.h"
 
 namespace vkd {
@@ -24,7 +25,7 @@ std::vector<VkDescriptorType> bindings_of(const schema::Dispatch& dispatch) {
   return bindings;
 }
 
-Owned<VkShaderModule> load_shader(const Device& device, File& file, uint64_t key) {
+void load_shader(const Device& device, File& file, uint64_t key, Pipeline& pipeline) {
   const uint64_t nbytes = file.blob_size(key);
   expect(nbytes >= 20 && nbytes % 4 == 0, "a shader is not SPIR-V");
   std::vector<uint32_t> words(nbytes / 4);
@@ -33,8 +34,11 @@ Owned<VkShaderModule> load_shader(const Device& device, File& file, uint64_t key
   auto info = blank<VkShaderModuleCreateInfo>(VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO);
   info.codeSize = nbytes;
   info.pCode = words.data();
-  return device.create(device.vk.CreateShaderModule, device.vk.DestroyShaderModule, info,
-                       "load a shader");
+  pipeline.full_subgroups = uses_matrices(words);
+  expect(!pipeline.full_subgroups || device.physical.has_matrices,
+         "a target uses cooperative matrices without asking for them");
+  pipeline.shader = device.create(device.vk.CreateShaderModule, device.vk.DestroyShaderModule, info,
+                                  "load a shader");
 }
 
 }  // namespace
@@ -47,7 +51,7 @@ void Pipelines::want(const schema::Dispatch& dispatch, File& file) {
     return;
   }
   lay_out(pipeline);
-  pipeline.shader = load_shader(device_, file, dispatch.shader());
+  load_shader(device_, file, dispatch.shader(), pipeline);
   by_shader_.emplace(dispatch.shader(), std::move(pipeline));
 }
 
@@ -77,6 +81,8 @@ void Pipelines::compile(Pipeline& pipeline, VkPipelineCache cache) const {
   auto info = blank<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
   info.stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO;
   info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
+  if (pipeline.full_subgroups)
+    info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
   info.stage.module = *pipeline.shader;
   info.stage.pName = "main";
   info.layout = *pipeline.layout;

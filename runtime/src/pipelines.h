@@ -15,6 +15,7 @@ struct Pipeline {
   Owned<VkPipelineLayout> layout;
   Owned<VkShaderModule> shader;  // until it is built
   Owned<VkPipeline> handle;
+  bool full_subgroups = false;
 };
 
 class Pipelines {

@@ -11,7 +11,7 @@
   X(DestroyInstance) X(EnumeratePhysicalDevices) X(EnumerateDeviceExtensionProperties) \
   X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFeatures2) \
   X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceQueueFamilyProperties) \
-  X(CreateDevice) X(GetDeviceProcAddr) \
+  X(CreateDevice) X(GetInstanceProcAddr) X(GetDeviceProcAddr) \
   X(CreateDebugUtilsMessengerEXT) X(DestroyDebugUtilsMessengerEXT)
 
 #define VKD_DEVICE_FUNCTIONS(X) \
