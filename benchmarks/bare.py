@@ -5,18 +5,21 @@ from typing import Any
 import vulkan as vk
 
 
+def first_physical_device() -> Any:
+    application = vk.VkApplicationInfo(apiVersion=vk.VK_MAKE_VERSION(1, 2, 0))
+    instance = vk.vkCreateInstance(vk.VkInstanceCreateInfo(pApplicationInfo=application), None)
+    return vk.vkEnumeratePhysicalDevices(instance)[0]
+
+
 class BareDevice:
     """The first device, with its first queue."""
 
     def __init__(self, extensions: tuple[str, ...] = (), features: Any = None) -> None:
-        application = vk.VkApplicationInfo(apiVersion=vk.VK_MAKE_VERSION(1, 2, 0))
-        instance = vk.vkCreateInstance(vk.VkInstanceCreateInfo(pApplicationInfo=application), None)
-        physical = vk.vkEnumeratePhysicalDevices(instance)[0]
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=0, pQueuePriorities=[1.0])
         info = vk.VkDeviceCreateInfo(
             pNext=features, pQueueCreateInfos=[queue], ppEnabledExtensionNames=list(extensions)
         )
-        self.handle = vk.vkCreateDevice(physical, info, None)
+        self.handle = vk.vkCreateDevice(first_physical_device(), info, None)
         self.queue = vk.vkGetDeviceQueue(self.handle, 0, 0)
 
     def pipeline(self, code: bytes, buffers: int, flags: int = 0) -> Any:

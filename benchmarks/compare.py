@@ -1,4 +1,4 @@
-"""Times vkdelegate beside ncnn's Vulkan back end and eager PyTorch, on each driver present.
+"""Times vkdelegate beside the Vulkan back ends of ncnn and IREE, and eager PyTorch, on each driver.
 
 The results go into docs/performance.md and its chart.
 """
@@ -6,6 +6,7 @@ The results go into docs/performance.md and its chart.
 import argparse
 import contextlib
 import functools
+import importlib.util
 import os
 import statistics
 import subprocess
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ import pnnx
 import torch
 
 import vkdelegate as vkd
-from benchmarks import engines, report
+from benchmarks import engines, iree_peer, report
 from benchmarks.engines import Engine
 from benchmarks.models import WORKLOADS, Workload
 from benchmarks.report import Row
@@ -29,6 +31,8 @@ from vkdelegate.tools.timing import positive
 
 # Of the largest output. A peer is only held to being recognizably right.
 OUR_TOLERANCE, PEER_TOLERANCE = 1e-4, 1e-2
+# A slow engine takes no more turns once its runs add up to this many seconds.
+ENOUGH = 10
 
 
 def say(text: str) -> None:
@@ -45,11 +49,13 @@ def environments() -> dict[str, dict[str, str]]:
 
 
 def convert(workload: Workload, stem: Path) -> None:
-    """Writes our file, with a cold shader cache, and ncnn's two."""
+    """Writes our file, with a cold shader cache, and the peers'."""
     os.environ["VKD_CACHE_DIR"] = f"{stem}.cache"
     start = time.perf_counter()
     vkd.export(workload.model, workload.inputs, require_full=True).save(f"{stem}.vkd")
     say(f"  exported in {time.perf_counter() - start:.1f} s")
+    if importlib.util.find_spec("iree"):
+        iree_peer.convert(workload.peer_model, workload.peer_inputs, Path(f"{stem}.vmfb"))
     with torch.no_grad():
         torch.jit.trace(workload.peer_model, workload.peer_inputs).save(f"{stem}.pt")
     shapes = ",".join(str(list(x.shape)).replace(" ", "") for x in workload.peer_inputs)
@@ -64,22 +70,24 @@ def _with_own_caches(environment: Mapping[str, str], folder: Path) -> dict[str, 
     return {**environment, **dict.fromkeys(names, own)}
 
 
-def best_of(candidates: Iterable[Engine]) -> Engine | None:
-    """The fastest that gives the right result, still open."""
-    best = None
+def best_of(candidates: Iterable[Engine]) -> Engine | str:
+    """The fastest that gives the right result, still open; or else what went wrong."""
+    best, fault = None, ""
     for engine in candidates:
         try:
             engine.open()
             engine.run()
             say(f"  {engine.name}: {engine.wall[0] * 1e3:.2f} ms, error {engine.error:.0e}")
-        except RuntimeError as error:
-            say(f"  {engine.name} failed: {error}")
+            fault = f"its result is off by {engine.error:.0e}"
+        except Exception as error:
+            fault = "it crashes" if isinstance(error, BrokenExecutor) else str(error)
+            say(f"  {engine.name} failed: {fault}")
         right = engine.wall and engine.error <= PEER_TOLERANCE
         if right and (best is None or engine.wall[0] < best.wall[0]):
             best, engine = engine, best
         if engine is not None:
             engine.close()
-    return best
+    return best or fault
 
 
 def measure(name: str, workload: Workload, stem: Path, driver: str, runs: int) -> Iterator[Row]:
@@ -99,20 +107,26 @@ def measure(name: str, workload: Workload, stem: Path, driver: str, runs: int) -
             engine(f"ncnn ({label})", workload.peer_inputs, engines.ncnn_runner, stem, options)
             for label, options in engines.NCNN_OPTIONS.items()
         ],
+        [engine("IREE", workload.peer_inputs, iree_peer.runner, Path(f"{stem}.vmfb"))],
         [engine(f"eager {beside.upper()}", workload.inputs, engines.eager_runner, name, beside)],
     ]
-    timed = [best for family in families if (best := best_of(family))]
+    timed = []
+    for family in families:
+        if isinstance(best := best_of(family), Engine):
+            timed.append(best)
+        else:
+            yield Row.failure(driver, name, family[0].name, best)
     for each in timed:
         each.close()
         each.open()
     for _ in range(runs):
-        for each in timed:
+        for each in (engine for engine in timed if sum(engine.wall) < ENOUGH):
             each.run()
             time.sleep(0.1)  # lets the engine's worker threads stop spinning
     if timed[0].name != report.OURS or not timed[0].error <= OUR_TOLERANCE:
         sys.exit(f"{name} on {driver} failed, or its result is wrong")
     for each in timed:
-        wall, cpu = (statistics.median(times[-runs:]) * 1e3 for times in (each.wall, each.cpu))
+        wall, cpu = (statistics.median(times) * 1e3 for times in (each.wall, each.cpu))
         cold, warm = each.loads
         yield Row(
             driver, name, each.name, wall, cpu, cold, warm, each.peak_bytes() / 1e6, each.error

@@ -15,7 +15,7 @@ _CLASSES = {number: str(number) for number in range(1000)}
 class Workload:
     model: torch.nn.Module
     inputs: tuple[torch.Tensor, ...]
-    # What ncnn runs, which may be a part of the model. It gives the model's first output.
+    # What the peers run, which may be a part of the model. It gives the model's first output.
     peer_model: torch.nn.Module
     peer_inputs: tuple[torch.Tensor, ...]
 
@@ -55,7 +55,7 @@ def tokens(batch: int, length: int) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def minilm() -> Workload:
-    """ncnn gets the encoder layers alone, without the embeddings and the pooler."""
+    """The peers get the encoder layers alone, without the embeddings and the pooler."""
     config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
     model = _published(transformers.BertModel, "sentence-transformers/all-MiniLM-L6-v2", config)
     ids, mask = tokens(1, 128)
@@ -79,7 +79,7 @@ def mobilenet_v2() -> Workload:
 
 
 def dinov2_small() -> Workload:
-    """ncnn gets the encoder layers and the last norm alone, without the embeddings."""
+    """The peers get the encoder layers and the last norm alone, without the embeddings."""
     config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
     model = _published(transformers.Dinov2Model, "facebook/dinov2-small", config)
     with torch.no_grad():

@@ -1,8 +1,10 @@
 """Keeps the table of docs/performance.md, and draws the README's chart from it."""
 
 import dataclasses
+import math
 import re
 import statistics
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +39,13 @@ class Row:
     peak: float
     error: float
 
+    @classmethod
+    def failure(cls, driver: str, model: str, engine: str, reason: str) -> "Row":
+        short = textwrap.shorten(reason.replace("|", "/"), 120, placeholder=" ...")
+        return cls(
+            driver, model, f"{engine.partition(' (')[0]} (not run: {short})", *[math.nan] * 6
+        )
+
     @property
     def family(self) -> str:
         """The engine without its options."""
@@ -45,7 +54,8 @@ class Row:
     def cells(self) -> list[str]:
         numbers = self.wall, self.cpu, self.cold_load, self.warm_load, self.peak
         rounded = [f"{number:.0f}" if number >= 100 else f"{number:.3g}" for number in numbers]
-        return [self.driver, self.model, self.engine, *rounded, f"{self.error:.0e}"]
+        figures = ["-"] * 6 if math.isnan(self.wall) else [*rounded, f"{self.error:.0e}"]
+        return [self.driver, self.model, self.engine, *figures]
 
 
 def _table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
@@ -57,7 +67,10 @@ def _table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
 def _read(text: str) -> list[Row]:
     lines = [line.strip("| ").split(" | ") for line in text.splitlines()]
     full = [cells for cells in lines if len(cells) == len(dataclasses.fields(Row))][2:]
-    return [Row(cells[0], cells[1], cells[2], *map(float, cells[3:])) for cells in full]
+    return [
+        Row(cells[0], cells[1], cells[2], *(math.nan if c == "-" else float(c) for c in cells[3:]))
+        for cells in full
+    ]
 
 
 def ratios(rows: Sequence[Row], family: str) -> dict[str, dict[str, float]]:
@@ -65,7 +78,7 @@ def ratios(rows: Sequence[Row], family: str) -> dict[str, dict[str, float]]:
     ours = {(row.driver, row.model): row.wall for row in rows if row.engine == OURS}
     found: dict[str, dict[str, float]] = {}
     for row in rows:
-        if row.family == family:
+        if row.family == family and not math.isnan(row.wall):
             found.setdefault(row.driver, {})[row.model] = row.wall / ours[row.driver, row.model]
     return found
 
