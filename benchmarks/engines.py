@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import re
+import signal
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Runner = Callable[[Sequence[Array]], Array]
+
+# Seconds for a first run, in which some drivers compile.
+PATIENCE = 60
 
 # Each is tried, and the fastest that gives the right result is timed.
 NCNN_OPTIONS: dict[str, dict[str, bool]] = {
@@ -108,12 +112,16 @@ class Engine:
     def open(self) -> None:
         """Loads, and runs once, since some drivers compile only then. Both count as the load."""
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["benchmarks.compare"])
+        context.set_forkserver_preload(["torch", "transformers", "benchmarks.models"])
         self._process = ProcessPoolExecutor(1, context)
-        self._process.submit(peak_bytes).result()  # starts the process
+        identity = self._process.submit(os.getpid).result()  # starts the process
         start = time.perf_counter()
         self._process.submit(_open, self.environment, self.make).result()
-        self._process.submit(_time, self.inputs, 0).result()
+        try:
+            self._process.submit(_time, self.inputs, 0).result(PATIENCE)
+        except TimeoutError:
+            os.kill(identity, signal.SIGKILL)
+            raise RuntimeError(f"its first run takes more than {PATIENCE} s") from None
         self.loads.append(time.perf_counter() - start)
 
     def run(self) -> None:

@@ -39,39 +39,18 @@ void finish(int batch, int first_row, int row_end, int quad{% for m in tile_rows
 }
 
 void main() {
-  {{ head | indent(2) }}
-  int thread = int(gl_LocalInvocationID.x), row_end = {{ rows.first }} + {{ rows.count }};
-  uint row_blocks = uint({{ rows.count }} + {{ block.rows - 1 }}) / {{ block.rows }}u;
-  uint slab = uint(workgroup()) / row_blocks;
-  int top = {{ rows.first }} + int(uint(workgroup()) % row_blocks) * {{ block.rows }};
-  int batch = int(slab / uint({{ panels.count }}));
-  int panel = {{ panels.first }} + int(slab % uint({{ panels.count }}));
-  // A workgroup beyond the last repeats that one's batch, and stores nothing.
-  bool surplus = batch >= {{ batches.count }};
-  batch = {{ batches.first }} + min(batch, {{ batches.count }} - 1);
-
-  int own_step = int(uint(thread) % {{ steps }}u), own_row = int(uint(thread) / {{ steps }}u);
-{% for _ in lefts %}
-  int row{{ loop.index0 }} = min(top + own_row + {{ loop.index0 * row_stride }}, row_end - 1);
-{% endfor %}
-  {{ per_block | indent(2) }}
+{% filter indent(2, first=True) %}
+{% include "include/block_start.glsl" %}
+{% endfilter %}
   int lane = int(uint(thread) / {{ across }}u), column = int(uint(thread) % {{ across }}u);
 {% for m in tile_rows %}
   vec4 {% for q in tile_quads %}sum{{ m }}_{{ q }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
 {% endfor %}
 
   for (int turn = 0; turn <= {{ passes }}; ++turn) {
-    vec4 {% for _ in lefts %}left{{ loop.index0 }}, {% endfor %}{% for _ in rights %}right{{ loop.index0 }}{{ ";" if loop.last else ", " }}{% endfor +%}
-    if (turn < {{ passes }}) {
-      int pass = turn;
-      {{ per_pass | indent(6) }}
-{% for vector in lefts %}
-      left{{ loop.index0 }} = {{ vector }};
-{% endfor %}
-{% for vector in rights %}
-      right{{ loop.index0 }} = {{ vector }};
-{% endfor %}
-    }
+{% filter indent(4, first=True) %}
+{% include "include/block_fetch.glsl" %}
+{% endfilter %}
     if (turn > 0) {
       int at_left = (~turn & 1) * {{ left_size }};
       int at_right = (~turn & 1) * {{ right_size }} + column;

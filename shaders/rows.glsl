@@ -2,7 +2,8 @@
   A team of `lanes` invocations takes one row. It reduces the row once per pass, and each pass may
   use the totals before it. Then it writes one value, or a whole row of a dense [rows, length]
   output. A step covers four elements if 4 divides the length, and else one. The operands may have
-  any layout. A team of several takes turns with the steps, and joins its totals in shared memory.
+  any layout. A team of several takes turns with the steps, and joins its totals in shared memory;
+  or by shuffles, if the target allows them and the driver has put the team in one subgroup.
 
   A scan has one invocation per row. Its last pass has no loop of its own: the total is carried
   along while the row is written.
@@ -16,7 +17,12 @@ shared {{ pass.type }} all_{{ pass.name }}[{{ teams * lanes }}];
 {% endfor %}
 
 void main() {
-  int thread = int(gl_LocalInvocationID.x), lane = thread & {{ lanes - 1 }};
+  int thread = int(gl_LocalInvocationID.x);
+{% if lanes > 1 and target.shuffles %}
+  bool shuffles = gl_SubgroupSize >= {{ lanes }}u && gl_NumSubgroups * gl_SubgroupSize == {{ teams * lanes }}u;
+  if (shuffles) thread = int(gl_SubgroupID * gl_SubgroupSize + gl_SubgroupInvocationID);
+{% endif %}
+  int lane = thread & {{ lanes - 1 }};
   int row = workgroup() * {{ teams }} + int(uint(thread) / {{ lanes }}u);
   {{ head | indent(2) }}
 {% if lanes == 1 %}
@@ -38,14 +44,22 @@ void main() {
   }
   {% endif %}
   {% if lanes > 1 %}
-  all_{{ pass.name }}[thread] = {{ pass.name }};
-  barrier();
+    {% if target.shuffles %}
+  if (shuffles) {
+    subgroupBarrier();
+    for (uint apart = 1u; apart < {{ lanes }}u; apart *= 2u) {
+      {{ pass.type }} lane0 = {{ pass.name }}, lane1 = subgroupShuffleXor({{ pass.name }}, apart);
+      {{ pass.pairing | indent(6) }}
+    }
+  } else
+    {% endif %}
   {
+    all_{{ pass.name }}[thread] = {{ pass.name }};
+    barrier();
     {% for other in range(lanes) %}
     {{ pass.type }} lane{{ other }} = all_{{ pass.name }}[thread - lane + {{ other }}];
     {% endfor %}
     {{ pass.joining | indent(4) }}
-    {{ pass.name }} = {{ pass.joined }};
   }
   {% endif %}
 {% endfor %}

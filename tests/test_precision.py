@@ -1,11 +1,27 @@
 """`precision="fp16"`."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.harness import EVERY_TARGET, Net, check, export, ids, load, r
+from tests.harness import (
+    DRIVERS,
+    EVERY_TARGET,
+    INF,
+    NAN,
+    Net,
+    assert_close,
+    check,
+    export,
+    ids,
+    load,
+    r,
+    t,
+)
+from vkdelegate.backend.targets import MATRICES, MatrixBlock, Tile
 
 
 def layers():
@@ -44,3 +60,53 @@ def test_activations_and_other_constants_stay_wide():
     check(
         torch.matmul, (torch.rand(4, 4096), torch.rand(4096, 4)), precision="fp16", tolerance=1e-5
     )
+
+
+def test_bounded_activations_between_layers_take_half_the_bytes():
+    model = nn.Sequential(
+        *(nn.Conv2d(4, 96, 1), nn.ReLU6(), nn.Conv2d(96, 96, 3, groups=96), nn.ReLU6()),
+        *(nn.Conv2d(96, 4, 1), nn.LayerNorm(12), nn.Linear(12, 5)),
+    )
+    inputs = (r(1, 4, 14, 14) * 9,)
+    inputs[0][0, 0, 0, 0] = NAN
+    check(model, inputs, on=EVERY_TARGET, tolerance=2e-3, precision="fp16")
+    full, half = (export(model, inputs, precision=each).arena_bytes for each in ("fp32", "fp16"))
+    assert half < 0.6 * full
+
+
+def test_a_bounded_activation_with_another_use_stays_wide():
+    def forward(s, x):
+        bounded = x.tanh()
+        return s.linear(bounded) * 0 + (bounded * 1000).sin()
+
+    check(Net(forward, linear=nn.Linear(64, 64)), (r(9, 64),), precision="fp16", tolerance=1e-3)
+
+
+ABLE = "gpu" if "gpu" in DRIVERS else "lavapipe26"
+
+
+def halved(block):
+    """For lavapipe 26, whose matrices have half the side. It compiles large tiles for minutes."""
+    tile = Tile(block.tile.rows // 2, block.tile.columns // 2)
+    return MatrixBlock(block.rows // 2, block.columns // 2, block.depth // 2, tile, 8, 8)
+
+
+@pytest.mark.parametrize(
+    "block",
+    {"gpu": MATRICES.matrices, "lavapipe26": [halved(MATRICES.matrices[2])]}[ABLE]
+    * (ABLE in DRIVERS),
+    ids=str,
+)
+def test_cooperative_matrices_at_awkward_sizes_and_any_scale(block):
+    layers = {"conv": nn.Conv2d(7, 67, 3, padding=1), "linear": nn.Linear(200, 36, bias=False)}
+    model = Net(lambda s, x, y: (s.conv(x).relu(), s.linear(y)), **layers)
+    scales = t([1, 1e9, 1e-9, 0, 7e4, 1e-3, 1e30, 1e-30] + [1] * 140)[:, None]
+    x, y = r(2, 7, 7, 11), r(148, 200) * scales
+    y[9, 3], y[10, 5] = INF, NAN
+    target = replace(MATRICES, matrices=(block,))
+    program = export(model, (x, y), precision="fp16", targets=[target])
+    assert b"SPV_KHR_cooperative_matrix" in bytes(program)
+    got, expected = load(program, ABLE)(x, y), model(x, y)
+    assert_close(got[0], expected[0].detach(), tolerance=2e-3)
+    scales = scales.clamp(min=1e-30)
+    assert_close(got[1] / scales, expected[1].detach() / scales, tolerance=2e-3)

@@ -21,8 +21,14 @@ uint float16_bits(float x) {
   return uint(mix(bits, 0x7E00, f32_isnan(x))) | floatBitsToUint(x) >> 16 & 0x8000u;
 }
 
-// For weights, where speed counts for more than denormals.
+// For precision="fp16", where speed counts for more than denormals.
 vec4 widen_four(uvec2 bits) { return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y)); }
+// Rounds to 11 bits first, by Veltkamp's split. The values are within float16's range.
+uvec2 narrow_four(vec4 x) {
+  precise vec4 spread = x * 8193.0;
+  precise vec4 near = spread - (spread - x);
+  return uvec2(packHalf2x16(near.xy), packHalf2x16(near.zw));
+}
 
 float f32_as_float16(float x) { return float16_widen(float16_bits(x)); }
 float f32_as_bfloat16(float x) { return bfloat16_widen(bfloat16_bits(x)); }

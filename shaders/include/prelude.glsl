@@ -4,12 +4,19 @@
 {% if target.blocks %}
 #extension GL_EXT_control_flow_attributes : require
 {% endif %}
+{% if cooperative is defined %}
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+{% endif %}
 {% if target.weights == "address" %}
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_buffer_reference_uvec2 : require
 {% elif target.weights == "quad" %}
 #extension GL_KHR_shader_subgroup_quad : require
-{% elif target.weights == "shuffle" %}
+{% endif %}
+{% if target.weights == "shuffle" or target.shuffles %}
 #extension GL_KHR_shader_subgroup_shuffle : require
 {% endif %}
 {% if target.preserves_specials %}

@@ -131,6 +131,8 @@ def _lower_node(graph: Graph, node: Node, values: dict[Node, Any], ranges: Range
         result = values[node.all_input_nodes[0]][node.args[1]]
     else:
         result = _lower_call(graph, node, values, ranges)
+    if node.meta.get("may_round") and graph.target.packs_halves and result.dtype is torch.float32:
+        result.source.may_round = not result.source.in_memory
     if len(node.users) > 1 and isinstance(result, Tensor):
         graph.share(result)
     return result

@@ -46,7 +46,7 @@ class VulkanPartitioner(Partitioner):
                 f"weights={weights!r} is not available; this version does not quantize"
             )
         self.precision, self.weights = precision, weights
-        self.targets = resolve_targets(targets)
+        self.targets = resolve_targets(targets, halves=precision == "fp16")
         alone = isinstance(skip_ops, str) or callable(skip_ops)
         self.skip_ops = (skip_ops,) if alone else tuple(skip_ops or ())
         self.require_full = require_full
@@ -64,7 +64,8 @@ class VulkanPartitioner(Partitioner):
         for target in self.targets:
             empty = Interface(target)
             try:
-                glslang.compile(render("include/prelude.glsl", empty) + "void main() {}")
+                fields = {"cooperative": True} if target.matrices else {}
+                glslang.compile(render("include/prelude.glsl", empty, **fields) + "void main() {}")
                 usable.append(target)
             except CompileError as error:
                 warn(

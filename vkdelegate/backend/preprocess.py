@@ -9,7 +9,7 @@ from vkdelegate.backend import lowering
 from vkdelegate.backend.fold_norms import fold_batch_norms
 from vkdelegate.backend.kernels.glslang import Glslang
 from vkdelegate.backend.merge_projections import merge_projections
-from vkdelegate.backend.precision import in_half
+from vkdelegate.backend.precision import in_half, may_round
 from vkdelegate.backend.schedule import Schedule, schedule
 from vkdelegate.backend.scratch import greatest_size
 from vkdelegate.backend.serialize import DelegateWriter
@@ -27,7 +27,8 @@ def preprocess(
     program = _with_weights_rewritten(partition)
     SpecPropPass()(program.graph_module)
     program = insert_prepack_nodes(program, lowering.packs)
-    for node in graphs.placeholders(program.graph_module) if precision == "fp16" else ():
+    for node in program.graph.nodes if precision == "fp16" else ():
+        node.meta["may_round"] = may_round(node)
         if (constant := constants.constant_of(node)) is not None:
             node.meta["half"] = in_half(node, constant)
     options = PlanOptions.from_environment()

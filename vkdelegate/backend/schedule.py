@@ -12,6 +12,7 @@ from vkdelegate.backend.kernels.build import dispatches_of
 from vkdelegate.backend.kernels.interface import Dispatch
 from vkdelegate.backend.lowering import lower
 from vkdelegate.backend.paging import within_windows
+from vkdelegate.backend.precision import narrow_activations
 from vkdelegate.backend.scratch import ScratchPlan, inputs_in_use, plan_scratch
 from vkdelegate.backend.targets import Target
 from vkdelegate.passes.allocation import PlanOptions
@@ -31,7 +32,9 @@ class Schedule:
 
 def schedule(program: ExportedProgram, target: Target, options: PlanOptions) -> Schedule:
     graph, tensor_count = lower(program, target)
-    kernels = [k for each in fuse(graph) for k in within_windows(each, target.window_bytes)]
+    kernels = fuse(graph)
+    narrow_activations(kernels)
+    kernels = [k for each in kernels for k in within_windows(each, target.window_bytes)]
     scratch, in_use, count = plan_scratch(kernels, options), inputs_in_use(kernels), len(kernels)
     if options.debug:
         kernels, scratch = add_guards(kernels, scratch)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from vkdelegate.backend.tiles import Block, Problem, Tile, best_block, best_tile
+from vkdelegate.backend.tiles import Block, MatrixBlock, Problem, Tile, best_block, best_tile
 from vkdelegate.errors import ExportError
 
 # The largest range that every device can bind as one storage buffer.
@@ -67,6 +67,10 @@ class Target:
     # A kernel of more operations is cut into several dispatches, since Windows resets a device
     # after 2 s in one submission. 0 is for no limit.
     most_operations: int = 20_000_000_000
+    # Whether a team joins its totals by shuffles, where a subgroup holds it.
+    shuffles: bool = False
+    # Where there are any, products with 16-bit weights use these in place of blocks.
+    matrices: tuple[MatrixBlock, ...] = ()
 
     def __post_init__(self) -> None:
         if self.weights not in ("own", "address", "quad", "shuffle"):
@@ -80,8 +84,10 @@ class Target:
             self._refuse("invocations that share weights need panels=1 and whole groups of lanes")
         if not 4 <= self.max_operands <= 12:
             self._refuse("max_operands must be from 4 to 12")
-        if not all(block.is_sound for block in self.blocks):
+        if not all(block.is_sound for block in (*self.blocks, *self.matrices)):
             self._refuse("a block's tiles must cover it, and its invocations share out its depth")
+        if self.matrices and not (self.blocks and self.packs_halves and self.preserves_specials):
+            self._refuse("matrices need blocks, packs_halves and preserves_specials too")
         if self.team < 1 or self.team & (self.team - 1):
             self._refuse("team must be a power of two")
         if min(self.queries_at_once, self.keys_at_once) < 1 or self.width < 0:
@@ -104,15 +110,21 @@ class Target:
     @property
     def needs(self) -> Conditions:
         groups = [self.workgroup, self.lanes * self.panels, self.team, self.queries_at_once]
-        groups += [block.invocations for block in self.blocks]
+        blocks = [*self.blocks, *self.matrices]
+        groups += [block.invocations for block in blocks]
         needs = {
             "maxComputeWorkGroupInvocations": (max(groups), ANY),
             "maxPerStageDescriptorStorageBuffers": (self.max_operands, ANY),
             "maxStorageBufferRange": (self.window_bytes, ANY),
             "maxTexelBufferElements": (self.texel_bytes // 16, ANY),
         }
-        if self.blocks:
-            needs["maxComputeSharedMemorySize"] = (max(b.shared_bytes for b in self.blocks), ANY)
+        if blocks:
+            needs["maxComputeSharedMemorySize"] = (max(b.shared_bytes for b in blocks), ANY)
+        for each in self.matrices:
+            needs[f"cooperativeMatrix{each.side}x{each.side}x{each.side}"] = (1, 1)
+            needs["subgroupSize"] = (each.subgroup, each.subgroup)
+        if self.shuffles:
+            needs["subgroupShuffle"] = (1, 1)
         if self.weights == "address":
             needs["bufferDeviceAddress"] = (1, 1)
         elif self.weights == "quad":
@@ -138,8 +150,11 @@ class Target:
         )
         return sums * problem.terms * max(each.speed for each in self.tiles) / tile.speed
 
-    def plan_product(self, problem: Problem) -> tuple[Tile | Block, int]:
-        """How to cut up the result, and into how many parts to cut each sum."""
+    def plan_product(self, problem: Problem, halves: bool = False) -> tuple[Tile | Block, int]:
+        """How to cut up the result, and into how many parts to cut each sum. `halves` says that the
+        right operand has 16 bits."""
+        if self.matrices and halves:
+            return best_block(problem, self.matrices, self.width)
         if self.blocks:
             return best_block(problem, self.blocks, self.width)
         return best_tile(problem, self.tiles, self.lanes, self.width)

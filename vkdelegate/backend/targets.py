@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from vkdelegate.backend.target import ANY, WINDOW_BYTES, Target
 from vkdelegate.backend.target_files import load_target
-from vkdelegate.backend.tiles import Block, Tile
+from vkdelegate.backend.tiles import Block, MatrixBlock, Tile
 from vkdelegate.errors import ExportError
 
-__all__ = ["BUILT_IN", "PORTABLE", "Block", "Target", "Tile", "resolve_targets"]
+__all__ = ["BUILT_IN", "PORTABLE", "Block", "MatrixBlock", "Target", "Tile", "resolve_targets"]
 
 # A target, a built-in one's name, or the path of a target file.
 Wanted = Target | str | os.PathLike[str]
@@ -30,6 +31,39 @@ _SOFTWARE: dict[str, Any] = {
     "winograd_cost": 30,
     "most_operations": 0,
 }
+
+_DESKTOP = Target(
+    "desktop",
+    suits={"deviceType": (_DISCRETE, _DISCRETE)},
+    blocks=(
+        Block(128, 128, 16, Tile(8, 8, 1.0)),
+        Block(64, 64, 32, Tile(4, 4, 0.81)),
+        Block(64, 64, 16, Tile(4, 4, 0.75)),
+        Block(16, 64, 32, Tile(2, 4, 0.52)),
+        Block(32, 32, 32, Tile(2, 4, 0.47)),
+        Block(16, 32, 64, Tile(1, 4, 0.3)),
+    ),
+    workgroup=128,
+    max_operands=8,
+    preserves_specials=True,
+    width=132 * 512,
+    team=32,
+    shuffles=True,
+    most_operations=500_000_000_000,
+    keys_at_once=16,
+)
+
+# With precision="fp16", this comes before all others.
+MATRICES = replace(
+    _DESKTOP,
+    name="matrices",
+    matrices=(
+        MatrixBlock(128, 128, 32, Tile(32, 64, 3.0)),
+        MatrixBlock(64, 64, 32, Tile(32, 32, 2.0)),
+        MatrixBlock(32, 64, 64, Tile(16, 32, 1.4)),
+        MatrixBlock(32, 32, 64, Tile(16, 16, 1.0)),
+    ),
+)
 
 BUILT_IN = (
     # Turns a load through a device address that a whole workgroup shares into one broadcast.
@@ -66,25 +100,7 @@ BUILT_IN = (
         texel_bytes=1 << 20,
         **_SOFTWARE,
     ),
-    Target(
-        "desktop",
-        suits={"deviceType": (_DISCRETE, _DISCRETE)},
-        blocks=(
-            Block(128, 128, 16, Tile(8, 8, 1.0)),
-            Block(64, 64, 32, Tile(4, 4, 0.81)),
-            Block(64, 64, 16, Tile(4, 4, 0.75)),
-            Block(16, 64, 32, Tile(2, 4, 0.52)),
-            Block(32, 32, 32, Tile(2, 4, 0.47)),
-            Block(16, 32, 64, Tile(1, 4, 0.3)),
-        ),
-        workgroup=128,
-        max_operands=8,
-        preserves_specials=True,
-        width=132 * 512,
-        team=32,
-        most_operations=500_000_000_000,
-        keys_at_once=16,
-    ),
+    _DESKTOP,
     # Mali has no fast shared memory, so operands go from the cache straight into registers.
     Target(
         "mobile",
@@ -103,13 +119,13 @@ def _names_a_file(text: str) -> bool:
     return text.lower().endswith(".json") or os.path.isfile(text)
 
 
-def resolve_targets(wanted: Iterable[Wanted] | Wanted | None) -> list[Target]:
+def resolve_targets(wanted: Iterable[Wanted] | Wanted | None, halves: bool = False) -> list[Target]:
     """The targets in the given order, except that `portable` is always last."""
-    known = {target.name: target for target in BUILT_IN}
+    known = {target.name: target for target in (*BUILT_IN, MATRICES)}
     if isinstance(wanted, str | Target | os.PathLike):
         wanted = [wanted]
     targets: dict[str, Target] = {}
-    for entry in BUILT_IN if wanted is None else wanted:
+    for entry in [MATRICES] * halves + list(BUILT_IN) if wanted is None else wanted:
         target = known.get(entry, entry) if isinstance(entry, str) else entry
         if isinstance(target, os.PathLike) or (isinstance(target, str) and _names_a_file(target)):
             target = load_target(target)

@@ -52,6 +52,32 @@ class Block:
 
 
 @dataclass(frozen=True)
+class MatrixBlock(Block):
+    """A block with a `tile` per subgroup, in cooperative matrices of `side` cubed."""
+
+    side: int = 16
+    subgroup: int = 32
+
+    @property
+    def invocations(self) -> int:
+        return super().invocations * self.subgroup
+
+    @property
+    def shared_bytes(self) -> int:
+        """Both operands twice, with padded lines; a matrix per subgroup; and the rows' peaks."""
+        operands = self.rows * (self.depth + 8) + self.depth * (self.columns + 8)
+        return 4 * (operands + super().invocations * self.side**2 + self.rows + 1)
+
+    @property
+    def is_sound(self) -> bool:
+        if min(self.side, self.subgroup) < 1 or self.side % 8 or not super().is_sound:
+            return False
+        whole = not any(n % self.side for n in (self.tile.rows, self.tile.columns, self.depth))
+        fetches = (self.depth // 4 * n for n in (self.rows, self.columns))
+        return whole and not any(vectors % self.invocations for vectors in fetches)
+
+
+@dataclass(frozen=True)
 class Problem:
     batches: int
     rows: int

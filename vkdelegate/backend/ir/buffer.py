@@ -32,8 +32,10 @@ class Buffer:
     # For a stored constant: its value. For a resident that is a plain copy: the stored buffer.
     data: torch.Tensor | None = None
     copy_of: "Buffer | None" = None
-    # Whether it holds weights that precision="fp16" has rounded, so that denormals need no care.
+    # Whether it holds what precision="fp16" has rounded, so that denormals need no care; and for
+    # an activation in float32, whether it could.
     rounded: bool = False
+    may_round: bool = False
 
     @property
     def nbytes(self) -> Size:

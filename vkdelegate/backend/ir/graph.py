@@ -144,7 +144,9 @@ class Graph:
             if order is None or x.shape != source.shape or x.coordinates != axes(x.shape):
                 order = _natural_order(source)
             whole = Tensor(source.shape, source, axes(source.shape))
-            source.store_in(self.write(whole.permute(order)), order)
+            buffer = self.write(whole.permute(order))
+            buffer.may_round = source.may_round
+            source.store_in(buffer, order)
         return x
 
     def write(self, x: Tensor, dtype: torch.dtype | None = None) -> Buffer:

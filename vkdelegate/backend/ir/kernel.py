@@ -71,6 +71,11 @@ class Kernel:
         """Roughly, for one value of every axis."""
         return len(ex.walk(*self.expressions))
 
+    @property
+    def writes_fours(self) -> bool:
+        """Whether one invocation writes each group of four elements."""
+        return False
+
     def rewritten(self, rewrite: Rewriter) -> Self:
         return dataclasses.replace(self, result=rewrite(self.result))
 
@@ -109,6 +114,10 @@ class Pointwise(Kernel):
     @property
     def axes(self) -> list[Axis]:
         return [*super().axes, Axis("element", self.output.count, unit=4)]
+
+    @property
+    def writes_fours(self) -> bool:
+        return True
 
 
 def element_of(buffer: Buffer) -> Index:
@@ -165,6 +174,10 @@ class Rows(Kernel):
     @property
     def operations(self) -> Size:
         return self.length * super().operations
+
+    @property
+    def writes_fours(self) -> bool:
+        return self.per_element and sizes.quotient(self.length, 4) is not None
 
     @property
     def expressions(self) -> list[Expr]:
@@ -335,6 +348,10 @@ class Matmul(Kernel):
     @property
     def operations(self) -> Size:
         return 2 * self.product.taps * self.product.depth
+
+    @property
+    def writes_fours(self) -> bool:
+        return sizes.quotient(self.product.columns, 4) is not None
 
     def may_overwrite(self, buffer: Buffer) -> bool:
         multiplied = [self.right, *(load.buffer for load in ex.loads(self.left))]

@@ -44,11 +44,16 @@ def multiply(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     )
 
 
+def _has_halves(weights: Tensor) -> bool:
+    body = weights.source.body
+    return isinstance(body, ex.Load) and body.buffer.rounded and body.buffer.role is Role.STORED
+
+
 def _tiled(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     (batches, rows, taps, depth), columns = left.shape, right.shape[3]
     terms = sizes.product((taps, depth))
     tile, parts = graph.target.plan_product(
-        Problem(*map(sizes.typical, (batches, rows, terms, columns)))
+        Problem(*map(sizes.typical, (batches, rows, terms, columns))), _has_halves(right)
     )
     if parts == 1:
         return _product(graph, left, right, tile)

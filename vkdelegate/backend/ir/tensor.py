@@ -33,6 +33,7 @@ class Source:
     shape: Shape
     body: Expr
     in_memory: bool = False
+    may_round: bool = False  # as a buffer
 
     def store_in(self, buffer: Buffer, order: Sequence[int]) -> None:
         own = axes(self.shape)

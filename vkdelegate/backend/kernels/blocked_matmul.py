@@ -1,4 +1,7 @@
-"""Builds `shaders/blocked_matmul.glsl`. Fixed sizes are written in, which spares GPUs divisions."""
+"""Builds `shaders/blocked_matmul.glsl` and `shaders/cooperative_matmul.glsl`.
+
+Fixed sizes are written in, which spares GPUs divisions.
+"""
 
 import math
 from typing import Any
@@ -11,7 +14,7 @@ from vkdelegate.backend.kernels import epilogue
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
 from vkdelegate.backend.kernels.templates import render
-from vkdelegate.backend.tiles import Block
+from vkdelegate.backend.tiles import Block, MatrixBlock
 from vkdelegate.edge import sizes
 
 
@@ -71,11 +74,17 @@ def build(kernel: Matmul, interface: Interface) -> Dispatch:
     block, runs = kernel.tile, interface.split.runs
     assert isinstance(block, Block)
     fields = _loads(kernel, block, interface)
-    printer, rows = _printer(kernel, interface, block.tile.rows)
+    cooperative = isinstance(block, MatrixBlock)
+    printer, rows = _printer(kernel, interface, 1 if cooperative else block.tile.rows)
     fields["stores"] = epilogue.stores(printer, kernel, rows, uniform=False)
     fields["epilogue"] = "\n".join(reversed([printer.leave(), printer.take()]))
-    fields["twist"] = math.gcd(block.rows // block.tile.rows, block.depth // 4, 8) - 1
-    source = render("blocked_matmul.glsl", interface, block=block, **fields)
+    if cooperative:
+        source = render(
+            "cooperative_matmul.glsl", interface, block=block, cooperative=True, **fields
+        )
+    else:
+        twist = math.gcd(block.rows // block.tile.rows, block.depth // 4, 8) - 1
+        source = render("blocked_matmul.glsl", interface, block=block, twist=twist, **fields)
     slabs = runs["batches"][1] * sizes.ceil_divide(runs["columns"][1], block.columns)
     groups = slabs * sizes.ceil_divide(runs["rows"][1], block.rows)
     return interface.dispatch(kernel, source, groups)

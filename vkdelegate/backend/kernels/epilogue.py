@@ -19,7 +19,6 @@ def stores(printer: Printer, kernel: Matmul, rows: Sequence[ix.Index], uniform: 
     product = kernel.product
     quad = ix.variable("quad", sizes.ceil_divide(product.columns, 4))
     printer.bind(quad, "quad", uniform)
-    aligned = sizes.quotient(product.columns, 4) is not None
     columns = [(quad * 4 + lane).clamp(product.columns) for lane in range(4)]
     statements = []
     for i, row in enumerate(rows):
@@ -31,7 +30,7 @@ def stores(printer: Printer, kernel: Matmul, rows: Sequence[ix.Index], uniform: 
             rewrite = Rewriter(at, known={SUM: total})
             values.append(rewrite(kernel.result))
             places.append(rewrite.index(kernel.position))
-        if aligned:
+        if kernel.writes_fours:
             statements.append(printer.store_four(kernel.output, places[0] // 4, values))
             continue
         limit = printer.size(product.columns)

@@ -257,6 +257,8 @@ class Printer:
         operand, shift = self.interface.writing(buffer)
         a, b, c, d = map(self.value, values)
         at = self._shifted(self.index(group), shift, grouped=True)
+        if buffer.rounded and buffer.may_round:
+            return f"{self._view(operand, 'uvec2')}[{at}] = narrow_four(vec4({a}, {b}, {c}, {d}));"
         if buffer.dtype.itemsize < 4:
             w, x, y, z = (glsl.to_field(buffer.dtype).format(each) for each in (a, b, c, d))
             if buffer.dtype.itemsize == 1:

@@ -48,14 +48,18 @@ class _Builder:
         body = printer.leave()
         fields = {**self.declaration(each), "body": body, "next": update}
         if self.team > 1:
-            printer.enter()
-            others = [Local(f"lane{lane}", total.dtype) for lane in range(self.team)]
-            for other in others:
-                printer.bind(other, other.name)
-            fields["joined"] = printer.value(functions.fold(each.combine, others))
-            fields["joining"] = printer.leave()
+            fields |= {"joining": self.joining(each, self.team), "pairing": self.joining(each, 2)}
         printer.bind(total, total.name)
         return fields
+
+    def joining(self, each: Pass, count: int) -> str:
+        """The statements that set a pass's total from those of so many lanes."""
+        self.printer.enter()
+        others = [Local(f"lane{lane}", each.total.dtype) for lane in range(count)]
+        for other in others:
+            self.printer.bind(other, other.name)
+        joined = self.printer.value(functions.fold(each.combine, others))
+        return f"{self.printer.leave()}\n{each.total.name} = {joined};"
 
     def declaration(self, each: Pass) -> dict[str, Any]:
         start, kind = self.printer.value(each.start), glsl.TYPES[each.total.dtype]

@@ -17,7 +17,11 @@ def _environment() -> jinja2.Environment:
     # Inside the package once it is installed, and beside it in a checkout.
     loader = jinja2.FileSystemLoader([package / "shaders", package.parent / "shaders"])
     return jinja2.Environment(
-        loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=loader,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
     )
 
 
