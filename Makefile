@@ -11,7 +11,7 @@ HEADERS := -DVKD_VULKAN_INCLUDE=$(CURDIR)/.drivers/include
 endif
 
 .PHONY: demo test lint test-runtime test-python conformance models operators bench drivers format
-.PHONY: bench-scaling bench-overhead bench-registers
+.PHONY: generation bench-scaling bench-overhead bench-registers bench-language
 .NOTPARALLEL:
 .PRECIOUS: .venv/%.installed
 
@@ -41,6 +41,9 @@ conformance: system-test .venv/test.installed
 models: system-test .venv/test.installed
 	$(BIN)/python -m conformance.models $(ARGS)
 
+generation: system-test .venv/test.installed
+	$(BIN)/python -m conformance.generation $(ARGS)
+
 operators: system-test .venv/test.installed
 	mkdir -p build
 	$(BIN)/python -m scripts.operators_page > build/operators.md
@@ -49,7 +52,11 @@ operators: system-test .venv/test.installed
 bench: system-test .venv/bench.installed
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
-bench-scaling bench-overhead bench-registers: bench-%: system-test .venv/bench.installed
+bench-language: build/llama
+build/llama:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --override-channels --channel conda-forge "llama.cpp=*=cpu_*"
+
+bench-scaling bench-overhead bench-registers bench-language: bench-%: system-test .venv/bench.installed
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 drivers:

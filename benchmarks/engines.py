@@ -20,6 +20,8 @@ Runner = Callable[[Sequence[Array]], Array]
 
 # Seconds for a first run, in which some drivers compile.
 PATIENCE = 60
+# Seconds of runs in a turn. A GPU's clock, and a scheduler that packs idle cores, take a while.
+BURST = 1.0
 
 # Each is tried, and the fastest that gives the right result is timed.
 NCNN_OPTIONS: dict[str, dict[str, bool]] = {
@@ -80,7 +82,7 @@ def _open(environment: Mapping[str, str], make: Callable[[], Runner]) -> None:
 
 
 def _time(inputs: Sequence[Array], seconds: float) -> tuple[Array, float, float]:
-    """The medians of as many runs as fill the time, in which a GPU's clock has come up."""
+    """The medians of as many runs as fill the time."""
     cpu, wall = list[float](), list[float]()
     while not wall or sum(wall) < seconds:
         start = time.process_time(), time.perf_counter()
@@ -125,7 +127,7 @@ class Engine:
         self.loads.append(time.perf_counter() - start)
 
     def run(self) -> None:
-        result, cpu, wall = self._process.submit(_time, self.inputs, 0.3).result()
+        result, cpu, wall = self._process.submit(_time, self.inputs, BURST).result()
         difference = np.abs(result.reshape(self.expected.shape) - self.expected).max()
         self.error = float(np.maximum(self.error, difference / np.abs(self.expected).max()))
         self.cpu.append(cpu)

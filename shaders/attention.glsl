@@ -1,7 +1,7 @@
 {#
   One invocation takes one query and one part of the keys, a few keys at a turn. It keeps the
   weighted sum of their values in registers, relative to the greatest score so far, so no score is
-  ever stored. A workgroup has neighbouring queries of one head, and so reads the same keys.
+  ever stored. A workgroup has neighbouring queries of the heads that read the same keys.
 
   The output is [batch, part, query, head, value]. With several parts, the sums are left
   undivided, and the greatest score and the total weight follow each row.
@@ -21,15 +21,16 @@ void main() {
   if (batch >= {{ batches.count }}) return;
   batch += {{ batches.first }};
   int own_row = top + int(gl_LocalInvocationID.x), row = min(own_row, {{ rows.first }} + {{ rows.count }} - 1);
-  int end = min((part + 1) * {{ part_length }}, {{ keys }});
-{% if causal %}
-  end = min(end, top + {{ target.queries_at_once }});
-{% endif %}
   {{ setup | indent(2) }}
+  int turns = int(uint({{ filled }} + {{ parts * group | length - 1 }}) / {{ parts * group | length }}u);  // of each part
+  int end = min((part + 1) * turns * {{ group | length }}, {{ filled }});
+{% if causal %}
+  end = min(end, int(uint(top + {{ target.queries_at_once - 1 }}) / {{ heads_per_key }}u) + 1);
+{% endif %}
   vec4 {% for q in quads %}sum{{ q }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
   float peak = -F32_INF, total = 0.0;
 
-  for (int turn = part * {{ part_length }} / {{ group | length }}; turn * {{ group | length }} < end; ++turn) {
+  for (int turn = part * turns; turn * {{ group | length }} < end; ++turn) {
     {{ per_turn | indent(4) }}
     float {% for j in group %}product{{ j }} = 0.0{{ ";" if loop.last else ", " }}{% endfor +%}
     for (int step = 0; step < {{ steps }}; ++step) {

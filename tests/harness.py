@@ -35,6 +35,8 @@ _ABLE = {
 EVERY_TARGET = [(driver, target) for driver in DRIVERS for target in _ABLE[driver]]
 OWN_TARGET = [(driver, _ABLE[driver][0]) for driver in DRIVERS]
 OWN_AND_PORTABLE = [*OWN_TARGET, (USUAL, "portable")]
+# One driver for each target: its own, if it has one.
+DRIVER_FOR = {target: driver for driver, target in EVERY_TARGET + OWN_AND_PORTABLE}
 
 
 class Net(nn.Module):

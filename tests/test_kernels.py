@@ -12,8 +12,10 @@ from torch import nn
 from torch.export import Dim
 
 from tests.harness import (
+    DRIVER_FOR,
     EVERY_TARGET,
     INF,
+    NAN,
     OWN_TARGET,
     Net,
     assert_close,
@@ -21,15 +23,12 @@ from tests.harness import (
     export,
     load,
     r,
+    t,
     trained,
 )
 from vkdelegate.backend.targets import BUILT_IN
 
-RUNNABLE = [target for target in BUILT_IN if target.name in dict(map(reversed, EVERY_TARGET))]
-
-
-def driver_for(target):
-    return next(driver for driver, name in OWN_TARGET + EVERY_TARGET if name == target.name)
+RUNNABLE = [target for target in BUILT_IN if target.name in DRIVER_FOR]
 
 
 def kernel_counts(program):
@@ -77,6 +76,19 @@ def test_softmax_and_layer_norm_are_one_kernel_each():
     assert kernel_counts(check(model, (r(70, 20),), on=EVERY_TARGET)) == {2}
 
 
+def test_a_norm_that_is_spelled_out_is_one_kernel():
+    model = Net(lambda s, x: s.gain * (x * (x.pow(2).mean(-1, True) + 1e-6).rsqrt()), gain=r(20))
+    shapes = ({0: Dim("n", min=1, max=70)},)
+    assert kernel_counts(check(model, (r(70, 20),), (r(1, 20),), shapes=shapes)) == {1}
+
+
+def test_one_row_and_many_take_their_own_kernels_over_one_copy_of_the_weights():
+    model, shapes = nn.Linear(203, 256), ({0: Dim("n", min=1, max=9)},)
+    on = [(driver, target) for target, driver in DRIVER_FOR.items()]
+    module = load(check(model, (r(9, 203),), (r(1, 203),), shapes=shapes, on=on))
+    assert module.statistics().constant_bytes < 1.05 * model.weight.nbytes
+
+
 @pytest.mark.parametrize(
     ("target", "tile"),
     [(target, tile) for target in RUNNABLE for tile in target.blocks or target.tiles],
@@ -89,7 +101,7 @@ def test_every_tile_at_awkward_sizes(target, tile):
         (x,),
         targets=[dataclasses.replace(target, **{"blocks" if target.blocks else "tiles": (tile,)})],
     )
-    assert_close(load(program, driver_for(target))(x), model(x).detach())
+    assert_close(load(program, DRIVER_FOR[target.name])(x), model(x).detach())
 
 
 @settings(max_examples=8)
@@ -173,10 +185,30 @@ def test_fused_attention_follows_its_lengths(target):
     shapes = {2: queries}, {2: keys}, {2: keys}, {0: queries, 1: keys}, {2: keys}
     fused = dataclasses.replace(target, fuses_attention=True)
     program = export(attentions, inputs(5, 7), shapes, targets=[fused], require_full=True)
-    module = load(program, driver_for(target))
+    module = load(program, DRIVER_FOR[target.name])
     for lengths in ((1, 1), (70, 150), (37, 33)):
         given = inputs(*lengths)
         assert_close(module(*given), attentions(*given), lengths)
+
+
+@pytest.mark.parametrize("additive", [False, True])
+def test_attention_reads_only_the_keys_that_its_mask_leaves(additive):
+    def attend(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+
+    def masked(seen):
+        return (
+            r(seen.shape).masked_fill(~seen, torch.finfo(torch.float32).min) if additive else seen
+        )
+
+    q, k, v = r(1, 6, 3, 8), r(1, 2, 200, 8), r(1, 2, 200, 8)
+    mask, blind = (
+        masked(torch.arange(200) < t([[5], [37], [6]])),
+        masked(torch.arange(200) < t([[5], [0], [6]])),
+    )
+    program = check(attend, (q, k, v, mask), (q, k, v, blind))
+    beyond = v.index_fill(2, torch.arange(64, 200), NAN)
+    assert_close(load(program)(q, k, beyond, mask), attend(q, k, v, mask))
 
 
 def test_the_memory_of_attention_is_linear_in_the_length():

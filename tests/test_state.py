@@ -5,7 +5,7 @@ from torch import nn
 
 import vkdelegate as vkd
 from tests.formats import v1
-from tests.harness import Net, check, export, exported, r, t
+from tests.harness import Net, check, export, exported, load, r, t
 
 
 def counter(size=4):
@@ -107,3 +107,27 @@ def test_a_buffer_that_is_a_view_of_state_is_refused():
     }
     with pytest.raises(vkd.ExportError, match="'head' is a view of the mutated buffer 'total'"):
         vkd.to_edge(methods)
+
+
+def test_a_small_write_to_state_touches_nothing_else():
+    def step(s, positions, rows):
+        s.cache.index_copy_(1, positions, rows * 2)
+        s.window[:, 3:9:2] = rows
+        return s.cache[:, :9] + s.window[:, :9]
+
+    model = Net(step, cache=r(2, 5000, 4), window=r(2, 5000, 4))
+    calls = [(t(positions), r(2, 3, 4)) for positions in ([0, 1, 4999], [7, 7, 2], [1, 8, 3])]
+    program = check(model, *calls)
+    assert max(each.operations for each in load(program).profile(*calls[0])) < 5000
+
+
+def test_a_small_write_to_a_copy_of_state_leaves_the_state_alone():
+    def step(s, positions, rows):
+        changed = s.cache.index_copy(0, positions, rows)
+        summed = s.cache.index_copy(0, positions, -rows).cumsum(0)
+        s.other[positions] = s.other[positions.flip(0)] + rows
+        s.cache += 1
+        return changed, summed, s.other * 1
+
+    model = Net(step, cache=r(9, 4), other=r(9, 4))
+    check(model, *[(t(positions), r(2, 4)) for positions in ([0, 1], [8, 1], [3, 2])])

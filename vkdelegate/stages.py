@@ -121,10 +121,7 @@ def export(
         raise ExportError(f"export takes a torch.nn.Module, not a {type(model).__name__}")
     if not isinstance(args, tuple | list):
         raise ExportError(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
-    known = inspect.signature(VulkanPartitioner).parameters
-    if unknown := partitioner_options.keys() - known:
-        raise ExportError(f"export has no option '{min(unknown)}'; there are {', '.join(known)}")
-    partitioner = VulkanPartitioner(**partitioner_options)
+    partitioner = partitioner_from(partitioner_options)
     args, kwargs = _each_tensor_once((tuple(args), kwargs))
     try:
         exported = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
@@ -135,6 +132,13 @@ def export(
     edge = to_edge(exported)
     signature.learn_from(model.forward, edge._methods["forward"].signature)
     return edge.to_backend(partitioner).to_program(memory_planning)
+
+
+def partitioner_from(options: Mapping[str, Any]) -> VulkanPartitioner:
+    known = inspect.signature(VulkanPartitioner).parameters
+    if unknown := options.keys() - known:
+        raise ExportError(f"export has no option '{min(unknown)}'; there are {', '.join(known)}")
+    return VulkanPartitioner(**options)
 
 
 def _each_tensor_once(examples: Any) -> Any:

@@ -9,7 +9,9 @@ from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.expr import Rewriter
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.kernel import Kernel, Pointwise, can_bind
+from vkdelegate.backend.ir.index import Index
+from vkdelegate.backend.ir.kernel import Kernel, Matmul, Pointwise, Rows, can_bind
+from vkdelegate.edge import sizes
 
 
 def _live(kernels: list[Kernel]) -> list[Kernel]:
@@ -23,23 +25,36 @@ def _live(kernels: list[Kernel]) -> list[Kernel]:
     return live[::-1]
 
 
+def _spreads_totals(producer: Rows, consumer: Pointwise, place: Index) -> bool:
+    """Whether each row's total goes to that row's elements, as in a norm that is spelled out."""
+    return (
+        not producer.per_element
+        and sizes.lowest(producer.length) > 1
+        and consumer.output.count == sizes.product((producer.row_count, producer.length))
+        and place is consumer.position // producer.length
+    )
+
+
 def _merged(graph: Graph, producer: Kernel, consumer: Pointwise) -> Kernel | None:
     """One kernel that does both, where each element of the second needs one of the first."""
     between = producer.output
     places = {load.index for load in ex.loads(consumer.result) if load.buffer is between}
-    one_each = len(places) == 1 and between.count == consumer.output.count
-    if not one_each or ex.stands_alone(*producer.expressions, consumer.result):
+    if len(places) != 1 or ex.stands_alone(*producer.expressions, consumer.result):
         return None
     (place,) = places
-    base: Kernel
-    if isinstance(producer, Pointwise):
+    one_each, value = between.count == consumer.output.count, producer.result
+    base: Kernel = producer
+    if one_each and isinstance(producer, Pointwise):
         # It can compute its elements in whatever order the consumer reads them.
         base, moved = consumer, {}
         value = Rewriter({producer.position: place})(producer.result)
-    elif (
-        producer.position and place is consumer.position and consumer.output.dtype is torch.float32
-    ):
-        base, moved, value = producer, {place: producer.position}, producer.result
+    elif consumer.output.dtype is not torch.float32:
+        return None
+    elif one_each and place is consumer.position and isinstance(producer, Rows | Matmul):
+        moved = {place: producer.written}
+    elif isinstance(producer, Rows) and _spreads_totals(producer, consumer, place):
+        base = dataclasses.replace(producer, per_element=True)
+        moved = {consumer.position: base.written}
     else:
         return None
     result = Rewriter(moved, lambda x: value if x.buffer is between else x)(consumer.result)

@@ -7,10 +7,11 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from vkdelegate.backend.ir import dtypes
+from vkdelegate.backend.ir import codes, dtypes
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.graph import Graph, Result, Unsupported, require
+from vkdelegate.backend.ir.kernel import Pointwise
 from vkdelegate.backend.ir.tensor import Tensor
 from vkdelegate.backend.kernels import glsl
 from vkdelegate.backend.ops import REGISTRY
@@ -38,6 +39,7 @@ def _input(graph: Graph, node: Node, ranges: Ranges, position: int = -1) -> Any:
         return sizes.ranged(value, ranges)
     shape = _shape(value, ranges)
     buffer = graph.buffer(value.dtype, sizes.product(shape), Role.INPUT, position=position)
+    buffer.is_state = "state" in node.meta
     return Tensor.stored_in(buffer, shape, node.meta.get("dim_order"))
 
 
@@ -56,7 +58,12 @@ def _lower_call(graph: Graph, node: Node, values: dict[Node, Any], ranges: Range
     named = graphs.named_arguments(node)
     given = [value for name, value in named.items() if name not in IMPLIED]
     graph.traced = graphs.value_of(given)
-    arguments = torch.fx.node.map_arg(given, values.__getitem__)
+    arguments = list(torch.fx.node.map_arg(given, values.__getitem__))
+    if layer := node.meta.get("quantized"):
+        weights = codes.weights(graph, layer.weights, arguments[layer.position].shape, layer.order)
+        arguments[layer.position] = (
+            weights if packs(node, layer.position) else graph.resident(weights)
+        )
     return REGISTRY[aten_form(node.target)].lower(graph, *arguments)
 
 
@@ -104,10 +111,7 @@ def lower(program: ExportedProgram, target: Target) -> tuple[Graph, int]:
             if (tensor := constants.constant_of(node)) is not None:
                 half = node.meta.get("half")
                 data = tensor if half is None else half
-                stored = graph.buffer(
-                    data.dtype, data.numel(), Role.STORED, data=data, rounded=data is half
-                )
-                values[node] = Tensor.stored_in(stored, tuple(data.shape))
+                values[node] = graph.constant(data, rounded=data is half)
             elif node.op == "placeholder":
                 values[node] = _input(graph, node, ranges, position)
                 position += isinstance(values[node], Tensor)
@@ -123,7 +127,20 @@ def lower(program: ExportedProgram, target: Target) -> tuple[Graph, int]:
                 f"{graph.label} cannot be lowered for the target '{target.name}': {reason}; leave "
                 "it on the host with skip_ops"
             ) from reason
+    _gather_from_packed_weights(graph)
     return graph, position
+
+
+def _gather_from_packed_weights(graph: Graph) -> None:
+    """An embedding that is tied to a layer reads that one's weights, and needs no copy."""
+
+    def moved(load: ex.Load) -> ex.Expr:
+        find = load.buffer.copy_of and graph.repacked.get(load.buffer.copy_of)
+        return find(load.index) if find and load.parts else load
+
+    for number, kernel in enumerate(graph.kernels if graph.repacked else ()):
+        if isinstance(kernel, Pointwise) and any(b.copy_of in graph.repacked for b in kernel.reads):
+            graph.kernels[number] = kernel.rewritten(ex.Rewriter(on_load=moved))
 
 
 def _lower_node(graph: Graph, node: Node, values: dict[Node, Any], ranges: Ranges) -> Any:

@@ -13,6 +13,7 @@ from vkdelegate.backend.kernels.interface import Interface
 from vkdelegate.backend.kernels.templates import render
 from vkdelegate.backend.precision import PRECISIONS
 from vkdelegate.backend.preprocess import preprocess
+from vkdelegate.backend.quantize import BITS
 from vkdelegate.backend.targets import Target, Wanted, resolve_targets
 from vkdelegate.edge.delegate import Partitioner, Preprocessed
 from vkdelegate.edge.sizes import Ranges
@@ -22,6 +23,7 @@ from vkdelegate.errors import ExportError, warn
 class VulkanPartitioner(Partitioner):
     """Gives the device all that it can run.
 
+    `weights` quantizes those of linear layers, convolutions and embeddings to "int8" or "int4".
     `targets` are names, `Target`s or target files; the default set runs on every device, and fast
     on each known family. `skip_ops` are operators to leave on the host. `require_full` raises if
     any stays there.
@@ -41,9 +43,9 @@ class VulkanPartitioner(Partitioner):
             raise ExportError(
                 f"precision={precision!r} is not available; use {' or '.join(PRECISIONS)}"
             )
-        if weights is not None:
+        if weights not in (None, *BITS):
             raise ExportError(
-                f"weights={weights!r} is not available; this version does not quantize"
+                f"weights={weights!r} is not available; use None, {' or '.join(BITS)}"
             )
         self.precision, self.weights = precision, weights
         self.targets = resolve_targets(targets, halves=precision == "fp16")
@@ -55,7 +57,7 @@ class VulkanPartitioner(Partitioner):
         return lowering.refusal(node, ranges)
 
     def preprocess(self, partition: ExportedProgram) -> Preprocessed:
-        return preprocess(partition, *self._toolchain, self.precision)
+        return preprocess(partition, *self._toolchain, self.precision, self.weights)
 
     @functools.cached_property
     def _toolchain(self) -> tuple[list[Target], Glslang]:

@@ -1,13 +1,14 @@
 """Compiles one partition for every target."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from torch.export import ExportedProgram
 
 from vkdelegate.backend import lowering
 from vkdelegate.backend.fold_norms import fold_batch_norms
 from vkdelegate.backend.kernels.glslang import Glslang
+from vkdelegate.backend.layer_weights import note_quantized_layers
 from vkdelegate.backend.merge_projections import merge_projections
 from vkdelegate.backend.precision import in_half, may_round
 from vkdelegate.backend.schedule import Schedule, schedule
@@ -22,11 +23,16 @@ from vkdelegate.progress import progress
 
 
 def preprocess(
-    partition: ExportedProgram, targets: Sequence[Target], glslang: Glslang, precision: str = "fp32"
+    partition: ExportedProgram,
+    targets: Sequence[Target],
+    glslang: Glslang,
+    precision: str = "fp32",
+    weights: str | None = None,
 ) -> Preprocessed:
     program = _with_weights_rewritten(partition)
     SpecPropPass()(program.graph_module)
     program = insert_prepack_nodes(program, lowering.packs)
+    note_quantized_layers(program.graph_module, weights)
     for node in program.graph.nodes if precision == "fp16" else ():
         node.meta["may_round"] = may_round(node)
         if (constant := constants.constant_of(node)) is not None:
@@ -40,15 +46,18 @@ def preprocess(
     scratch = [(f"intermediates {i}", greatest_size(sizes)) for i, sizes in enumerate(blocks)]
     data = writer.write(schedules, len(scratch))
     counts = ", ".join(f"{each.target.name} {each.kernel_count}" for each in schedules)
+    input_count = schedules[0].tensor_count - len(graphs.outputs(program.graph_module))
+    bases = {at - input_count: base for each in schedules for at, base in each.bases.items()}
     return Preprocessed(
         data,
         scratch,
         writer.symbols,
         writer.blobs,
-        _overwrites(schedules, len(graphs.outputs(program.graph_module))),
+        _overwrites(schedules, input_count, bases),
         schedules[0].assumptions,
         max(each.scratch.live_bytes for each in schedules),
         f"kernels by target: {counts}",
+        bases,
     )
 
 
@@ -61,11 +70,13 @@ def _with_weights_rewritten(program: ExportedProgram) -> ExportedProgram:
     return constants.lift(graph_module, program.range_constraints, program)
 
 
-def _overwrites(schedules: Sequence[Schedule], output_count: int) -> dict[int, list[int]]:
+def _overwrites(
+    schedules: Sequence[Schedule], input_count: int, bases: Mapping[int, int]
+) -> dict[int, list[int]]:
     """The inputs that every target is done with by the time that it writes each output."""
-    inputs = range(schedules[0].tensor_count - output_count)
     allowed = {}
-    for output in range(output_count):
-        in_use = [each.inputs_in_use.get(len(inputs) + output, set()) for each in schedules]
-        allowed[output] = sorted(set(inputs).difference(*in_use))
+    for output in range(schedules[0].tensor_count - input_count):
+        in_use = [each.inputs_in_use.get(input_count + output, set()) for each in schedules]
+        inputs = {bases[output]} if output in bases else set(range(input_count))
+        allowed[output] = sorted(inputs.difference(*in_use))
     return allowed

@@ -8,8 +8,9 @@ from torch.export import ExportedProgram
 from vkdelegate.backend.fusion import fuse
 from vkdelegate.backend.guards import add_guards
 from vkdelegate.backend.ir.buffer import Buffer
-from vkdelegate.backend.kernels.build import dispatches_of
+from vkdelegate.backend.ir.kernel import Scatter
 from vkdelegate.backend.kernels.interface import Dispatch
+from vkdelegate.backend.kernels.twins import Builder
 from vkdelegate.backend.lowering import lower
 from vkdelegate.backend.paging import within_windows
 from vkdelegate.backend.precision import narrow_activations
@@ -28,6 +29,8 @@ class Schedule:
     scratch: ScratchPlan
     inputs_in_use: dict[int, set[int]]
     assumptions: dict[Any, str]
+    # The input that an output starts as, where only a part of it is written; both by position.
+    bases: dict[int, int]
 
 
 def schedule(program: ExportedProgram, target: Target, options: PlanOptions) -> Schedule:
@@ -38,13 +41,16 @@ def schedule(program: ExportedProgram, target: Target, options: PlanOptions) -> 
     scratch, in_use, count = plan_scratch(kernels, options), inputs_in_use(kernels), len(kernels)
     if options.debug:
         kernels, scratch = add_guards(kernels, scratch)
-    dispatches = [each for kernel in kernels for each in dispatches_of(kernel, target)]
+    build = Builder(target).dispatches_of
+    dispatches = [each for kernel in kernels for each in build(kernel)]
     read = {buffer for kernel in kernels for buffer in kernel.reads}
     prepacks = {
-        buffer: dispatches_of(next(within_windows(kernel, target.window_bytes)), target)[0]
+        buffer: build(next(within_windows(kernel, target.window_bytes)))[0]
         for buffer, kernel in graph.prepacks.items()
         if buffer in read
     }
+    scatters = [k for k in kernels if isinstance(k, Scatter) and k.is_prefilled]
+    bases = {k.output.position: k.base.position for k in scatters if k.base}
     return Schedule(
-        target, tensor_count, count, dispatches, prepacks, scratch, in_use, graph.assumptions
+        target, tensor_count, count, dispatches, prepacks, scratch, in_use, graph.assumptions, bases
     )

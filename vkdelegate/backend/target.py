@@ -1,7 +1,8 @@
 """What describes a family of devices."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from vkdelegate.backend.tiles import Block, MatrixBlock, Problem, Tile, best_block, best_tile
@@ -71,6 +72,13 @@ class Target:
     shuffles: bool = False
     # Where there are any, products with 16-bit weights use these in place of blocks.
     matrices: tuple[MatrixBlock, ...] = ()
+    # In a product with one row, or with quantized weights, so many invocations lie side by side.
+    # With one row, each has `vector_columns`, and `slices` of them share out a sum. With more, each
+    # has a `strip`, unless there are blocks.
+    strip_lanes: int = 16
+    vector_columns: int = 4
+    slices: int = 4
+    strip: Tile = field(default=Tile(4, 4))
 
     def __post_init__(self) -> None:
         if self.weights not in ("own", "address", "quad", "shuffle"):
@@ -88,6 +96,9 @@ class Target:
             self._refuse("a block's tiles must cover it, and its invocations share out its depth")
         if self.matrices and not (self.blocks and self.packs_halves and self.preserves_specials):
             self._refuse("matrices need blocks, packs_halves and preserves_specials too")
+        sides = self.strip_lanes, self.slices, self.vector_columns, self.strip.columns
+        if min(*sides, self.strip.rows - 1) < 1 or any(n % 4 for n in sides[2:]):
+            self._refuse("strips need lanes, slices, 2 rows or more, and columns in fours")
         if self.team < 1 or self.team & (self.team - 1):
             self._refuse("team must be a power of two")
         if min(self.queries_at_once, self.keys_at_once) < 1 or self.width < 0:
@@ -110,6 +121,7 @@ class Target:
     @property
     def needs(self) -> Conditions:
         groups = [self.workgroup, self.lanes * self.panels, self.team, self.queries_at_once]
+        groups.append(self.strip_lanes * self.slices)
         blocks = [*self.blocks, *self.matrices]
         groups += [block.invocations for block in blocks]
         needs = {
@@ -158,3 +170,9 @@ class Target:
         if self.blocks:
             return best_block(problem, self.blocks, self.width)
         return best_tile(problem, self.tiles, self.lanes, self.width)
+
+    def plan_codes(self, problem: Problem) -> Tile | Block:
+        """The same for quantized weights. Of a tile, only the columns count: a panel's."""
+        if self.blocks:
+            return best_block(replace(problem, whole=True), self.blocks, self.width)[0]
+        return Tile(1, self.strip_lanes * math.lcm(self.vector_columns, self.strip.columns))

@@ -30,6 +30,8 @@ _SOFTWARE: dict[str, Any] = {
     "spread_terms": 700,
     "winograd_cost": 30,
     "most_operations": 0,
+    "strip_lanes": 8,
+    "slices": 1,
 }
 
 _DESKTOP = Target(
@@ -51,6 +53,8 @@ _DESKTOP = Target(
     shuffles=True,
     most_operations=500_000_000_000,
     keys_at_once=16,
+    strip_lanes=4,
+    slices=32,
 )
 
 # With precision="fp16", this comes before all others.
@@ -76,6 +80,7 @@ BUILT_IN = (
         fuses_attention=True,
         queries_at_once=8,
         keys_at_once=8,
+        strip=Tile(16, 4),
         texel_bytes=WINDOW_BYTES,
         **_SOFTWARE,
     ),
@@ -86,6 +91,7 @@ BUILT_IN = (
         tiles=(Tile(4, 16, 25), Tile(7, 16, 24), Tile(2, 32, 22), Tile(4, 8, 21), Tile(1, 32, 15)),
         panels=1,
         weights="shuffle",
+        strip=Tile(8, 8),
         texel_bytes=WINDOW_BYTES,
         **_SOFTWARE,
     ),
@@ -96,6 +102,7 @@ BUILT_IN = (
         lanes=4,
         panels=1,
         weights="quad",
+        strip=Tile(8, 8),
         fma=True,
         texel_bytes=1 << 20,
         **_SOFTWARE,

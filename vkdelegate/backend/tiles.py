@@ -83,6 +83,7 @@ class Problem:
     rows: int
     terms: int
     columns: int
+    whole: bool = False  # whether its sums must not be cut into parts
 
     def count(self, rows: int, columns: int) -> int:
         """How many pieces of a size cover the result."""
@@ -95,7 +96,9 @@ _MOST_PARTS, _LEAST_TERMS = 16, 32
 
 def _part_counts(problem: Problem, unit: int) -> Iterator[int]:
     yield 1
-    for parts in range(2, min(_MOST_PARTS, problem.terms // _LEAST_TERMS) + 1):
+    for parts in range(
+        2, min(_MOST_PARTS, problem.terms // _LEAST_TERMS * (not problem.whole)) + 1
+    ):
         if problem.terms % (parts * unit) == 0 or parts in (4, 16):
             yield parts
 

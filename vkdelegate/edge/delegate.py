@@ -34,6 +34,8 @@ class Preprocessed:
     live_scratch_bytes: int | None = None
     # One line for `Program.summary()`.
     description: str = ""
+    # For an output that the call writes only a part of, the input that it must start as.
+    bases: Mapping[int, int] = field(default_factory=dict)
 
 
 class Partitioner(abc.ABC):

@@ -7,11 +7,30 @@ import torch
 from torch.fx import GraphModule, Node
 
 from vkdelegate.edge import graphs, sizes
+from vkdelegate.edge.dim_order import library
 
 aten = torch.ops.aten
 
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise RuntimeError(message)
+
+
+# An assertion that PyTorch learns nothing from. It would reword one of its own, and narrow the
+# ranges of its symbols as if no size could be 1.
+library.define("require(Scalar condition, str message) -> ()")
+library.impl("require", _require, "CompositeExplicitAutograd")
+torch.library.register_fake("vkdelegate::require", lambda *_: None, lib=library)
+REQUIRE = torch.fx.node.has_side_effect(torch.ops.vkdelegate.require.default)
+
 READS = (aten.item.default, aten._local_scalar_dense.default)
-ASSERTIONS = (aten._assert_scalar.default, aten._assert_async.msg, aten._assert_async.default)
+ASSERTIONS = (
+    aten._assert_scalar.default,
+    aten._assert_async.msg,
+    aten._assert_async.default,
+    REQUIRE,
+)
 # What these say is in the program's ranges and assertions too, or is checked at its inputs.
 _REDUNDANT = (
     aten._assert_tensor_metadata.default,

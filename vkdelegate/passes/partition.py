@@ -88,7 +88,8 @@ def _compile(
     copies = {}
     for source in partition.inputs:
         copies[source] = graph.placeholder(source.name)
-        copies[source].meta = {k: source.meta[k] for k in ("val", "dim_order") if k in source.meta}
+        kept = ("val", "dim_order", "state")
+        copies[source].meta = {key: source.meta[key] for key in kept if key in source.meta}
     for member in sorted(partition.members, key=position.__getitem__):
         copies[member] = graph.node_copy(member, copies.__getitem__)
     output = graph.output(tuple(copies[node] for node in partition.outputs))

@@ -130,6 +130,10 @@ class _MethodEmitter:
         for condition, message in delegate.compiled.assumptions.items():
             builder.check(condition, message)
         builder.reserve(written)
+        for output, base in delegate.compiled.bases.items():
+            source, result = specs_of(node.args)[base], written[output]
+            if (result.overwrites or result) is not (source.overwrites or source):
+                builder.copy(builder.range(source), builder.range(result))
         self._shared.blobs.update(delegate.compiled.blobs)
         blob = self._shared.blobs.add(delegate.compiled.data)
         self._shared.partitions.append(table("Partition", backend=delegate.backend, blob=blob))

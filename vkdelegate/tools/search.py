@@ -14,7 +14,7 @@ from vkdelegate.backend.targets import resolve_targets
 from vkdelegate.backend.tiles import Block, Tile
 from vkdelegate.tools.timing import fastest
 
-__all__ = ["save_target", "tuned"]
+__all__ = ["own_target", "save_target", "tuned"]
 
 _TOLERANCE = 1e-4
 # A larger shape wastes more at the edges, so it is kept only if it is faster by this much.
@@ -62,6 +62,14 @@ def _speed(target: vkd.Target, shape: Any, device: vkd.Device, runs: int) -> flo
                 raise vkd.Error("its result is wrong")
             times = fastest(functools.partial(module.profile, x), runs)
     return 2 * rows * columns * side / sum(time.seconds for time in times) / 1e9
+
+
+def own_target(device: str | None, precision: str) -> str:
+    """The built-in target that a device picks."""
+    with vkd.load(
+        vkd.export(torch.nn.ReLU(), (torch.ones(1),), precision=precision), device
+    ) as module:
+        return module.target
 
 
 def tuned(name: str, start: str | None, wanted: str | None, most: int | None, runs: int) -> Any:

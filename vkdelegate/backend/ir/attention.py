@@ -14,7 +14,8 @@ from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import SUM, Attention, can_bind
 from vkdelegate.backend.ir.padding import at_or, pad_axis
-from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
+from vkdelegate.backend.ir.reductions import reduce
+from vkdelegate.backend.ir.tensor import Coordinates, Tensor, axes, replaced
 from vkdelegate.edge import sizes
 
 # An invocation keeps a row of the result in registers.
@@ -24,12 +25,57 @@ _MOST_PARTS = 16
 _MOST_ITERATIONS = 60_000
 # Scores that may take more than this are not stored on any target.
 _LARGE_SCORES = 32 << 20
+_FLOAT = torch.float32
+# A mask's term below this leaves a key no weight beside one whose term is not.
+_HIDDEN = -3e38
 
 # Takes the product of a query and a key, and their coordinates: [..., query, key].
 Score = Callable[[Expr, Coordinates], Expr]
 
 
-def parts_for(graph: Graph, query: Tensor, value: Tensor) -> int | None:
+def reads_a_cache(query: Tensor, key: Tensor, masked: bool) -> bool:
+    """Whether it looks so: a few queries, or a mask, for keys that are not theirs."""
+    rows, keys = query.shape[-2], key.shape[-2]
+    return rows != keys and sizes.typical(keys) >= 16 and (masked or sizes.lowest(rows) <= 1)
+
+
+def with_its_end(graph: Graph, mask: Tensor) -> tuple[Tensor, Expr]:
+    """The mask as numbers to add, and how many keys it leaves of use to any query.
+
+    Both are in one buffer, which takes one binding, and which layers with that mask share.
+    """
+    keys = mask.shape[-1]
+
+    def make() -> Tensor:
+        terms = mask
+        if mask.dtype is torch.bool:
+            terms = graph.map(
+                lambda x: ex.where(x, ex.number(0, _FLOAT), -math.inf), mask, shape=mask.shape
+            )
+        graph.realize(terms)
+        counts = graph.compute(
+            mask.shape,
+            [terms],
+            lambda at: ex.where(terms.at(at) < _HIDDEN, 0, ex.Position(at[-1] + 1)),
+        )
+        ends = reduce(graph, counts, [mask.rank - 1], fn.maximum, 0)
+        if mask.dtype is not torch.bool:
+            # A row that is all the lowest float hides nothing.
+            ends = graph.map(lambda end: ex.where(end.equals(0), keys, end), ends, shape=ends.shape)
+        end = reduce(graph, ends, range(mask.rank), fn.maximum, 0)
+
+        def body(at: Coordinates) -> Expr:
+            return at_or(terms, at, end.at([ix.ZERO] * mask.rank).to(_FLOAT))
+
+        shape = replaced(mask.shape, mask.rank - 1, sizes.round_up(keys + 1, 4))
+        return graph.realize(graph.compute(shape, [terms], body), range(mask.rank))
+
+    both = graph.once(("mask", mask.shape, mask.body), make)
+    end = both.at([*[ix.ZERO] * (mask.rank - 1), ix.index(keys)])
+    return both.narrow(-1, 0, keys), end.to(torch.int32)
+
+
+def parts_for(graph: Graph, query: Tensor, value: Tensor, cached: bool) -> int | None:
     """Into how many parts the keys are cut; None if the fused kernel is not to be used."""
     target, (keys, width) = graph.target, value.shape[-2:]
     queries = sizes.product(query.shape[:-1])
@@ -40,7 +86,7 @@ def parts_for(graph: Graph, query: Tensor, value: Tensor) -> int | None:
     able = (
         isinstance(width, int) and width <= _WIDEST and iterations <= _MOST_PARTS * _MOST_ITERATIONS
     )
-    if not able or not (large or target.fuses_attention):
+    if not able or not (large or cached or target.fuses_attention):
         return None
     busy = min(
         target.width // max(sizes.typical(queries), 1), sizes.typical(keys) // target.keys_at_once
@@ -48,41 +94,57 @@ def parts_for(graph: Graph, query: Tensor, value: Tensor) -> int | None:
     return max(min(busy, _MOST_PARTS), math.ceil(iterations / _MOST_ITERATIONS))
 
 
+def _heads_per_key(key: Tensor, value: Tensor) -> int:
+    """How many neighbouring heads read the same keys and values."""
+    heads = key.shape[-3] if key.rank > 2 else 1
+    for group in range(heads if isinstance(heads, int) else 1, 1, -1):
+        if heads % group == 0:
+            member = ix.variable("member", group)
+            head = ix.variable("head", heads // group) * group + member
+            elements = [x.at(replaced(axes(x.shape), x.rank - 3, head)) for x in (key, value)]
+            if not any(member.atom in element.variables for element in elements):
+                return group
+    return 1
+
+
 def attend(
-    graph: Graph, operands: Sequence[Tensor], score: Score, parts: int, causal: bool
+    graph: Graph, operands: Sequence[Tensor], score: Score, parts: int, causal: bool, filled: Expr
 ) -> Tensor:
     """The query, key and value have the same batch axes. `causal` says that `score` hides every key
-    beyond the query's own position."""
+    beyond the query's own position. It hides those from `filled` on from all."""
     query, key, value = (
         graph.in_vectors(pad_axis(graph, x, -1, sizes.round_up(x.shape[-1], 4)), x.rank - 1)
         for x in operands
     )
-    *lead, rows, depth = query.shape
-    (keys, width), batches = value.shape[-2:], sizes.product(lead)
-    heads = lead[-1] if lead else 1
-    stored = (sizes.product(lead[:-1]), parts, rows, heads, width + 4 * (parts > 1))
+    *lead, queries, depth = query.shape
+    (keys, width), all_heads = value.shape[-2:], lead[-1] if lead else 1
+    outer = sizes.product(lead[:-1])
+    stored = (outer, parts, queries, all_heads, width + 4 * (parts > 1))
     output = graph.buffer(torch.float32, sizes.product(stored), Role.SCRATCH)
 
     def kernel() -> Attention:
-        at = ix.unflatten(ix.variable("batches", batches), tuple(lead))
-        row, each_key = ix.variable("rows", rows), ix.variable("keys", keys)
+        group = _heads_per_key(key, value)
+        heads, rows = sizes.floor_divide(all_heads, group), sizes.normal(queries * group)
+        batches, each_key = sizes.normal(outer * heads), ix.variable("keys", keys)
+        *first, head = ix.unflatten(ix.variable("batches", batches), (*lead[:-1], heads))
+        row, member = ix.unflatten(ix.variable("rows", rows), (queries, group))
+        own, shared = ([*first, h][: len(lead)] for h in (head * group + member, head * group))
         term, column = ix.variable("depth", depth), ix.variable("columns", width)
         elements = (
-            query.at([*at, row, term]),
-            key.at([*at, each_key, term]),
-            value.at([*at, each_key, column]),
+            query.at([*own, row, term]),
+            key.at([*shared, each_key, term]),
+            value.at([*shared, each_key, column]),
         )
         counts = batches, heads, rows, keys, depth, width, parts
-        return Attention(
-            graph.label, output, score(SUM, [*at, row, each_key]), *counts, *elements, causal
-        )
+        result = score(SUM, [*own, row, each_key])
+        return Attention(graph.label, output, result, *counts, *elements, causal, group, filled)
 
     if not can_bind(kernel().reads, graph.target):
         key, value = _side_by_side(graph, key, value)
     graph.kernels.append(kernel())
     result = Tensor.stored_in(output, stored)
     result = _merged(graph, result, width) if parts > 1 else result
-    result = result.move_axis(3, 2).reshape([*lead, rows, width])
+    result = result.move_axis(3, 2).reshape([*lead, queries, width])
     return result.narrow(-1, 0, operands[2].shape[-1])
 
 

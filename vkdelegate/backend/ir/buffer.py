@@ -36,6 +36,10 @@ class Buffer:
     # an activation in float32, whether it could.
     rounded: bool = False
     may_round: bool = False
+    # Whether it is an input that holds a mutable buffer of the model.
+    is_state: bool = False
+    # Whether its words are quantized weights, which are read as texels if floats would be.
+    holds_codes: bool = False
 
     @property
     def nbytes(self) -> Size:

@@ -6,7 +6,7 @@ compute it twice or exceed what one shader can hold.
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -65,6 +65,9 @@ class Graph:
         self._copies: dict[Buffer, Buffer] = {}
         self._packed: dict[tuple[Expr, int], Buffer] = {}
         self._serials = itertools.count()
+        self._made: dict[Hashable, Tensor] = {}
+        # For a stored matrix that a product has packed: its elements there, by their old position.
+        self.repacked: dict[Buffer, Callable[[ix.Index], Expr]] = {}
 
     @property
     def result(self) -> Result:
@@ -77,6 +80,21 @@ class Graph:
             "it needs a tensor of more than 1 GiB, the most that every device can allocate",
         )
         return buffer
+
+    def constant(self, data: torch.Tensor, rounded: bool = False) -> Tensor:
+        """A tensor in the file."""
+
+        def make() -> Tensor:
+            stored = self.buffer(data.dtype, data.numel(), Role.STORED, data=data, rounded=rounded)
+            return Tensor.stored_in(stored, tuple(data.shape))
+
+        return self.once(id(data), make)
+
+    def once(self, key: Hashable, make: Callable[[], Tensor]) -> Tensor:
+        """For work that several layers would repeat."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
     def assume(self, condition: Any, fault: str) -> None:
         """Makes a run fail unless a condition on sizes holds.
@@ -217,6 +235,21 @@ class Graph:
         if self._packed.setdefault((result, x.count), output) is output:
             self.prepacks[output] = Pointwise(f"prepack for {self.label}", output, result)
         return self._packed[result, x.count]
+
+    def note_repacked(self, x: Tensor, packed: Tensor) -> None:
+        """Says that `packed` has the elements of `x`, at the same coordinates."""
+        whole = x.source.body
+        if not isinstance(whole, Load) or whole.buffer.role is not Role.STORED:
+            return
+        # Only where `x` is the stored tensor as it is, or that matrix transposed.
+        in_order = Load(element_of(whole.buffer), whole.buffer)
+        orders = [range(x.rank), range(x.rank)[::-1]] * (x.count == whole.buffer.count)
+        order = next(
+            (o for o in orders if _flat_body(x.permute(o), whole.buffer) is in_order), None
+        )
+        if order is not None:
+            same, shape = packed.permute(order), x.permute(order).shape
+            self.repacked[whole.buffer] = lambda at: same.at(ix.unflatten(at, shape))
 
     def output(self, x: Tensor, dtype: torch.dtype, order: Sequence[int], position: int) -> None:
         """Makes `x`, laid out in `order`, the call's argument at `position`."""

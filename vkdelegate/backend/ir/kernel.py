@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import torch
 
@@ -194,7 +194,8 @@ class Scatter(Kernel):
     `result` with what is at `place`.
 
     Lines never meet, so each takes its steps in order. Without `combine` they may meet, and the
-    greatest int32 stays.
+    greatest int32 stays. With a `base`, `start` copies that input; and if the output is one of the
+    partition's, the caller has seen to that.
     """
 
     line_count: Size
@@ -203,6 +204,18 @@ class Scatter(Kernel):
     active: Expr
     start: Expr
     combine: Combine | None
+    base: Buffer | None = None
+
+    @property
+    def is_prefilled(self) -> bool:
+        return self.base is not None and self.output.role is Role.OUTPUT
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return list(dict.fromkeys([*super().reads, *filter(None, [self.base])]))
+
+    def may_overwrite(self, buffer: Buffer) -> bool:
+        return buffer is self.base and buffer not in super().reads
 
     @property
     def written(self) -> Index:
@@ -298,12 +311,31 @@ SUM = Local("sum", torch.float32)
 @dataclass(eq=False)
 class Matmul(Kernel):
     """`left` is an expression of the product's variables, and `right` holds the other operand in
-    panels. `result` is the epilogue: an expression of `SUM` and of the variables."""
+    panels. `result` is the epilogue: an expression of `SUM` and of the variables.
+
+    Where there may be one row, or `right` has several weights `per_word`, `weight` is an expression
+    for those too, of `column` and the other variables.
+    """
 
     product: Product
     tile: Tile | Block
     left: Expr
     right: Buffer
+    weight: Expr | None = None
+    per_word: int = 1
+
+    @property
+    def padded_columns(self) -> Size:
+        return sizes.normal(self.panels * self.tile.columns)
+
+    @property
+    def column(self) -> Index:
+        return ix.variable("columns", self.padded_columns)
+
+    @property
+    def step_terms(self) -> int:
+        """How many terms come with one load."""
+        return max(self.per_word, 4)
 
     @property
     def position(self) -> Index:
@@ -318,7 +350,8 @@ class Matmul(Kernel):
     @property
     def slab_size(self) -> Size:
         """The elements of one panel of one batch."""
-        return sizes.product((self.product.taps, self.product.depth, self.tile.columns))
+        words = sizes.floor_divide(self.product.depth, self.per_word)
+        return sizes.product((self.product.taps, words, self.tile.columns))
 
     @property
     def variables(self) -> list[Index]:
@@ -332,10 +365,11 @@ class Matmul(Kernel):
 
     @property
     def expressions(self) -> list[Expr]:
-        return [self.left, self.result]
+        return [self.left, self.result, *filter(None, [self.weight])]
 
     def rewritten(self, rewrite: Rewriter) -> Self:
-        return dataclasses.replace(super().rewritten(rewrite), left=rewrite(self.left))
+        left, weight = rewrite(self.left), self.weight and rewrite(self.weight)
+        return dataclasses.replace(super().rewritten(rewrite), left=left, weight=weight)
 
     @property
     def accesses(self) -> list[Load]:
@@ -362,7 +396,9 @@ class Matmul(Kernel):
 class Attention(Kernel):
     """`result` is the score, an expression of `SUM`: the product of a `query` and a `key`.
 
-    The batches are [outer, heads], and the output is [outer, parts, rows, heads, stored_width].
+    The batches are [outer, heads]. The rows are [queries, group], where a group is the query heads
+    that have one head of keys. The output is [outer, parts, queries, heads, group, stored_width].
+    No key from `filled` on counts for anything.
     """
 
     batches: Size
@@ -376,13 +412,12 @@ class Attention(Kernel):
     key: Expr
     value: Expr
     causal: bool
+    group: int
+    filled: Expr
 
     @property
     def part(self) -> Index:
         return ix.variable("part", self.parts)
-
-    def part_length(self, unit: int) -> Size:
-        return sizes.round_up(sizes.ceil_divide(self.keys, self.parts), unit)
 
     @property
     def stored_width(self) -> int:
@@ -391,8 +426,15 @@ class Attention(Kernel):
     @property
     def first_written(self) -> Index:
         batch, row = self.variables[:2]
-        at = [batch // self.heads, self.part, row, batch % self.heads]
-        return ix.flatten(at, (1, self.parts, self.rows, self.heads)) * self.stored_width
+        at = [
+            batch // self.heads,
+            self.part,
+            row // self.group,
+            batch % self.heads,
+            row % self.group,
+        ]
+        shape = (1, self.parts, sizes.floor_divide(self.rows, self.group), self.heads, self.group)
+        return ix.flatten(at, shape) * self.stored_width
 
     @property
     def written(self) -> Index:
@@ -414,11 +456,12 @@ class Attention(Kernel):
 
     @property
     def expressions(self) -> list[Expr]:
-        return [self.query, self.key, self.value, self.result]
+        return [self.query, self.key, self.value, self.result, self.filled]
 
     def rewritten(self, rewrite: Rewriter) -> Self:
-        query, key, value, result = map(rewrite, self.expressions)
-        return dataclasses.replace(self, query=query, key=key, value=value, result=result)
+        names = ("query", "key", "value", "result", "filled")
+        changes: dict[str, Any] = {name: rewrite(getattr(self, name)) for name in names}
+        return dataclasses.replace(self, **changes)
 
 
 def can_bind(reads: Sequence[Buffer], target: Target, checks: bool = False) -> bool:

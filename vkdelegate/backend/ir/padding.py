@@ -59,3 +59,10 @@ def pad(
 def pad_axis(graph: Graph, x: Tensor, axis: int, length: Size, value: Any = 0) -> Tensor:
     """`x` with `value` appended along an axis, up to `length`."""
     return pad(graph, x, replaced(x.shape, axis % x.rank, length), [0] * x.rank, value)
+
+
+def zero_padded(x: Tensor, axis: int, length: Size) -> Tensor:
+    """The same, never written to memory: `x` may be a constant that only prepacking reads."""
+    if x.shape[axis] == length:
+        return x
+    return Tensor.computed(replaced(x.shape, axis, length), lambda at: at_or(x, at, 0))

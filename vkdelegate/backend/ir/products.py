@@ -1,6 +1,7 @@
 """Matrix products, which convolutions are too."""
 
 import operator
+from dataclasses import replace
 
 import torch
 
@@ -11,9 +12,9 @@ from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import SUM, Matmul, Product
-from vkdelegate.backend.ir.padding import at_or, pad_axis
+from vkdelegate.backend.ir.padding import pad_axis, zero_padded
 from vkdelegate.backend.ir.reductions import reduce
-from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
+from vkdelegate.backend.ir.tensor import Coordinates, Tensor
 from vkdelegate.backend.tiles import Block, Problem, Tile
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
@@ -49,12 +50,17 @@ def _has_halves(weights: Tensor) -> bool:
     return isinstance(body, ex.Load) and body.buffer.rounded and body.buffer.role is Role.STORED
 
 
+def _may_be_a_vector(graph: Graph, left: Tensor, right: Tensor) -> bool:
+    """Whether a layer may get a single row, for which it then has a kernel."""
+    return left.shape[0] == 1 and sizes.lowest(left.shape[1]) <= 1 and graph.is_stored(right)
+
+
 def _tiled(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     (batches, rows, taps, depth), columns = left.shape, right.shape[3]
     terms = sizes.product((taps, depth))
-    tile, parts = graph.target.plan_product(
-        Problem(*map(sizes.typical, (batches, rows, terms, columns))), _has_halves(right)
-    )
+    problem = Problem(*map(sizes.typical, (batches, rows, terms, columns)))
+    whole = _may_be_a_vector(graph, left, right)
+    tile, parts = graph.target.plan_product(replace(problem, whole=whole), _has_halves(right))
     if parts == 1:
         return _product(graph, left, right, tile)
 
@@ -68,8 +74,8 @@ def _tiled(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
         element = left.at([at[0] // parts, at[1], *ix.unflatten(term, (taps, depth))])
         return ex.where(ex.inside(group, sizes.floor_divide(terms, 4)), element, 0)
 
-    right = _padded(right, 2, depth).reshape([batches, terms, columns])
-    right = _padded(right, 1, total).reshape([batches * parts, 1, part, columns])
+    right = zero_padded(right, 2, depth).reshape([batches, terms, columns])
+    right = zero_padded(right, 1, total).reshape([batches * parts, 1, part, columns])
     partial = _product(
         graph, Tensor.computed([batches * parts, rows, 1, part], left_element), right, tile
     )
@@ -82,18 +88,11 @@ def _tiled(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     return graph.realize(graph.compute([batches, rows, columns], [partial], summed), range(3))
 
 
-def _padded(right: Tensor, axis: int, length: Size) -> Tensor:
-    """With zeros, and never written to memory: it may be a constant that only prepacking reads."""
-    if right.shape[axis] == length:
-        return right
-    return Tensor.computed(replaced(right.shape, axis, length), lambda at: at_or(right, at, 0))
-
-
 def _product(graph: Graph, left: Tensor, right: Tensor, tile: Tile | Block) -> Tensor:
     (batches, rows, taps, depth), columns = left.shape, right.shape[3]
     product = Product(batches, rows, taps, depth, columns)
     panels = sizes.ceil_divide(columns, tile.columns)
-    wide = _padded(_padded(right, 2, depth), 3, sizes.normal(panels * tile.columns))
+    wide = zero_padded(zero_padded(right, 2, depth), 3, sizes.normal(panels * tile.columns))
     split = wide.reshape(
         [batches, taps, sizes.floor_divide(depth, 4), 4, panels, tile.columns // 4, 4]
     )
@@ -102,9 +101,22 @@ def _product(graph: Graph, left: Tensor, right: Tensor, tile: Tile | Block) -> T
     packed = graph.pack(split.permute(order))
 
     output = graph.buffer(torch.float32, sizes.product((batches, rows, columns)), Role.SCRATCH)
-    element = left.at([product.variable(name) for name in ("batches", "rows", "taps", "depth")])
-    graph.kernels.append(Matmul(graph.label, output, SUM, product, tile, element, packed))
+    batch, row, tap, term = map(product.variable, ("batches", "rows", "taps", "depth"))
+    kernel = Matmul(
+        graph.label, output, SUM, product, tile, left.at([batch, row, tap, term]), packed
+    )
+    if packed.role is Role.RESIDENT:
+        in_memory = Tensor.stored_in(packed, split.shape, order).reshape(wide.shape)
+        graph.note_repacked(right, in_memory)
+        if _may_be_a_vector(graph, left, right):
+            kernel.weight = in_memory.at([batch, tap, term, kernel.column])
+    graph.kernels.append(kernel)
     return Tensor.stored_in(output, (batches, rows, columns))
+
+
+def can_unpack(terms: Size) -> bool:
+    """Whether a product of so many terms can take its quantized weights as they are."""
+    return terms < _MAX_TERMS // 2
 
 
 def matmul(graph: Graph, left: Tensor, right: Tensor) -> Tensor:

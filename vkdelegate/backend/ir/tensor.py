@@ -49,6 +49,15 @@ class Border:
     starts: Sequence[Size]
 
 
+@dataclass(frozen=True)
+class Codes:
+    """Says that a tensor is a layer's quantized weights, in the form of `quantize.Quantized`."""
+
+    words: Tensor
+    factors: Tensor
+    bits: int
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     shape: Shape
@@ -56,6 +65,7 @@ class Tensor:
     coordinates: tuple[Index, ...]  # in the source, in terms of `axes(shape)`
     # A convolution reads such a tensor in place. Views do not inherit it.
     border: Border | None = None
+    codes: Codes | None = None  # the same for a product
 
     @classmethod
     def computed(cls, shape: Sequence[Size], body: Callable[[Coordinates], Expr]) -> Tensor:

@@ -19,12 +19,12 @@ def build(kernel: Attention, interface: Interface) -> Dispatch:
     batch, row, key, depth, column = kernel.variables
     group, steps = interface.target.keys_at_once, sizes.floor_divide(kernel.depth, 4)
     fields: dict[str, Any] = {"batches": printer.run("batches"), "rows": printer.run("rows")}
-    numbers = {"keys": kernel.keys, "steps": steps, "part_length": kernel.part_length(group)}
-    fields |= {name: printer.size(size) for name, size in numbers.items()}
+    fields |= {"steps": printer.size(steps), "heads_per_key": kernel.group}
     fields["head"] = printer.take()
     printer.bind(batch, "batch", uniform=True)
     printer.bind(kernel.part, "part", uniform=True)
     printer.bind(row, "row")
+    fields["filled"] = printer.value(kernel.filled)
 
     printer.enter()
     turn = ix.variable("turn", sizes.ceil_divide(kernel.keys, group))

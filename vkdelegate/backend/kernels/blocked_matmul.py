@@ -59,10 +59,14 @@ def _loads(kernel: Matmul, block: Block, interface: Interface) -> dict[str, Any]
         return Rewriter({product.variable(name): i for name, i in at.items()})(kernel.left)
 
     def right(place: ix.Index) -> Expr:
+        if kernel.per_word > 1 and kernel.weight:
+            tap, term, column = ix.unflatten(place, (product.taps, product.depth, block.columns))
+            at = {product.variable("taps"): tap, product.variable("depth"): term}
+            return Rewriter({**at, kernel.column: panel * block.columns + column})(kernel.weight)
         slab = product.variable("batches") * kernel.panels + panel
         return Load(slab * kernel.slab_size + place, kernel.right)
 
-    groups, in_slab = sizes.floor_divide(terms, 4), sizes.floor_divide(kernel.slab_size, 4)
+    groups, in_slab = sizes.floor_divide(terms, 4), sizes.normal(terms * (block.columns // 4))
     lefts = [vector(this_pass * steps + step, groups, lambda t, r=r: left(r, t)) for r in rows]
     starts = range(0, vectors, block.invocations)
     rights = [vector(this_pass * vectors + thread + start, in_slab, right) for start in starts]

@@ -16,13 +16,16 @@ from vkdelegate.backend.kernels import (
     rows,
     scatter,
     sort,
+    strip_matmul,
 )
 from vkdelegate.backend.kernels.interface import Dispatch, Interface, bundle_of
 from vkdelegate.backend.splitting import Split, split
 from vkdelegate.backend.targets import Target
 from vkdelegate.backend.tiles import Block
+from vkdelegate.edge import sizes
 
-_BUILDERS: dict[type[Kernel], Callable[[Any, Interface], Dispatch]] = {
+_Builder = Callable[[Any, Interface], Dispatch]
+_BUILDERS: dict[type[Kernel], _Builder] = {
     Pointwise: pointwise.build,
     Rows: rows.build,
     Matmul: matmul.build,
@@ -48,23 +51,44 @@ def _split(kernel: Kernel, target: Target) -> Split:
     return split(kernel, lambda _: target.window_bytes, target.most_operations)
 
 
-def dispatches_of(kernel: Kernel, target: Target) -> list[Dispatch]:
-    """Where sizes decide how operands are read, there are two, of which a run takes one."""
-    first = []
-    if isinstance(kernel, Scatter):
-        first = dispatches_of(Pointwise(kernel.label, kernel.output, kernel.start), target)
-    build, checks = _BUILDERS[type(kernel)], ex.has_checks(*kernel.expressions)
-    if isinstance(kernel, Matmul) and isinstance(kernel.tile, Block):
+def _builders(kernel: Kernel) -> list[tuple[_Builder, Any]]:
+    """Each with the condition under which a run takes it."""
+    build = _BUILDERS[type(kernel)]
+    if not isinstance(kernel, Matmul):
+        return [(build, True)]
+    if isinstance(kernel.tile, Block):
         build = blocked_matmul.build
+    elif kernel.per_word > 1:
+        build = strip_matmul.build
+    rows = kernel.product.rows
+    if kernel.weight is None or sizes.lowest(rows) > 1:
+        return [(build, True)]
+    if sizes.highest(rows) <= 1:
+        return [(strip_matmul.build_for_one_row, True)]
+    one = sympy.Le(rows, 1, evaluate=False)
+    return [(strip_matmul.build_for_one_row, one), (build, sympy.Not(one, evaluate=False))]
+
+
+def _only_if(dispatch: Dispatch, *conditions: Any) -> Dispatch:
+    needed = [condition for condition in conditions if condition is not True]
+    return dataclasses.replace(
+        dispatch, condition=sympy.And(*needed, evaluate=False) if needed else True
+    )
+
+
+def dispatches_of(kernel: Kernel, target: Target) -> list[Dispatch]:
+    """Where sizes decide on the template, or on how operands are read, there are several, of which
+    a run takes one."""
+    dispatches = []
+    if isinstance(kernel, Scatter) and not kernel.is_prefilled:
+        dispatches = dispatches_of(Pointwise(kernel.label, kernel.output, kernel.start), target)
+    checks = ex.has_checks(*kernel.expressions)
     given = target, kernel.output, kernel.reads, _split(kernel, target), checks
-    interface = Interface(*given, hopeful=True)
-    fast = build(kernel, interface)
-    if not interface.conditions:
-        return [*first, fast]
-    small = sympy.And(*interface.conditions, evaluate=False)
-    general = build(kernel, Interface(*given, hopeful=False))
-    return [
-        *first,
-        dataclasses.replace(fast, condition=small),
-        dataclasses.replace(general, condition=sympy.Not(small, evaluate=False)),
-    ]
+    for build, chosen in _builders(kernel):
+        interface = Interface(*given, hopeful=True)
+        fast = build(kernel, interface)
+        dispatches.append(_only_if(fast, chosen, *interface.conditions))
+        if interface.conditions:
+            large = sympy.Not(sympy.And(*interface.conditions, evaluate=False), evaluate=False)
+            dispatches.append(_only_if(build(kernel, Interface(*given)), chosen, large))
+    return dispatches

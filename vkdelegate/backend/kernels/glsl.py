@@ -47,6 +47,7 @@ _OPERATIONS: dict[torch.dtype, dict[str, str]] = {
         **_BITS,
         "max": "max({}, {})",
         "min": "min({}, {})",
+        "signed_field": "{} << {} >> {}",
         "inside": "uint({}) < uint({})",
         "from_bits": "intBitsToFloat({})",
         **_helpers("i32", "", "quotient shl shr"),

@@ -127,7 +127,7 @@ class Interface:
         binding = "Storage"
         if uniform and self.target.weights == "address":
             binding = "Address"
-        elif buffer.dtype is torch.float32 and self._fits_texels(buffer):
+        elif (buffer.dtype is torch.float32 or buffer.holds_codes) and self._fits_texels(buffer):
             binding = "Texels"
         return self._windowed(buffer, binding, written=False)
 

@@ -201,7 +201,7 @@ class Printer:
     def fetch(self, operand: Operand, kind: str, index: object, halves: bool = False) -> str:
         """GLSL for one element of an operand, seen as an array of `kind`, or of four `halves`."""
         if operand.binding == "Texels":
-            return f"texelFetch({operand.name}, {index})"
+            return _as_kind(kind, f"texelFetch({operand.name}, {index})")
         if halves:
             return f"widen_four({self._view(operand, 'uvec2')}[{index}])"
         return f"{self._view(operand, kind)}[{index}]"
@@ -228,7 +228,9 @@ class Printer:
             four = self._let(vector, self.fetch(operand, vector, at, load.buffer.rounded), at)
             return Ref(f"{four}.{'xyzw'[lane.offset]}", four.level, four.uniform)
         if operand.binding == "Texels":
-            return self._let(kind, f"pick({self.fetch(operand, 'vec4', f'{at} >> 2')}, {at})", at)
+            return self._let(
+                kind, _as_kind(kind, f"pick({self.fetch(operand, 'vec4', f'{at} >> 2')}, {at})"), at
+            )
         return self._let(kind, self.fetch(operand, kind, at), at)
 
     def _field(self, operand: Operand, at: Ref, lane: int | None, size: int) -> Ref:
@@ -276,6 +278,11 @@ class Printer:
             return f"{first}\n{rest}{view}[2 * {at} + 1] = uvec4({c}, {d});"
         vector = "vec4" if buffer.dtype is torch.float32 else "ivec4"
         return f"{self._view(operand, vector)}[{at}] = {vector}({a}, {b}, {c}, {d});"
+
+
+def _as_kind(kind: str, texel: str) -> str:
+    """Texels are floats to Vulkan, whatever their bits mean."""
+    return f"floatBitsToInt({texel})" if kind.startswith("i") else texel
 
 
 def _is_polynomial(size: sympy.Expr) -> bool:

@@ -6,7 +6,7 @@ import torch
 
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
-from vkdelegate.backend.ir.attention import attend, parts_for
+from vkdelegate.backend.ir.attention import attend, parts_for, reads_a_cache, with_its_end
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
 from vkdelegate.backend.ir.padding import at_or, pad_axis
@@ -41,7 +41,10 @@ def attention(
         key, value = _per_query_head(key, query), _per_query_head(value, query)
     lead = graph.result.shape[:-2]
     query, key, value = (x.expand((*lead, *x.shape[-2:])) for x in (query, key, value))
-    length = key.shape[-2]
+    length, cached = key.shape[-2], reads_a_cache(query, key, mask is not None)
+    parts, filled = parts_for(graph, query, value, cached), ex.number(length, torch.int32)
+    if mask and parts and cached and mask.shape[-1:] == (length,) and not causal:
+        mask, filled = with_its_end(graph, mask)
     mask = mask and graph.share(mask).expand((*query.shape[:-1], length))
     width = ex.number(query.shape[-1], torch.float32)
     if scale is None and isinstance(query.shape[-1], int):
@@ -58,8 +61,8 @@ def attention(
             result += at_or(mask, at, None)
         return ex.where(visible, result, -math.inf)
 
-    if parts := parts_for(graph, query, value):
-        return attend(graph, [query, key, value], score, parts, causal)
+    if parts:
+        return attend(graph, [query, key, value], score, parts, causal, filled)
     # Keys that nothing attends to fill the rows up, so that every length gets vector loads.
     padded = sizes.round_up(length, 4)
     key, value = (pad_axis(graph, graph.realize(x), -2, padded) for x in (key, value))

@@ -3,10 +3,10 @@
 import operator
 from collections.abc import Sequence
 
+from vkdelegate.backend.ir import codes, products, winograd
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir import products, winograd
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
 from vkdelegate.backend.ir.padding import at_or, pad_axis
@@ -65,8 +65,12 @@ def _as_product(
         return _spread_at(grouped, [image, group, channel], window.place(pixel, tap), spread)
 
     left = Tensor.computed([groups, sizes.product([batch, *pixels]), window.taps, depth], patch)
-    right = weight.reshape([groups, outputs, inputs, window.taps]).permute([0, 3, 2, 1])
-    result = products.multiply(graph, left, right).reshape([groups, batch, *pixels, outputs])
+    if weight.codes and products.can_unpack(window.taps * (depth + 4)):
+        result = codes.multiply(graph, left, weight.codes)
+    else:
+        right = weight.reshape([groups, outputs, inputs, window.taps]).permute([0, 3, 2, 1])
+        result = products.multiply(graph, left, right)
+    result = result.reshape([groups, batch, *pixels, outputs])
     return result.move_axis(-1, 2).move_axis(0, 1).reshape(shape)
 
 
@@ -106,13 +110,17 @@ def convolution(
         x, padding = border.inner, [a + b for a, b in zip(padding, border.starts[2:], strict=True)]
     window = Window(size, tuple(stride), tuple(padding), dilation)
     window.assume_fits(graph)
-    depthwise = groups == x.shape[1] == shape[1] and window.is_small
+    depthwise = groups == x.shape[1] == shape[1] and window.is_small and not weight.codes
     plain = (window.size, window.stride, window.dilation, spread) == ((3, 3), *[(1, 1)] * 3)
     fixed = all(isinstance(size, int) for size in (*x.shape, *shape, *window.padding))
     eligible = (
         plain and fixed and groups == 1 and x.dtype.is_floating_point and graph.is_stored(weight)
     )
-    if eligible and (transform := winograd.transform_for(graph, x.shape[1], shape)):
+    if (
+        eligible
+        and not weight.codes
+        and (transform := winograd.transform_for(graph, x.shape[1], shape))
+    ):
         result = winograd.convolve(graph, x, weight, window.padding, shape, transform)
     else:
         result = (_depthwise if depthwise else _as_product)(graph, x, weight, window, spread, shape)

@@ -34,7 +34,8 @@ def checked_positions(
         safe = ex.where(outside, otherwise, index.to(torch.int32))
         return ex.checked(safe, outside, schema.Fault.IndexOutOfRange)
 
-    return graph.map(check, indices, shape=indices.shape)
+    key = "positions", indices.shape, indices.body, extent, wraps, otherwise
+    return graph.once(key, lambda: graph.map(check, indices, shape=indices.shape))
 
 
 def _read(

@@ -8,6 +8,7 @@ from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.padding import at_or, pad
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
+from vkdelegate.backend.ir.updates import update
 from vkdelegate.backend.ops.registry import aten, lowers
 from vkdelegate.backend.ops.views import selected, slice_start
 from vkdelegate.edge import sizes
@@ -41,6 +42,14 @@ def constant_pad(graph: Graph, x: Tensor, amounts: Sequence[Size], value: Any) -
 
 def _overlay(graph: Graph, x: Tensor, patch: Tensor, axis: int, start: Size, step: Size) -> Tensor:
     patch, axis = graph.cast(patch, x.dtype), axis % x.rank
+
+    def target(at: Coordinates) -> tuple[Expr, Expr]:
+        return x.at(
+            replaced(at[1:], axis, (at[1 + axis] * step + start).clamp(x.shape[axis]))
+        ), ex.TRUE
+
+    if patch.count != 0 and (updated := update(graph, x, patch.reshape([1, *patch.shape]), target)):
+        return updated
 
     def body(at: Coordinates) -> Expr:
         # Counted from far enough before the start that the dividend is never negative.

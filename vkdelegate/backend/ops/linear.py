@@ -1,9 +1,11 @@
 """Matrix products."""
 
 import operator
+from dataclasses import replace
 
-from vkdelegate.backend.ir import products
+from vkdelegate.backend.ir import codes, products
 from vkdelegate.backend.ir.graph import Graph
+from vkdelegate.backend.ir.padding import pad_axis
 from vkdelegate.backend.ir.tensor import Tensor, broadcast_shapes
 from vkdelegate.backend.ops.factories import filled
 from vkdelegate.backend.ops.registry import aten, lowers
@@ -33,6 +35,10 @@ def batched_product(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
 def matmul(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     if left.shape[-1] == 0:
         return filled(graph, 0)
+    if right.codes and products.can_unpack(left.shape[-1]):
+        rows = left.reshape([1, sizes.product(left.shape[:-1]), 1, left.shape[-1]])
+        rows = graph.in_vectors(pad_axis(graph, rows, 3, sizes.round_up(rows.shape[3], 4)), 3)
+        return codes.multiply(graph, rows, right.codes).reshape(graph.result.shape)
     left = left.reshape([1, left.count]) if left.rank == 1 else left
     right = right.reshape([right.count, 1]) if right.rank == 1 else right
     return batched_product(graph, left, right).reshape(graph.result.shape)
@@ -40,5 +46,5 @@ def matmul(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
 
 @lowers(aten.linear.default, packs=1)
 def linear(graph: Graph, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    result = matmul(graph, x, weight.move_axis(0, -1))
+    result = matmul(graph, x, replace(weight.move_axis(0, -1), codes=weight.codes))
     return result if bias is None else graph.map(operator.add, result, bias, shape=result.shape)

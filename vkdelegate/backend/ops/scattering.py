@@ -14,6 +14,7 @@ from vkdelegate.backend.ir.padding import at_or, pad, read_even_if_empty
 from vkdelegate.backend.ir.scans import scan
 from vkdelegate.backend.ir.scatters import NOWHERE, accumulate, last_writers
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
+from vkdelegate.backend.ir.updates import update
 from vkdelegate.backend.ops.division import floored
 from vkdelegate.backend.ops.indexing import Selection, checked_positions
 from vkdelegate.backend.ops.reductions import extreme
@@ -200,11 +201,17 @@ def index_put(
         return x
     selection = Selection(graph, x, indices, otherwise=NOWHERE)
     values = _without_leading_ones(values, len(selection.shape)).expand(selection.shape)
-    rows = selection.rows(x)
+    rows, values = selection.rows(x), selection.gathered(values)
+
+    def target(at: Coordinates) -> tuple[Expr, Expr]:
+        position = selection.positions.reshape([values.shape[0]]).at(at[:1])
+        row = graph.index_from(fn.maximum(position, 0), selection.row_count)
+        return rows.at([row, *at[1:]]), position >= 0
+
+    if not adds and (updated := update(graph, x, values, target)):
+        return updated
     positions = selection.positions.reshape([selection.positions.count, *[1] * (rows.rank - 1)])
-    result = _scatter(
-        graph, rows, 0, positions, selection.gathered(values), "sum" if adds else None
-    )
+    result = _scatter(graph, rows, 0, positions, values, "sum" if adds else None)
     return selection.from_rows(result)
 
 

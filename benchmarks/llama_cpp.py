@@ -1,0 +1,53 @@
+"""llama.cpp's Vulkan back end as a peer, from conda-forge's build."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import gguf
+
+PROGRAMS = Path(__file__).resolve().parent.parent / "build/llama/bin"
+# Its formats of the same width as ours. Q4_0 keeps the vocabulary in 8 bits too.
+FORMATS = {"fp32": "F32", "int8": "Q8_0", "int4": "Q4_0"}
+
+
+def convert(model: Any, folder: Path) -> None:
+    """Writes a Llama in each format. Only the speed counts, so there is no tokenizer."""
+    config, writer = model.config, gguf.GGUFWriter(folder / "fp32.gguf", "llama")
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_vocab_size(config.vocab_size)
+    writer.add_tokenizer_model("no_vocab")
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, weight in model.named_parameters():
+        writer.add_tensor(names.get_name(name, [".weight"]), weight.detach().numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    for width in ("int8", "int4"):
+        files = folder / "fp32.gguf", folder / f"{width}.gguf"
+        command = [PROGRAMS / "llama-quantize", *files, FORMATS[width]]
+        subprocess.run(command, check=True, capture_output=True)
+
+
+def rates(path: Path, prompt: int, generated: int) -> tuple[float, float]:
+    """Tokens per second for a prompt, and in decoding."""
+    sizes = ["-p", str(prompt), "-n", str(generated), "-r", "1"]
+    process = subprocess.run(
+        [PROGRAMS / "llama-bench", "-m", path, "-ngl", "99", *sizes, "-o", "json"],
+        env={**os.environ, "GGML_VK_VISIBLE_DEVICES": "0"},
+        check=True,
+        capture_output=True,
+    )
+    reading, writing = json.loads(process.stdout)
+    if "Vulkan" not in reading["backends"] or not reading["gpu_info"]:
+        raise RuntimeError("llama.cpp did not use a Vulkan device")
+    return reading["avg_ts"], writing["avg_ts"]

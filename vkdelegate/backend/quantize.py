@@ -1,0 +1,101 @@
+"""Rounds weights to 8 or 4 bits, with scales that are chosen by the error that they leave."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+
+BITS = {"int8": 8, "int4": 4}
+# The lengths of int4's groups, in order of preference.
+_GROUPS = (32, 16, 8)
+# Elements that are worked on at a time, which keeps them in the processor's cache.
+_CHUNK = 1 << 17
+# Of the largest value, what is tried as the end of the range.
+_CLIPS = {8: (1.0, 0.98, 0.95, 0.9), 4: (1.0, 0.92)}
+_REFITS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Quantized:
+    """A layer's weights, [rows, taps, depth], as `code * scale + offset`.
+
+    `words` is int32 [rows, taps * words per tap]; each has consecutive signed codes, the first in
+    its lowest bits. `factors` is float32 [rows, groups, 1 or 2]: a scale, and perhaps an offset; or
+    int32 [rows, groups, 1] with both as bfloat16, the scale in the low half. The groups divide a
+    row evenly, and none crosses from one tap to the next unless there is only one.
+    """
+
+    words: torch.Tensor
+    factors: torch.Tensor
+    bits: int
+
+    @classmethod
+    def of(cls, codes: torch.Tensor, factors: torch.Tensor, bits: int) -> "Quantized":
+        """From int8 [rows, taps, depth] and float32 factors. Zeros fill a tap's last word."""
+        fields = F.pad(codes, (0, -codes.shape[2] % (32 // bits))).flatten(1).view(torch.uint8)
+        if bits == 4:
+            fields = fields[:, ::2] & 15 | fields[:, 1::2] << 4
+        if factors.shape[2] == 2 and factors.bfloat16().float().equal(factors):
+            factors = factors.bfloat16().contiguous().view(torch.int32)
+        return cls(fields.contiguous().view(torch.int32), factors.contiguous(), bits)
+
+
+def quantize(weights: torch.Tensor, bits: int) -> Quantized | None:
+    """`weights` is [rows, taps, depth]. They get 8 bits if no group divides the depth, and stay as
+    they are if one is not finite."""
+    rows, taps, depth = weights.shape
+    group = next((n for n in _GROUPS if depth % n == 0), None) if bits == 4 else None
+    codes = torch.empty(weights.shape, dtype=torch.int8)
+    factors = []
+    height = max(_CHUNK // (taps * depth), 1)
+    for top in range(0, rows, height):
+        piece = weights[top : top + height].float().reshape(-1, group or taps * depth)
+        # Errors are compared at unit size, where their squares neither overflow nor vanish.
+        size = piece.abs().amax(1, keepdim=True)
+        if not size.max() < 1e37:
+            return None
+        size = size.clamp(min=1e-30)
+        fitted, fit = (_in_groups if group else _per_channel)(piece / size, size)
+        codes[top : top + height] = fitted.view(-1, taps, depth)
+        factors.append(fit)
+    joined = torch.cat(factors)
+    return Quantized.of(codes, joined.view(rows, -1, joined.shape[1]), 4 if group else 8)
+
+
+def _error(steps: torch.Tensor, high: int) -> torch.Tensor:
+    """The norm of what rounding to codes does to each row."""
+    missed = steps.round().clamp_(-high - 1, high).sub_(steps)
+    return torch.linalg.vector_norm(missed, dim=1, keepdim=True)
+
+
+def _per_channel(values: torch.Tensor, size: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    scales = torch.tensor(_CLIPS[8]) / 127
+    errors = torch.cat([_error(values / scale, 127) * scale for scale in scales], 1)
+    scale = scales[errors.argmin(1, keepdim=True)]
+    return (values / scale).round_().clamp_(-128, 127), scale * size
+
+
+def _in_groups(values: torch.Tensor, size: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """From each clipped range, rounds and refits by least squares in turn, and keeps the best.
+
+    The factors are bfloat16, and the codes are rounded for them as they are stored.
+    """
+    low, high = values.amin(1, keepdim=True), values.amax(1, keepdim=True)
+    mean = values.mean(1, keepdim=True)
+    centred = values - mean
+    tried, errors = [], []
+    for clip in _CLIPS[4]:
+        scale = ((high - low) * (clip / 15)).clamp(min=1e-6)
+        offset = (low + high) / 2 + scale / 2
+        for _ in range(_REFITS):
+            codes = ((values - offset) / scale).round_().clamp_(-8, 7)
+            middle = codes.mean(1, keepdim=True)
+            codes -= middle
+            spread = codes.square().sum(1, keepdim=True)
+            scale = ((codes * centred).sum(1, keepdim=True) / spread.clamp(min=0.1)).clamp(min=1e-6)
+            offset = mean - scale * middle
+        tried.append(torch.cat([scale, offset], 1))
+        errors.append(_error((values - offset) / scale, 7) * scale)
+    factors = (torch.where(errors[0] <= errors[1], *tried) * size).bfloat16().float()
+    scale, offset = (factors / size).split(1, 1)
+    return ((values - offset) / scale).round_().clamp_(-8, 7), factors

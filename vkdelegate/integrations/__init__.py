@@ -1,0 +1,1 @@
+"""Bridges to other libraries. Each needs its library installed."""

@@ -1,0 +1,117 @@
+"""From a model's name, folder or object to a program."""
+
+import os
+from typing import Any
+
+import torch
+import transformers
+from torch.export import Dim, ExportedProgram
+
+from vkdelegate.errors import ExportError
+from vkdelegate.integrations.transformers.methods import Decoder, Encode, EncoderDecoder, Limits
+from vkdelegate.program.program import Program
+from vkdelegate.stages import partitioner_from, to_edge
+
+_USUAL_LENGTH, _USUAL_CHUNK = 2048, 512
+
+
+def load_model(name: str | os.PathLike[str]) -> Any:
+    """A causal language model or an encoder-decoder, by its name or folder, in float32."""
+    try:
+        config = transformers.AutoConfig.from_pretrained(name)
+        kind: Any = transformers.AutoModelForCausalLM
+        if config.is_encoder_decoder:
+            hears = type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING
+            kind = (
+                transformers.AutoModelForSpeechSeq2Seq
+                if hears
+                else transformers.AutoModelForSeq2SeqLM
+            )
+        return kind.from_pretrained(name, dtype=torch.float32).eval()
+    except (OSError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise ExportError(f"cannot load the model '{os.fspath(name)}': {reason}") from error
+
+
+def longest_sequence(config: Any) -> int | None:
+    """The most tokens that the decoder was made for, where the model says."""
+    names = ("max_target_positions", "max_position_embeddings")
+    return next(filter(None, (getattr(config.get_text_config(), n, None) for n in names)), None)
+
+
+def _length(name: str, given: int | None, usual: int, most: int | None) -> int:
+    if given is None:
+        return min(usual, most or usual)
+    if not isinstance(given, int) or given < 2 or given > (most or given):
+        bound = f" and at most {most}" if most else ""
+        raise ExportError(f"{name} is {given!r}, expected at least 2{bound}")
+    return given
+
+
+def _traced(
+    module: torch.nn.Module, example: torch.Tensor | None = None, longest: int | None = None
+) -> ExportedProgram:
+    """With `longest`, the example's second size is dynamic."""
+    shapes = longest and ({1: Dim("tokens", min=1, max=longest)},)
+    try:
+        return torch.export.export(
+            module, () if example is None else (example,), dynamic_shapes=shapes
+        )
+    except Exception as error:
+        raise ExportError(f"torch.export could not capture the model: {error}") from error
+
+
+def export(
+    model: str | os.PathLike[str] | Any,
+    *,
+    max_length: int | None = None,
+    max_chunk: int | None = None,
+    source: torch.Tensor | None = None,
+    max_source_length: int | None = None,
+    **partitioner_options: Any,
+) -> Program:
+    """A program with a cache of `max_length` tokens as its state, for one sequence at a time.
+
+    `forward(input_ids)` appends 1 to `max_chunk` tokens, and gives the logits that follow them.
+    `limits()` gives the room left in the cache, `max_chunk` and the size of the vocabulary. An
+    encoder-decoder also has `encode(source)`, which starts a sequence from up to
+    `max_source_length` tokens, or from features in the shape of `source`.
+    """
+    partitioner = partitioner_from(partitioner_options)
+    model = load_model(model) if isinstance(model, str | os.PathLike) else model
+    if not isinstance(model, transformers.PreTrainedModel) or not model.can_generate():
+        raise ExportError(f"a {type(model).__name__} is no transformers model that can generate")
+    if model.training or model.dtype is not torch.float32:
+        raise ExportError(
+            "the model must be in float32 and not training; call model.float().eval()"
+        )
+    most = longest_sequence(model.config)
+    length = _length("max_length", max_length, _USUAL_LENGTH, most)
+    chunk = _length("max_chunk", max_chunk, _USUAL_CHUNK, length)
+    ids, programs = torch.zeros(1, 2, dtype=torch.int64), {}
+    with torch.no_grad():
+        if not model.config.is_encoder_decoder:
+            decoder = Decoder(model, length, chunk)
+        else:
+            longest = None
+            if model.main_input_name == "input_ids":
+                source, longest = (
+                    ids,
+                    _length("max_source_length", max_source_length, _USUAL_CHUNK, most),
+                )
+            elif source is None:
+                source = _whisper_features(model)
+            decoder = EncoderDecoder(model, length, chunk, source, longest)
+            programs["encode"] = _traced(Encode(decoder), source, longest)
+        programs = {
+            "forward": _traced(decoder, ids, chunk),
+            **programs,
+            "limits": _traced(Limits(decoder)),
+        }
+    return to_edge(programs).to_backend(partitioner).to_program()
+
+
+def _whisper_features(model: Any) -> torch.Tensor:
+    if model.config.model_type != "whisper":
+        raise ExportError(f"pass an example of the model's {model.main_input_name} as source=")
+    return torch.zeros(1, model.config.num_mel_bins, 2 * model.config.max_source_positions)

@@ -1,0 +1,118 @@
+"""The methods of a generating program, as PyTorch modules around the unchanged model."""
+
+import inspect
+from typing import Any
+
+import torch
+from transformers import DynamicCache, EncoderDecoderCache
+from transformers.modeling_outputs import BaseModelOutput
+
+from vkdelegate.edge.scalars import REQUIRE
+from vkdelegate.integrations.transformers.cache import Store
+
+
+class Decoder(torch.nn.Module):
+    """`forward` appends tokens to the cache, and gives the logits that follow the last of them."""
+
+    def __init__(self, model: Any, max_length: int, max_chunk: int) -> None:
+        super().__init__()
+        self.model, self.max_chunk = model, max_chunk
+        self.store = Store(self._example_cache(), max_length)
+
+    def _example_cache(self) -> Any:
+        cache = DynamicCache(config=self.model.config)
+        self._call(cache, input_ids=torch.zeros(1, 2, dtype=torch.int64))
+        return cache
+
+    def _call(self, cache: Any, **inputs: Any) -> torch.Tensor:
+        """The output layer gets only the last position."""
+        has_new_name = "cache" in inspect.signature(self.model.forward).parameters
+        inputs["cache" if has_new_name else "past_key_values"] = cache
+        head = self.model.get_output_embeddings() or torch.nn.Identity()
+        with head.register_forward_pre_hook(lambda _, given: (given[0][:, -1:], *given[1:])):
+            return self.model(**inputs, use_cache=True, return_dict=True).logits[:, -1]
+
+    def _decode(self, input_ids: torch.Tensor, cache: Any) -> torch.Tensor:
+        return self._call(cache, input_ids=input_ids)
+
+    def forward(self, input_ids: torch.Tensor) -> torch.Tensor:
+        store, count = self.store, input_ids.shape[1]
+        fault = f"these tokens would overfill the cache of {store.capacity}"
+        REQUIRE(store.length.item() + count <= store.capacity, fault)
+        logits = self._decode(input_ids, store.view(torch.arange(count) + store.length))
+        store.length += count
+        return logits
+
+
+class EncoderDecoder(Decoder):
+    """`encode` keeps what the decoder attends to, and empties the decoder's cache.
+
+    `source` is an example of its input. Tokens may be up to `max_source` long; else it is None.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        max_length: int,
+        max_chunk: int,
+        source: torch.Tensor,
+        max_source: int | None,
+    ) -> None:
+        self._source, self._is_masked = source, max_source is not None
+        super().__init__(model, max_length, max_chunk)
+        cross = self._example.cross_attention_cache
+        self.cross = Store(cross, max_source or cross.get_seq_length())
+        del self._source, self._example
+
+    def _example_cache(self) -> Any:
+        self._example, self._width = self._first_step(self._source)
+        return self._example.self_attention_cache
+
+    def _first_step(self, source: torch.Tensor) -> tuple[Any, int]:
+        """The cache after a token of no interest, and the width of the encoder's states. Export
+        drops all that only that token needs."""
+        states = self.model.get_encoder()(source, return_dict=True).last_hidden_state
+        cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        start = torch.zeros(1, 1, dtype=torch.int64)
+        self._call(cache, encoder_outputs=BaseModelOutput(states), decoder_input_ids=start)
+        return cache, states.shape[2]
+
+    def encode(self, source: torch.Tensor) -> None:
+        self.cross.replace(self._first_step(source)[0].cross_attention_cache.layers)
+        self.store.length.zero_()
+
+    def _decode(self, input_ids: torch.Tensor, cache: Any) -> torch.Tensor:
+        both = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        both.self_attention_cache, both.cross_attention_cache = cache, self.cross.view()
+        both.is_updated = dict.fromkeys(range(len(self.cross.depths)), True)
+        # With a full cache, the model takes nothing but a size from the encoder's states.
+        states = BaseModelOutput(torch.zeros(1, self.cross.capacity, self._width))  # type: ignore[arg-type]
+        mask = torch.arange(self.cross.capacity)[None] < self.cross.length
+        return self._call(
+            both,
+            encoder_outputs=states,
+            decoder_input_ids=input_ids,
+            attention_mask=mask if self._is_masked else None,
+        )
+
+
+class Encode(torch.nn.Module):
+    def __init__(self, whole: EncoderDecoder) -> None:
+        super().__init__()
+        self.whole = whole
+
+    def forward(self, source: torch.Tensor) -> None:
+        self.whole.encode(source)
+
+
+class Limits(torch.nn.Module):
+    """`forward` gives how many tokens the cache has room for, one call takes, and there are."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        super().__init__()
+        self.register_buffer("length", decoder.store.length)
+        vocabulary = decoder.model.get_decoder().get_input_embeddings().weight.shape[0]
+        self.limits = [decoder.store.capacity, decoder.max_chunk, vocabulary]
+
+    def forward(self) -> torch.Tensor:
+        return torch.tensor(self.limits) - self.get_buffer("length") * torch.tensor([1, 0, 0])
