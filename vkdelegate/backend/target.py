@@ -175,4 +175,6 @@ class Target:
         """The same for quantized weights. Of a tile, only the columns count: a panel's."""
         if self.blocks:
             return best_block(replace(problem, whole=True), self.blocks, self.width)[0]
-        return Tile(1, self.strip_lanes * math.lcm(self.vector_columns, self.strip.columns))
+        least = math.lcm(self.vector_columns, self.strip.columns)
+        # As wide as a workgroup, unless that pads too much.
+        return Tile(1, math.lcm(least, math.gcd(self.strip_lanes * least, 64)))

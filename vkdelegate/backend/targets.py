@@ -31,6 +31,7 @@ _SOFTWARE: dict[str, Any] = {
     "winograd_cost": 30,
     "most_operations": 0,
     "strip_lanes": 8,
+    "vector_columns": 16,
     "slices": 1,
 }
 
