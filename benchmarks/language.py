@@ -23,7 +23,7 @@ from vkdelegate.tools.search import own_target
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WIDTHS = {"fp32": None, "int8": "int8", "int4": "int4"}
-PROMPT, GENERATED = 128, 16
+PROMPT, GENERATED = 64, 8
 WINDOWS, WINDOW = 4, 512
 
 
@@ -96,7 +96,7 @@ def rates(
 
 
 def speed(folder: Path, widths: Sequence[str]) -> None:
-    """The two engines take turns, and a rate is the median of three."""
+    """A rate is the median of three runs before llama-bench's and three after it."""
     from benchmarks import llama_cpp
 
     if not (folder / "int4.gguf").exists():
@@ -113,9 +113,11 @@ def speed(folder: Path, widths: Sequence[str]) -> None:
     for width in widths:
         with vkd.load(folder / f"{width}.vkd", 0) as module:
             rates(module, 2, 2)
-            peer = folder / f"{width}.gguf"
-            turns = [(rates(module), llama_cpp.rates(peer, PROMPT, GENERATED)) for _ in range(3)]
-        pairs = np.median(turns, 0).T
+            ours = [rates(module) for _ in range(3)]
+            software = module.device.type == "software"
+            theirs = llama_cpp.rates(folder / f"{width}.gguf", PROMPT, GENERATED, software)
+            ours += [rates(module) for _ in range(3)]
+        pairs = zip(np.median(ours, 0), theirs, strict=True)
         _row(width, *(cell for a, b in pairs for cell in (f"{a:.1f}", f"{b:.1f}", f"{a / b:.1f}x")))
 
 

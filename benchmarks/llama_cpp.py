@@ -11,6 +11,8 @@ import gguf
 PROGRAMS = Path(__file__).resolve().parent.parent / "build/llama/bin"
 # Its formats of the same width as ours. Q4_0 keeps the vocabulary in 8 bits too.
 FORMATS = {"fp32": "F32", "int8": "Q8_0", "int4": "Q4_0"}
+# Its best on lavapipe, which only emulates these.
+_SOFTWARE = {f"GGML_VK_DISABLE_{name}": "1" for name in ("COOPMAT", "COOPMAT2")}
 
 
 def convert(model: Any, folder: Path) -> None:
@@ -38,12 +40,12 @@ def convert(model: Any, folder: Path) -> None:
         subprocess.run(command, check=True, capture_output=True)
 
 
-def rates(path: Path, prompt: int, generated: int) -> tuple[float, float]:
+def rates(path: Path, prompt: int, generated: int, software: bool) -> tuple[float, float]:
     """Tokens per second for a prompt, and in decoding."""
     sizes = ["-p", str(prompt), "-n", str(generated), "-r", "1"]
     process = subprocess.run(
         [PROGRAMS / "llama-bench", "-m", path, "-ngl", "99", *sizes, "-o", "json"],
-        env={**os.environ, "GGML_VK_VISIBLE_DEVICES": "0"},
+        env={**os.environ, "GGML_VK_VISIBLE_DEVICES": "0", **(_SOFTWARE if software else {})},
         check=True,
         capture_output=True,
     )

@@ -127,7 +127,8 @@ def test_a_small_write_to_a_copy_of_state_leaves_the_state_alone():
         summed = s.cache.index_copy(0, positions, -rows).cumsum(0)
         s.other[positions] = s.other[positions.flip(0)] + rows
         s.cache += 1
-        return changed, summed, s.other * 1
+        spread = (s.cache[:1].expand(9, 4) * 1).index_copy(0, positions, rows)
+        return changed, summed, spread, s.other * 1
 
     model = Net(step, cache=r(9, 4), other=r(9, 4))
     check(model, *[(t(positions), r(2, 4)) for positions in ([0, 1], [8, 1], [3, 2])])

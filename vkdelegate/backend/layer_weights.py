@@ -66,7 +66,7 @@ def _traced(node: Any) -> list[torch.Tensor] | None:
         return None
     if viewed:
         view = aten.reshape if target is aten._unsafe_view.default else graphs.stride_free(target)
-        plain = target.overloadpacket is not aten.as_strided and not node.kwargs
+        plain = target not in (aten.as_strided.default, aten.view.dtype) and not node.kwargs
         return [view(part, *node.args[1:]) for part in parts] if plain else None
     if len(parts) == 1:
         return parts if target in _COPIES and wanted.dtype is parts[0].dtype else None
@@ -132,7 +132,8 @@ def _projections(graph_module: GraphModule) -> set[Node]:
 
 def note_quantized_layers(graph_module: GraphModule, weights: str | None) -> None:
     """Sets `meta["quantized"]`. Layers with one weight get one `Quantized`."""
-    known: dict[object, Quantized | None] = {}
+    # Each with its tensor, so that no other can come to lie at that address.
+    known: dict[object, tuple[Quantized | None, torch.Tensor]] = {}
     sensitive = _projections(graph_module)
     for node in graph_module.graph.nodes:
         if not (found := _weight_of(node)) or not (parts := _traced(node.args[found[0]])):
@@ -144,11 +145,11 @@ def note_quantized_layers(graph_module: GraphModule, weights: str | None) -> Non
         if len(parts) == 3:
             coded = _kept(*(part.reshape(shape) for part in parts))
         elif weights and first.numel() >= _LEAST_ELEMENTS and _is_only_a_weight(source):
-            key = first.data_ptr(), first.shape, first.stride()
+            key = first.data_ptr(), first.dtype, first.shape, first.stride()
             if key not in known:
                 bits = 8 if shape[0] >= _VOCABULARY or node in sensitive else BITS[weights]
-                known[key] = quantize(first.reshape(shape), bits)
-            coded = known[key]
+                known[key] = quantize(first.reshape(shape), bits), first
+            coded = known[key][0]
         else:
             continue
         if coded:

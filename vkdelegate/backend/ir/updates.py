@@ -30,6 +30,7 @@ def update(
     if not (
         isinstance(whole, Load)
         and whole.buffer.is_state
+        and x.source.in_memory
         and whole.buffer.dtype.itemsize >= 4
         and (x.shape, x.coordinates) == (x.source.shape, axes(x.shape))
         and sizes.highest(values.shape[0]) <= _MOST_STEPS
