@@ -27,7 +27,7 @@ def _batch_norm(x: Any, *parts: Any) -> Any:
 
 def convert(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...], path: Path) -> None:
     """Two operators that IREE cannot compile for Vulkan are spelled out first."""
-    from iree import compiler
+    import iree.compiler as compiler
     from iree.turbine import aot
 
     aten = torch.ops.aten
@@ -59,7 +59,7 @@ def _first_device() -> str:
 
 
 def runner(path: Path) -> Runner:
-    from iree import runtime
+    import iree.runtime as runtime
 
     if not path.exists():
         raise RuntimeError(path.with_suffix(".failure").read_text())

@@ -29,14 +29,14 @@ def convert(model: Any, folder: Path) -> None:
     writer.add_tokenizer_model("no_vocab")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, weight in model.named_parameters():
-        writer.add_tensor(names.get_name(name, [".weight"]), weight.detach().numpy())
+        writer.add_tensor(str(names.get_name(name, [".weight"])), weight.detach().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
     for width in ("int8", "int4"):
         files = folder / "fp32.gguf", folder / f"{width}.gguf"
-        command = [PROGRAMS / "llama-quantize", *files, FORMATS[width]]
+        command: list[Path | str] = [PROGRAMS / "llama-quantize", *files, FORMATS[width]]
         subprocess.run(command, check=True, capture_output=True)
 
 

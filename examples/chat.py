@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import sys
+from typing import Any
 
 import transformers
 
@@ -11,7 +12,7 @@ from vkdelegate.integrations.transformers import export, generate, text_of
 
 
 def chat(module: vkd.Module, name: str, max_new_tokens: int) -> None:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
     turns: list[dict[str, str]] = []
     cached: list[int] = []
     print("Type a message, or Ctrl-D to end.", file=sys.stderr)

@@ -36,7 +36,7 @@ class Layer:
 def _weight_of(node: Node) -> tuple[int, tuple[int, ...]] | None:
     """As in `Layer`."""
     kind = getattr(node.target, "overloadpacket", None)
-    position = {aten.embedding: 0}.get(kind, 1)
+    position = 0 if kind is aten.embedding else 1
     if kind not in (aten.embedding, aten.linear, aten.mm, aten.matmul, *_CONVOLUTIONS):
         return None
     weight = graphs.value_of(node.args[position])

@@ -96,6 +96,6 @@ def _in_groups(values: torch.Tensor, size: torch.Tensor) -> tuple[torch.Tensor, 
             offset = mean - scale * middle
         tried.append(torch.cat([scale, offset], 1))
         errors.append(_error((values - offset) / scale, 7) * scale)
-    factors = (torch.where(errors[0] <= errors[1], *tried) * size).bfloat16().float()
+    factors = (torch.where(errors[0] <= errors[1], tried[0], tried[1]) * size).bfloat16().float()
     scale, offset = (factors / size).split(1, 1)
     return ((values - offset) / scale).round_().clamp_(-8, 7), factors

@@ -1,7 +1,6 @@
 """Matrix products, which convolutions are too."""
 
 import operator
-from dataclasses import replace
 
 import torch
 
@@ -58,9 +57,14 @@ def _may_be_a_vector(graph: Graph, left: Tensor, right: Tensor) -> bool:
 def _tiled(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     (batches, rows, taps, depth), columns = left.shape, right.shape[3]
     terms = sizes.product((taps, depth))
-    problem = Problem(*map(sizes.typical, (batches, rows, terms, columns)))
-    whole = _may_be_a_vector(graph, left, right)
-    tile, parts = graph.target.plan_product(replace(problem, whole=whole), _has_halves(right))
+    problem = Problem(
+        sizes.typical(batches),
+        sizes.typical(rows),
+        sizes.typical(terms),
+        sizes.typical(columns),
+        _may_be_a_vector(graph, left, right),
+    )
+    tile, parts = graph.target.plan_product(problem, _has_halves(right))
     if parts == 1:
         return _product(graph, left, right, tile)
 

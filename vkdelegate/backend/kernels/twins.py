@@ -21,7 +21,7 @@ class _Form:
 
     def __init__(self, kernel: Kernel) -> None:
         self.numbers: dict[Any, int] = {}
-        self.entries: list[Hashable] = []
+        self.entries: list[Any] = []
         self._of(kernel)
         self.buffers = [each for each in self.numbers if isinstance(each, Buffer)]
 

@@ -48,8 +48,9 @@ class Store(torch.nn.Module):
     def replace(self, layers: Sequence[Any]) -> None:
         """Makes the contents those of another cache's layers."""
         count = layers[0].keys.shape[2]
-        for own, other in zip(self.view(torch.arange(count)).layers, layers, strict=True):
-            own.update(other.keys, other.values)
+        view = self.view(torch.arange(count))
+        for number, layer in enumerate(layers):
+            view.update(layer.keys, layer.values, number)
         self.length.fill_(count)
 
 
@@ -70,9 +71,11 @@ class _Layer(cache_utils.CacheLayerMixin):
     def lazy_initialization(self, *_: Any, **__: Any) -> None:
         """There is nothing left to do."""
 
-    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
+    def update(
+        self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
+    ) -> Any:
         assert self._positions is not None
-        self._both.index_copy_(2, self._positions, torch.cat([keys, values], 3))
+        self._both.index_copy_(2, self._positions, torch.cat([key_states, value_states], 3))
         return self.keys, self.values
 
     def get_mask_sizes(self, *_: Any, **__: Any) -> tuple[int, int]:

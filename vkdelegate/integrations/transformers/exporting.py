@@ -52,7 +52,7 @@ def _traced(
     module: torch.nn.Module, example: torch.Tensor | None = None, longest: int | None = None
 ) -> ExportedProgram:
     """With `longest`, the example's second size is dynamic."""
-    shapes = longest and ({1: Dim("tokens", min=1, max=longest)},)
+    shapes = ({1: Dim("tokens", min=1, max=longest)},) if longest else None
     try:
         return torch.export.export(
             module, () if example is None else (example,), dynamic_shapes=shapes

@@ -82,11 +82,11 @@ class EncoderDecoder(Decoder):
         self.store.length.zero_()
 
     def _decode(self, input_ids: torch.Tensor, cache: Any) -> torch.Tensor:
-        both = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        both: Any = EncoderDecoderCache(DynamicCache(), DynamicCache())
         both.self_attention_cache, both.cross_attention_cache = cache, self.cross.view()
         both.is_updated = dict.fromkeys(range(len(self.cross.depths)), True)
         # With a full cache, the model takes nothing but a size from the encoder's states.
-        states = BaseModelOutput(torch.zeros(1, self.cross.capacity, self._width))  # type: ignore[arg-type]
+        states = BaseModelOutput(torch.zeros(1, self.cross.capacity, self._width))
         mask = torch.arange(self.cross.capacity)[None] < self.cross.length
         return self._call(
             both,
