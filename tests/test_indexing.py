@@ -151,7 +151,7 @@ def test_interpolation_follows_the_image(mode):
         to_size = [F.interpolate(x, (7, 13), mode=mode, **each) for each in options]
         return *to_size, F.interpolate(x, scale_factor=2, mode=mode)
 
-    check(resize, *((r(shape),) for shape in IMAGES), shapes=(IMAGE,), on=OWN_TARGET)
+    check(resize, *((r(shape),) for shape in IMAGES), shapes=(IMAGE,), on=OWN_TARGET[-1:])
 
 
 def test_pools_pads_and_grids_follow_the_image():

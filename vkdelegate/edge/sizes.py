@@ -4,6 +4,7 @@ A `Size` is an int, or an expanded SymPy polynomial whose symbols carry their ow
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
@@ -99,7 +100,15 @@ def normal(size: Size) -> Size:
 
 @_cached
 def _expanded(size: sympy.Expr) -> Size:
-    return expression(sympy.expand(size))
+    # SymPy would compare all the arguments of each Max again, for minutes in a plan of scratch.
+    large = [each for each in size.atoms(sympy_functions.Max) if _has_more_parts(each, 80)]
+    hidden = {each: sympy.Dummy(integer=True) for each in large}
+    expanded = sympy.expand(size.xreplace(hidden))
+    return expression(expanded.xreplace({name: each for each, name in hidden.items()}))
+
+
+def _has_more_parts(size: sympy.Expr, count: int) -> bool:
+    return next(itertools.islice(sympy.preorder_traversal(size), count, None), None) is not None
 
 
 def product(factors: Iterable[Size]) -> Size:
