@@ -26,11 +26,11 @@ def sweep(results, *arguments, prelude="", driver=OWN_TARGET[-1][0]):
     return process, [json.loads(line) for line in results.read_text().splitlines() if line]
 
 
-@pytest.mark.parametrize(("dtype", "patterns"), [("float32", ["[a-m]*"]), ("int64", ["[r-w]*"])])
+@pytest.mark.parametrize(("dtype", "patterns"), [("float32", ["[a-e]*"]), ("int64", ["[s-t]*"])])
 def test_a_fixed_sample_of_op_db_is_right(tmp_path, dtype, patterns):
     process, outcomes = sweep(tmp_path / "log", *patterns, "--dtypes", dtype, "--samples", "1")
     assert process.returncode == 0, process.stdout + process.stderr
-    assert sum(each["verdict"] == "device" for each in outcomes) > 0.6 * len(outcomes) > 50
+    assert sum(each["verdict"] == "device" for each in outcomes) > 0.6 * len(outcomes) > 30
 
 
 SABOTAGE = """

@@ -11,7 +11,7 @@ from tests.harness import DRIVERS, OWN_TARGET, assert_close, load, run_runner
 
 
 @pytest.mark.parametrize(("name", "arena_limit"), [("ResNet-50", 12e6), ("MiniLM", 3e6)])
-def test_wholly_on_each_driver_from_python_and_the_runner(name, arena_limit, tmp_path, monkeypatch):
+def test_wholly_on_each_driver_and_from_the_runner(name, arena_limit, tmp_path, monkeypatch):
     workload = models.WORKLOADS[name]()
     edge = vkd.to_edge(torch.export.export(workload.model, workload.inputs))
     program = edge.to_backend(vkd.VulkanPartitioner()).to_program()
@@ -29,11 +29,11 @@ def test_wholly_on_each_driver_from_python_and_the_runner(name, arena_limit, tmp
             assert module.target == target
         assert type(got) is type(expected)
         assert_close(got, expected, driver)
-        arrays = [x.numpy() for x in workload.inputs]
-        process, outputs = run_runner(tmp_path, tmp_path / "model.vkd", inputs=arrays)
-        assert (process.returncode, process.stderr) == (0, "")
-        for output, tensor in zip(outputs, got.values(), strict=True):
-            np.testing.assert_array_equal(output, tensor.numpy())
+    arrays = [x.numpy() for x in workload.inputs]
+    process, outputs = run_runner(tmp_path, tmp_path / "model.vkd", inputs=arrays)
+    assert (process.returncode, process.stderr) == (0, "")
+    for output, tensor in zip(outputs, got.values(), strict=True):
+        np.testing.assert_array_equal(output, tensor.numpy())
     assert_close(load(program, target="portable")(*workload.inputs), expected, "portable")
 
 

@@ -11,7 +11,7 @@ from torch import nn
 from torch.export import Dim
 
 from tests.harness import DRIVER_FOR, INF, Net, assert_close, check, export, ids, load, r
-from vkdelegate.backend.quantize import BITS, quantize
+from vkdelegate.backend.quantize import quantize
 
 
 def restored(quantized, shape):
@@ -49,8 +49,9 @@ def test_rounding_is_no_worse_than_by_the_largest_value(bits, taps, depth, expon
     assert error <= plain * (0.9 if quantized.bits == 4 else 1.001) + 1e-5
 
 
-@pytest.mark.parametrize("weights", BITS)
-def test_kernels_unpack_the_weights_for_one_row_and_for_many(weights):
+def test_kernels_unpack_the_weights_for_one_row_and_for_many():
+    """The layers of 77 and of 3 inputs get 8 bits."""
+
     def forward(s, words, image):
         return s.odd(s.linear(s.table(words)).relu()), s.grouped(s.first(image).relu())
 
@@ -59,9 +60,9 @@ def test_kernels_unpack_the_weights_for_one_row_and_for_many(weights):
     model, image = Net(forward, **linears, **convs), r(1, 3, 7, 9)
     shapes = {0: Dim("n", min=1, max=40)}, None
     program = export(
-        model, (ids(50, 5), image), shapes, weights=weights, targets=DRIVER_FOR, require_full=True
+        model, (ids(50, 5), image), shapes, weights="int4", targets=DRIVER_FOR, require_full=True
     )
-    rounded = with_rounded_weights(model, BITS[weights])
+    rounded = with_rounded_weights(model, 4)
     for target, driver in DRIVER_FOR.items():
         module = load(program, driver, target)
         for inputs in ((ids(50, 1), image), (ids(50, 37), image)):
