@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(vkdelegate VERSION 0.1.0 LANGUAGES CXX)
 
 option(VKD_BUILD_TESTS "Build the runtime's unit tests (needs GoogleTest)" OFF)
+option(VKD_BUILD_FUZZERS "Build the fuzzers (needs Clang with libFuzzer)" OFF)
 option(VKD_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -14,11 +15,13 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${VKD_WARNINGS_AS_ERRORS}>:-Werror>)
 
-# Only headers and a generator: nothing but the C and C++ runtimes is linked.
+# Only headers and a generator: nothing but the C and C++ runtimes is linked. The headers are the
+# same for every platform, so a cross build may take those of the machine that it runs on.
+set(anywhere CMAKE_FIND_ROOT_PATH_BOTH PATHS /usr/include /usr/local/include /opt/homebrew/include)
 find_program(VKD_FLATC flatc)
-find_path(VKD_FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h)
-find_path(VKD_VULKAN_INCLUDE vulkan/vulkan.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include)
-find_path(VKD_XXHASH_INCLUDE xxhash.h)
+find_path(VKD_FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h ${anywhere})
+find_path(VKD_VULKAN_INCLUDE vulkan/vulkan.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include ${anywhere})
+find_path(VKD_XXHASH_INCLUDE xxhash.h ${anywhere})
 set(needs VKD_FLATC VKD_FLATBUFFERS_INCLUDE VKD_VULKAN_INCLUDE VKD_XXHASH_INCLUDE)
 set(packages flatbuffers-compiler libflatbuffers-dev libvulkan-dev libxxhash-dev)
 foreach(need package IN ZIP_LISTS needs packages)
@@ -37,27 +40,56 @@ add_custom_command(
   COMMAND ${VKD_FLATC} --cpp --scoped-enums -o ${generated} ${schema}
   DEPENDS ${schema})
 
+set(headers ${VKD_VULKAN_INCLUDE} ${VKD_FLATBUFFERS_INCLUDE} ${VKD_XXHASH_INCLUDE})
+if(CMAKE_CROSSCOMPILING)
+  # Copied, since their folders may also hold the C library's headers of this machine.
+  file(GLOB wanted ${VKD_VULKAN_INCLUDE}/vulkan ${VKD_VULKAN_INCLUDE}/vk_video
+       ${VKD_FLATBUFFERS_INCLUDE}/flatbuffers ${VKD_XXHASH_INCLUDE}/xxhash.h)
+  set(headers ${PROJECT_BINARY_DIR}/headers)
+  file(COPY ${wanted} DESTINATION ${headers} FOLLOW_SYMLINK_CHAIN)
+endif()
+
 set(sources
-    api barriers buffer delegate device executor file instance launch matrices memories module
-    pipeline_cache pipelines ports recording residents scalars selection stream tensors timestamps
-    verify vulkan_api)
+    api barriers borrowed_device bound_buffers buffer delegate device executor file heaps instance
+    launch matrices memories module pipeline_cache pipelines ports process recording residents
+    scalars selection stream submissions tensors timestamps verify vulkan_api)
 list(TRANSFORM sources REPLACE ".+" "runtime/src/\\0.cpp")
 add_library(vkd_objects OBJECT ${sources} ${generated}/vkd_generated.h)
-target_compile_definitions(vkd_objects PRIVATE VKD_BUILDING)
+# Most of the time for one file goes into the headers that all of them share.
+set_target_properties(vkd_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 15)
+target_compile_definitions(vkd_objects PRIVATE VKD_BUILDING VKD_VERSION="${PROJECT_VERSION}"
+                                               $<$<PLATFORM_ID:Windows>:WIN32_LEAN_AND_MEAN>)
 target_include_directories(vkd_objects PUBLIC runtime/include runtime/src)
-target_include_directories(
-  vkd_objects SYSTEM PUBLIC ${generated} ${VKD_VULKAN_INCLUDE} ${VKD_FLATBUFFERS_INCLUDE}
-                            ${VKD_XXHASH_INCLUDE})
+target_include_directories(vkd_objects SYSTEM PUBLIC ${generated} ${headers})
 find_package(Threads REQUIRED)
 target_link_libraries(vkd_objects PUBLIC ${CMAKE_DL_LIBS} Threads::Threads)
 
+include(GNUInstallDirs)
 add_library(vkdelegate SHARED)
+add_library(vkdelegate::vkdelegate ALIAS vkdelegate)
 target_link_libraries(vkdelegate PRIVATE vkd_objects)
-target_include_directories(vkdelegate PUBLIC runtime/include)
+target_include_directories(
+  vkdelegate PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>
+                    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+if(NOT APPLE AND NOT WIN32)
+  target_link_options(vkdelegate PRIVATE
+                      LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map)
+endif()
 
+set(sources comparison files npy options report session)
+list(TRANSFORM sources REPLACE ".+" "runtime/runner/\\0.cpp")
+add_library(vkd_runner_objects OBJECT ${sources})
+set_target_properties(vkd_runner_objects PROPERTIES UNITY_BUILD ON)
+target_include_directories(vkd_runner_objects PUBLIC runtime/runner)
+target_link_libraries(vkd_runner_objects PUBLIC vkd_objects)
 # The runtime is linked into the runner, so that it is one file that can be copied anywhere.
-add_executable(vkd-run runtime/runner/main.cpp runtime/runner/npy.cpp)
-target_link_libraries(vkd-run PRIVATE vkd_objects)
+add_executable(vkd-run runtime/runner/main.cpp)
+target_link_libraries(vkd-run PRIVATE vkd_runner_objects vkd_objects)
+
+if(MINGW)
+  target_link_options(vkd-run PRIVATE -municode -static)
+  target_link_options(vkdelegate PRIVATE -static)
+endif()
 
 if(SKBUILD)
   add_custom_command(
@@ -74,11 +106,21 @@ if(SKBUILD)
     install(DIRECTORY shaders DESTINATION vkdelegate)
   endif()
 else()
-  include(GNUInstallDirs)
-  install(TARGETS vkdelegate vkd-run)
+  include(CMakePackageConfigHelpers)
+  set(package ${CMAKE_INSTALL_LIBDIR}/cmake/vkdelegate)
+  set(version_file ${PROJECT_BINARY_DIR}/vkdelegateConfigVersion.cmake)
+  write_basic_package_version_file(${version_file} COMPATIBILITY AnyNewerVersion)
+  install(TARGETS vkdelegate EXPORT vkdelegate)
+  install(TARGETS vkd-run)
   install(FILES runtime/include/vkdelegate.h TYPE INCLUDE)
+  install(EXPORT vkdelegate NAMESPACE vkdelegate:: FILE vkdelegateConfig.cmake
+          DESTINATION ${package})
+  install(FILES ${version_file} DESTINATION ${package})
 endif()
 
+if(VKD_BUILD_TESTS OR VKD_BUILD_FUZZERS)
+  add_subdirectory(runtime/fuzz)
+endif()
 if(VKD_BUILD_TESTS)
   enable_testing()
   add_subdirectory(runtime/tests)

@@ -1,8 +1,8 @@
 # Each target does all its own set-up, into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := CMakeLists.txt pyproject.toml $(wildcard runtime/include/* runtime/src/* runtime/schema/* runtime/runner/*)
-CXX_FILES := $(wildcard runtime/*/*.h runtime/*/*.cpp runtime/*/*.c)
+NATIVE := CMakeLists.txt pyproject.toml runtime/exports.map $(wildcard runtime/include/* runtime/src/* runtime/schema/* runtime/runner/*)
+CXX_FILES := $(wildcard runtime/*/*.h runtime/*/*.cpp runtime/*/*.c examples/c/*.c)
 
 # What `make drivers` fetched takes the place of the system's.
 ifneq ($(wildcard .drivers/ready),)
@@ -28,9 +28,9 @@ lint: system-test .venv/test.installed
 	$(BIN)/mypy
 
 test-runtime: system-test
-	cmake -S . -B build/tests -G Ninja -DVKD_BUILD_TESTS=ON -DVKD_WARNINGS_AS_ERRORS=ON $(HEADERS)
-	cmake --build build/tests
-	ctest --test-dir build/tests --output-on-failure
+	cmake --preset sanitized $(HEADERS)
+	cmake --build build/sanitized
+	ctest --test-dir build/sanitized --output-on-failure --parallel 2
 
 test-python: system-test .venv/test.installed
 	$(BIN)/pytest -n auto $(ARGS)
@@ -51,6 +51,36 @@ bench: system-test .venv/bench.installed
 
 bench-scaling bench-overhead bench-registers: bench-%: system-test .venv/bench.installed
 	$(BIN)/python -m benchmarks.$* $(ARGS)
+
+# The runtime under hard conditions and on other platforms. docs/robustness.md has the results.
+.PHONY: fuzz soak bench-footprint aarch64 windows
+FUZZ_SECONDS ?= 600
+
+fuzz: fuzz-program fuzz-npy
+
+fuzz-%: system-fuzz
+	cmake --preset fuzz
+	cmake --build build/fuzz --target $@
+	mkdir -p build/fuzz/corpus/$*
+	build/fuzz/runtime/fuzz/$@ -max_total_time=$(FUZZ_SECONDS) -timeout=30 \
+	  -artifact_prefix=build/fuzz/$*- $(ARGS) build/fuzz/corpus/$* runtime/fuzz/seeds/$*
+
+soak: system-test .venv/test.installed
+	VKD_TEST_THOROUGH=1 $(MAKE) test-runtime
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+bench-footprint: system-test system-footprint .venv/test.installed
+	$(BIN)/python -m benchmarks.footprint
+
+aarch64: system-aarch64 .venv/export.installed
+	cmake --preset aarch64
+	cmake --build build/aarch64
+	scripts/arm64_root.sh build/aarch64/root
+	$(BIN)/python -m scripts.under_qemu build/aarch64/vkd-run build/aarch64/root
+
+windows: system-windows
+	cmake --preset windows
+	cmake --build build/windows
 
 drivers:
 	@scripts/fetch_drivers.sh .drivers

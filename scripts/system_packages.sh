@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: system_packages.sh demo|test PYTHON
+# usage: system_packages.sh demo|test|fuzz|footprint|aarch64|windows PYTHON
 # On Debian, installs the system packages that are missing. Elsewhere, names what is missing.
 set -euo pipefail
 purpose=$1 python=$2
@@ -28,6 +28,17 @@ if [ "$purpose" = test ]; then
   need vulkan-validationlayers "the Khronos validation layer" \
     has_file "/usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json"
   need libgtest-dev "GoogleTest" has_header gtest/gtest.h
+elif [ "$purpose" = fuzz ]; then
+  need clang "Clang" has clang++
+  need libclang-rt-dev "libFuzzer" eval \
+    'has clang++ && has_file "$(clang++ -print-resource-dir)/lib/*/libclang_rt.fuzzer*"'
+elif [ "$purpose" = footprint ]; then
+  need time "GNU time" test -x /usr/bin/time
+elif [ "$purpose" = aarch64 ]; then
+  need g++-aarch64-linux-gnu "GCC for aarch64" has aarch64-linux-gnu-g++
+  need qemu-user "QEMU's user mode" has qemu-aarch64
+elif [ "$purpose" = windows ]; then
+  need g++-mingw-w64-x86-64-posix "MinGW, with POSIX threads" has x86_64-w64-mingw32-g++-posix
 elif [ "$(uname)" = Linux ]; then
   need mesa-vulkan-drivers "a Vulkan driver" eval \
     'has_file "/usr/share/vulkan/icd.d/*.json" || has_file "/etc/vulkan/icd.d/*.json"'

@@ -2,7 +2,10 @@
  *
  * No function prints, aborts or throws. One that can fail returns a vkd_status, and
  * vkd_last_error() then has the reason. Modules may be used from any thread; calls on one module
- * take turns.
+ * take turns, and a callback may not run, reset or free the module that calls it.
+ *
+ * Vulkan drivers do not survive fork(). In a child that was forked while a module was loaded,
+ * whatever needs a device fails, and vkd_destroy does nothing.
  *
  * Structs only ever grow at their end. Zero one and set its struct_size to its sizeof before
  * handing it in; fields that the other side does not know are left at zero.
@@ -15,7 +18,7 @@
 
 #if defined(_WIN32) && defined(VKD_BUILDING)
 #define VKD_API __declspec(dllexport)
-#elif defined(__GNUC__)
+#elif !defined(_WIN32) && defined(__GNUC__)
 #define VKD_API __attribute__((visibility("default")))
 #else
 #define VKD_API
@@ -34,11 +37,16 @@ typedef enum vkd_status {
   VKD_UNSUPPORTED = 5,     /* this device or this caller cannot run the program */
   VKD_INVALID_INPUT = 6,   /* a wrong dtype, size, index or value */
   VKD_OUT_OF_MEMORY = 7,
-  VKD_DEVICE_ERROR = 8,
+  VKD_DEVICE_ERROR = 8, /* the device was lost or timed out; the module must be loaded again */
   VKD_HOST_OPERATOR_FAILED = 9,
-  VKD_INTERNAL_ERROR = 10
+  VKD_INTERNAL_ERROR = 10,
+  VKD_CANCELLED = 11 /* by should_stop */
 } vkd_status;
 
+/* A few words for it, such as "out of memory". Never NULL. */
+VKD_API const char* vkd_status_text(int32_t status);
+/* The library's version, such as "0.1.0". */
+VKD_API const char* vkd_version(void);
 /* One line on the calling thread's latest failure. Valid until that thread's next failure. */
 VKD_API const char* vkd_last_error(void);
 
@@ -66,7 +74,7 @@ VKD_API size_t vkd_dtype_size(int32_t dtype);
 
 enum { VKD_MAX_RANK = 16 };
 
-/* A tensor in host memory. A plain number travels as a tensor of rank 0. */
+/* A tensor in host memory or in a VkBuffer. A plain number travels as a tensor of rank 0. */
 typedef struct vkd_tensor {
   size_t struct_size;
   int32_t dtype; /* a vkd_dtype */
@@ -74,6 +82,14 @@ typedef struct vkd_tensor {
   int64_t shape[VKD_MAX_RANK];
   const int64_t* strides; /* in elements, one per axis; NULL for row-major */
   void* data;
+  /* In place of `data`, for a module on a vkd_vulkan_device: a VkBuffer of that device, its size,
+   * and where the tensor starts in it. The tensor is copied on the device, so it must be dense in
+   * its port's dim_order, and the buffer needs TRANSFER_SRC usage for an input and TRANSFER_DST
+   * for an output. Work that was submitted to the queue before vkd_run is seen by the run, and
+   * work that is submitted after it sees the outputs. The buffer is not used after the run. */
+  uint64_t buffer;
+  uint64_t buffer_nbytes;
+  uint64_t buffer_offset;
 } vkd_tensor;
 
 /* ---- Devices ---- */
@@ -98,12 +114,39 @@ typedef struct vkd_device_info {
 VKD_API vkd_status vkd_list_devices(void (*visit)(void* user, const vkd_device_info* info),
                                     void* user);
 
+/* The types of <vulkan/vulkan.h>, which this header does not need. */
+struct VkInstance_T;
+struct VkPhysicalDevice_T;
+struct VkDevice_T;
+struct VkQueue_T;
+struct VkDeviceCreateInfo;
+
+/* A device that the application opened. Its handles must outlive the module. */
+typedef struct vkd_vulkan_device {
+  size_t struct_size;
+  struct VkInstance_T* instance;
+  struct VkPhysicalDevice_T* physical_device;
+  struct VkDevice_T* device;
+  struct VkQueue_T* queue;
+  uint32_t queue_family; /* must be able to compute */
+  uint32_t api_version;  /* as in the instance's VkApplicationInfo; at least Vulkan 1.1 */
+  /* What the device was created with, read while loading. Only the features that it enables count
+   * when a target is chosen. NULL: none. */
+  const struct VkDeviceCreateInfo* create_info;
+  /* Called around each vkQueueSubmit, for an application that uses the queue on other threads.
+   * Without them, modules take turns on the queue among themselves only. */
+  void* user;
+  void (*lock_queue)(void* user);
+  void (*unlock_queue)(void* user);
+} vkd_vulkan_device;
+
 /* ---- Loading ---- */
 
 typedef enum vkd_log_level { VKD_LOG_WARNING = 0, VKD_LOG_ERROR = 1 } vkd_log_level;
 
 /* An operator that was left on the host. The callback fills in each result, whose memory stays
- * its own and must last until the next callback or the end of the run. */
+ * its own and must last until the next callback or the end of the run. The arguments' data lasts
+ * only for the callback. */
 typedef struct vkd_host_call {
   size_t struct_size;
   const char* name;        /* such as "aten.tanh.default" */
@@ -128,6 +171,14 @@ typedef struct vkd_load_options {
   /* A folder for the driver's compiled pipelines, in UTF-8; "" for none. NULL: $VKD_CACHE_DIR, or
    * else the user's cache folder, where the system has one. */
   const char* cache_dir;
+  /* The application's own device, which takes the place of `device`. NULL: the module opens one. */
+  const vkd_vulkan_device* vulkan_device;
+  /* A PFN_vkGetInstanceProcAddr, cast, through which all of Vulkan is reached; for a driver that is
+   * linked in. NULL: the system's loader is opened. */
+  void (*get_instance_proc_addr)(void);
+  /* How long one submission may take. 0: $VKD_TIMEOUT_MS, or else a minute, and no limit on a
+   * software driver. */
+  uint64_t timeout_ms;
 } vkd_load_options;
 
 typedef struct vkd_module vkd_module;
@@ -137,7 +188,9 @@ VKD_API vkd_status vkd_load_file(const char* path, const vkd_load_options* optio
                                  vkd_module** module);
 VKD_API vkd_status vkd_load_memory(const void* data, size_t nbytes, const vkd_load_options* options,
                                    vkd_module** module);
-/* Frees the module and its device memory. No call on it may be under way. NULL is ignored. */
+/* Frees the module and its device memory. No call on it may be under way. NULL is ignored.
+ * It first waits for work that a stopped or failed run left on the device. If that times out, the
+ * memory cannot safely be freed; it is left, and a warning is logged. */
 VKD_API void vkd_destroy(vkd_module* module);
 
 /* ---- Asking a module. Strings last as long as it does. ---- */
@@ -152,6 +205,7 @@ typedef struct vkd_module_info {
   uint64_t allocations;    /* of device memory, since the load began */
   uint64_t recordings;     /* of command buffers, since the load began */
   uint64_t dispatches;     /* that runs have executed on the device */
+  uint64_t submissions;    /* to the queue, since the load began */
 } vkd_module_info;
 
 typedef struct vkd_method_info {
@@ -198,17 +252,23 @@ typedef struct vkd_call {
   const vkd_tensor* const* inputs;
   size_t input_count;
   /* An output that has data must have the result's dtype and shape. For one that has none, the
-   * runtime fills those in and calls `allocate`, which sets data and may set strides. */
+   * runtime fills those in; unless the output has a buffer, it then calls `allocate`, which sets
+   * data and may set strides. */
   vkd_tensor* const* outputs;
   size_t output_count;
   void* user;
   int (*allocate)(void* user, size_t index, vkd_tensor* output); /* returns 0 on success */
-  /* If set, the run is profiled: no two dispatches overlap, and each is reported, in order. The
-   * callback must not use the module. */
+  /* If set, the run is profiled: no two dispatches overlap, and each is reported, in order. */
   void (*on_dispatch)(void* user, const vkd_dispatch_time* time);
+  /* If set, it is called on this thread about every 50 ms, and anything but 0 ends the run with
+   * VKD_CANCELLED. Up to two submissions may then still be running, which the next call waits for;
+   * a run that is copying to or from buffers waits for them itself. */
+  int (*should_stop)(void* user);
 } vkd_call;
 
-/* Runs a method and waits for it. Inputs are checked before anything runs. */
+/* Runs a method and waits for it. Inputs, and outputs of a fixed shape, are checked before anything
+ * runs. A later failure may leave mutable buffers partly updated, which vkd_reset mends; after any
+ * but VKD_DEVICE_ERROR, the module can be run again. */
 VKD_API vkd_status vkd_run(vkd_module* module, const vkd_call* call);
 
 /* Puts mutable buffers back to their exported values. */

@@ -1,215 +1,104 @@
-// vkd-run: runs a .vkd program on .npy files, through the C API alone.
-#include <cerrno>
+// vkd-run: runs a .vkd program on .npy files.
+#include <chrono>
 #include <cstdio>
-#include <cstring>
 #include <filesystem>
-#include <fstream>
-#include <memory>
-#include <optional>
-#include <sstream>
 
-#include "npy.h"
+#include "files.h"
+#include "session.h"
 
+namespace vkd::runner {
 namespace {
 
-namespace fs = std::filesystem;
-using vkd::npy::Array;
+enum ExitCode { kDone, kFailed, kMisused, kUnexpected };
 
-constexpr char kUsage[] =
-    R"(usage: vkd-run MODEL.vkd [--input A.npy]... --output-dir DIR [options]
-
-Runs the model once and writes DIR/output_0.npy, DIR/output_1.npy, ...
-
-  --input FILE      one per input of the model, in its order
-  --output-dir DIR  made if it is missing
-  --method NAME     the method to run (default: forward)
-  --device DEVICE   an index or part of a name (default: $VKD_DEVICE, or else the best)
-  --target NAME     force a target (default: $VKD_TARGET, or else the one that suits)
-  --list-devices    show the devices and exit
-  --help            show this text and exit
-)";
-
-struct UsageError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-struct Options {
-  std::optional<std::string> model, output_dir, device, target;
-  std::string method = "forward";
-  std::vector<std::string> inputs;
-  bool help = false, list_devices = false;
-};
-
-Options parse_options(int argc, char** argv) {
-  Options options;
-  for (int i = 1; i < argc; ++i) {
-    const std::string word = argv[i];
-    const size_t equals = word.find('=');
-    const std::string flag = word.substr(0, equals);
-    const auto value = [&]() -> std::string {
-      if (equals != word.npos) return word.substr(equals + 1);
-      if (++i == argc) throw UsageError(flag + " needs a value");
-      return argv[i];
-    };
-    if (flag == "--help" || flag == "-h") {
-      options.help = true;
-    } else if (flag == "--list-devices") {
-      options.list_devices = true;
-    } else if (flag == "--input") {
-      options.inputs.push_back(value());
-    } else if (flag == "--output-dir") {
-      options.output_dir = value();
-    } else if (flag == "--method") {
-      options.method = value();
-    } else if (flag == "--device") {
-      options.device = value();
-    } else if (flag == "--target") {
-      options.target = value();
-    } else if (word[0] == '-' || options.model) {
-      throw UsageError("unexpected argument '" + word + "'");
-    } else {
-      options.model = word;
-    }
-  }
-  return options;
-}
-
-void check(vkd_status status) {
-  if (status != VKD_OK) throw std::runtime_error(vkd_last_error());
-}
-
-template <typename Struct>
-Struct sized() {
-  Struct value{};
-  value.struct_size = sizeof value;
-  return value;
-}
-
-Array read_array(const std::string& path) {
-  try {
-    if (fs::is_directory(fs::u8path(path))) throw std::runtime_error("it is a directory");
-    std::ifstream stream(fs::u8path(path), std::ios::binary);
-    if (!stream) throw std::runtime_error(std::strerror(errno));
-    std::ostringstream bytes;
-    bytes << stream.rdbuf();
-    return vkd::npy::parse(bytes.str());
-  } catch (const std::runtime_error& error) {
-    throw std::runtime_error("cannot read '" + path + "': " + error.what());
-  }
-}
-
-// Writes under other names first, so that a failure leaves no partial output.
-void write_arrays(std::vector<Array>& arrays, const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error)
-    throw std::runtime_error("cannot make '" + folder.u8string() + "': " + error.message());
-  const auto path = [&](size_t index, const char* suffix) {
-    return folder / ("output_" + std::to_string(index) + suffix);
-  };
-  try {
-    for (size_t i = 0; i < arrays.size(); ++i) {
-      if (arrays[i].dtype == VKD_BFLOAT16) arrays[i].widen_from_bfloat16();
-      std::ofstream stream(path(i, ".partial"), std::ios::binary);
-      if (!(stream << vkd::npy::serialize(arrays[i])).flush()) {
-        throw std::runtime_error("cannot write '" + path(i, ".npy").u8string() +
-                                 "': " + std::strerror(errno));
-      }
-    }
-    for (size_t i = 0; i < arrays.size(); ++i) fs::rename(path(i, ".partial"), path(i, ".npy"));
-  } catch (...) {
-    for (size_t i = 0; i < arrays.size(); ++i) fs::remove(path(i, ".partial"), error);
-    throw;
-  }
-}
-
-int allocate_output(void* outputs, size_t index, vkd_tensor* tensor) {
-  Array& array = (*static_cast<std::vector<Array>*>(outputs))[index];
-  array.dtype = tensor->dtype;
-  array.shape.assign(tensor->shape, tensor->shape + tensor->rank);
-  size_t nbytes = vkd_dtype_size(tensor->dtype);
-  for (const int64_t size : array.shape) nbytes *= static_cast<size_t>(size);
-  array.data.resize(nbytes);
-  tensor->data = array.data.data();
-  return 0;
-}
-
-std::vector<Array> run_method(vkd_module* module, const std::string& name,
-                              std::vector<Array>& inputs) {
-  auto call = sized<vkd_call>();
-  check(vkd_find_method(module, name.c_str(), &call.method));
-  auto method = sized<vkd_method_info>();
-  check(vkd_get_method_info(module, call.method, &method));
-
-  std::vector<vkd_tensor> tensors(inputs.size() + method.output_count, sized<vkd_tensor>());
-  for (size_t i = 0; i < std::min(inputs.size(), method.input_count); ++i) {
-    auto port = sized<vkd_port_info>();
-    check(vkd_get_input_info(module, call.method, i, &port));
-    if (port.dtype == VKD_BFLOAT16 && inputs[i].dtype == VKD_FLOAT32)
-      inputs[i].narrow_to_bfloat16();
-    tensors[i] = inputs[i].tensor();
-  }
-  std::vector<vkd_tensor*> pointers;
-  for (vkd_tensor& tensor : tensors) pointers.push_back(&tensor);
-  std::vector<Array> outputs(method.output_count);
-  call.inputs = pointers.data();
-  call.input_count = inputs.size();
-  call.outputs = pointers.data() + inputs.size();
-  call.output_count = outputs.size();
-  call.user = &outputs;
-  call.allocate = allocate_output;
-  check(vkd_run(module, &call));
-  return outputs;
-}
-
-void print_log(void* errors, vkd_log_level level, const char* message) {
-  *static_cast<int*>(errors) += level == VKD_LOG_ERROR;
-  std::fprintf(stderr, "vkd-run: %s: %s\n", level == VKD_LOG_ERROR ? "error" : "warning", message);
+std::vector<npy::Array> read_arrays(const std::vector<std::string>& paths) {
+  std::vector<npy::Array> arrays;
+  for (const std::string& path : paths) arrays.push_back(read_array(path));
+  return arrays;
 }
 
 void print_device(void*, const vkd_device_info* device) {
   std::printf("%u: %s; %s\n", device->index, device->name, device->driver);
 }
 
-void run(const Options& options) {
-  if (!options.model) throw UsageError("no model was given");
-  if (!options.output_dir) throw UsageError("--output-dir is missing");
-  std::vector<Array> inputs;
-  for (const std::string& path : options.inputs) inputs.push_back(read_array(path));
+ExitCode judge(const std::vector<npy::Array>& outputs, const std::vector<npy::Array>& expected,
+               Tolerance tolerance) {
+  ExitCode code = kDone;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const Verdict verdict = compare(outputs[i], expected[i], tolerance);
+    if (verdict.matches) {
+      std::printf("output %zu is as expected: %s\n", i, verdict.text.c_str());
+    } else {
+      std::fprintf(stderr, "vkd-run: output %zu is not as expected: %s\n", i, verdict.text.c_str());
+      code = kUnexpected;
+    }
+  }
+  return code;
+}
 
-  int errors = 0;
-  auto load = sized<vkd_load_options>();
-  load.device = options.device ? options.device->c_str() : nullptr;
-  load.target = options.target ? options.target->c_str() : nullptr;
-  load.user = &errors;
-  load.log = print_log;
-  vkd_module* loaded = nullptr;
-  check(vkd_load_file(options.model->c_str(), &load, &loaded));
-  std::unique_ptr<vkd_module, void (*)(vkd_module*)> module(loaded, vkd_destroy);
-  std::vector<Array> outputs = run_method(loaded, options.method, inputs);
-  module.reset();
-  if (errors != 0) throw std::runtime_error("the validation layer reported errors");
-  write_arrays(outputs, fs::u8path(*options.output_dir));
+ExitCode run(const Options& options) {
+  std::vector<npy::Array> inputs = read_arrays(options.inputs);
+  const std::vector<npy::Array> expected = read_arrays(options.expected);
+  const auto start = std::chrono::steady_clock::now();
+  Session session(options, std::move(inputs));
+  const std::chrono::duration<double> load = std::chrono::steady_clock::now() - start;
+  if (!expected.empty() && expected.size() != session.output_count()) {
+    throw std::runtime_error("the model has " + std::to_string(session.output_count()) +
+                             " outputs, and --expect names " + std::to_string(expected.size()));
+  }
+
+  const double first = session.run();
+  const std::vector<npy::Array> outputs = session.take_outputs();
+  if (options.repeats || options.profile) std::puts(session.place().c_str());
+  if (options.repeats) {
+    std::vector<double> seconds;
+    for (int i = 0; i < options.repeats; ++i) seconds.push_back(session.run());
+    print_timing(load.count(), first, std::move(seconds));
+  }
+  if (options.profile) {
+    std::vector<DispatchTime> times;
+    session.run(&times);
+    print_profile(times);
+  }
+  session.close();
+  if (options.output_dir) write_arrays(outputs, *options.output_dir);
+  return judge(outputs, expected, options.tolerance);
+}
+
+ExitCode run_command(const std::vector<std::string>& words) {
+  try {
+    const Options options = parse_options(words);
+    if (options.help) {
+      std::fputs(kUsage, stdout);
+    } else if (options.version) {
+      std::printf("vkd-run %s\n", vkd_version());
+    } else if (options.list_devices) {
+      require_ok(vkd_list_devices(print_device, nullptr));
+    } else {
+      return run(options);
+    }
+    return kDone;
+  } catch (const UsageError& error) {
+    std::fprintf(stderr, "vkd-run: %s; see --help\n", error.what());
+    return kMisused;
+  } catch (const std::bad_alloc&) {
+    std::fputs("vkd-run: out of host memory\n", stderr);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "vkd-run: %s\n", error.what());
+  }
+  return kFailed;
 }
 
 }  // namespace
+}  // namespace vkd::runner
 
-int main(int argc, char** argv) {
-  try {
-    const Options options = parse_options(argc, argv);
-    if (options.help) {
-      std::fputs(kUsage, stdout);
-    } else if (options.list_devices) {
-      check(vkd_list_devices(print_device, nullptr));
-    } else {
-      run(options);
-    }
-    return 0;
-  } catch (const UsageError& error) {
-    std::fprintf(stderr, "vkd-run: %s; see --help\n", error.what());
-    return 2;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "vkd-run: %s\n", error.what());
-    return 1;
-  }
+#ifdef _WIN32
+// main() would get its arguments in the ANSI code page, which lacks most letters.
+int wmain(int argc, wchar_t** argv) {
+  std::vector<std::string> words;
+  for (int i = 1; i < argc; ++i) words.push_back(std::filesystem::path(argv[i]).u8string());
+  return vkd::runner::run_command(words);
 }
+#else
+int main(int argc, char** argv) { return vkd::runner::run_command({argv + 1, argv + argc}); }
+#endif

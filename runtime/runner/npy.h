@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <iosfwd>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,8 @@ namespace vkd::npy {
 
 struct Array {
   // A view that lasts as long as this array is unchanged.
-  vkd_tensor tensor();
+  vkd_tensor tensor() const;
+  Array row_major() const;
   // NumPy has no bfloat16, so it travels as float32.
   void narrow_to_bfloat16();
   void widen_from_bfloat16();
@@ -22,8 +24,9 @@ struct Array {
   std::string data;
 };
 
-Array parse(const std::string& file);
+// Takes no more memory than the stream has data for, whatever its header claims.
+Array read(std::istream& stream);
 // For a row-major array.
-std::string serialize(const Array& array);
+void write(const Array& array, std::ostream& stream);
 
 }  // namespace vkd::npy

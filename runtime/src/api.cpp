@@ -85,8 +85,13 @@ void describe(const schema::Port& port, vkd_port_info* theirs) {
 
 template <typename... Source>
 void load(const vkd_load_options* options, vkd_module** module, Source... source) {
-  given(module, "module") = nullptr;
-  const vkd_load_options ours = options ? read_struct(options, "options") : vkd_load_options{};
+  given(module, "module");
+  vkd_load_options ours = options ? read_struct(options, "options") : vkd_load_options{};
+  vkd_vulkan_device lent{};
+  if (ours.vulkan_device) {
+    lent = read_struct(ours.vulkan_device, "vulkan_device");
+    ours.vulkan_device = &lent;
+  }
   File file(source...);
   *module = new vkd_module(file, ours);
 }
@@ -108,17 +113,13 @@ void deliver(const vkd_tensor& result, const vkd_call& call, size_t index) {
     output.rank = result.rank;
     std::copy_n(result.shape, result.rank, output.shape);
     write_struct(output, call.outputs[index], "an output");
+    if (output.buffer) return;
     if (call.allocate && call.allocate(call.user, index, call.outputs[index]) != 0) {
       fail(VKD_OUT_OF_MEMORY, "output ", index, " could not be allocated");
     }
     output = read_struct(call.outputs[index], "an output");
   }
-  const bool matches = output.dtype == result.dtype && output.rank == result.rank &&
-                       std::equal(result.shape, result.shape + result.rank, output.shape);
-  if (!matches || (!output.data && nbytes_of(result) != 0)) {
-    fail(VKD_INVALID_ARGUMENT, "output ", index, " needs room for ", dtype_info(result.dtype).name,
-         " of shape ", shape_text(result));
-  }
+  require_match(output, result, index);
   copy_elements(result, output);
 }
 
@@ -126,17 +127,22 @@ void run(vkd_module* module, const vkd_call& call) {
   const schema::Method& method = method_of(module, call.method);
   check_count(*method.inputs()->ports(), call.inputs, call.input_count, "inputs");
   check_count(*method.outputs(), call.outputs, call.output_count, "outputs");
-  for (size_t i = 0; i < call.output_count; ++i) shared_size(call.outputs[i], "an output");
-
-  const std::lock_guard<std::mutex> lock(module->turn);
-  std::vector<vkd_tensor>& inputs = module->executor->inputs(call.method);
-  for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = read_struct(call.inputs[i], "an input");
   Observer observer;
   if (call.on_dispatch) {
     observer = [&call](const vkd_dispatch_time& time) { call.on_dispatch(call.user, &time); };
   }
-  const std::vector<vkd_tensor>& results = module->executor->run(call.method, observer);
-  for (size_t i = 0; i < results.size(); ++i) deliver(results[i], call, i);
+  module->use_device([&] {
+    Executor& executor = *module->executor;
+    for (size_t i = 0; i < call.input_count; ++i) {
+      executor.inputs(call.method)[i] = read_struct(call.inputs[i], "an input");
+    }
+    for (size_t i = 0; i < call.output_count; ++i) {
+      executor.outputs(call.method)[i] = read_struct(call.outputs[i], "an output");
+    }
+    const std::vector<vkd_tensor>& results =
+        executor.run(call.method, observer, Interruption(call));
+    for (size_t i = 0; i < results.size(); ++i) deliver(results[i], call, i);
+  });
 }
 
 }  // namespace
@@ -145,6 +151,25 @@ void run(vkd_module* module, const vkd_call& call) {
 using namespace vkd;
 
 const char* vkd_last_error(void) { return last_error; }
+
+const char* vkd_version(void) { return VKD_VERSION; }
+
+const char* vkd_status_text(int32_t status) {
+  static constexpr const char* kTexts[] = {"success",
+                                           "invalid argument",
+                                           "input or output error",
+                                           "invalid program",
+                                           "no device",
+                                           "unsupported",
+                                           "invalid input",
+                                           "out of memory",
+                                           "device error",
+                                           "a host operator failed",
+                                           "internal error",
+                                           "cancelled"};
+  static_assert(std::size(kTexts) == VKD_CANCELLED + 1);
+  return status >= 0 && status <= VKD_CANCELLED ? kTexts[status] : "unknown status";
+}
 
 const char* vkd_dtype_name(int32_t dtype) { return dtype_info(dtype).name; }
 
@@ -162,22 +187,26 @@ vkd_status vkd_list_devices(void (*visit)(void*, const vkd_device_info*), void* 
 }
 
 vkd_status vkd_load_file(const char* path, const vkd_load_options* options, vkd_module** module) {
+  if (module) *module = nullptr;
   return guarded([&] { load(options, module, &given(path, "path")); });
 }
 
 vkd_status vkd_load_memory(const void* data, size_t nbytes, const vkd_load_options* options,
                            vkd_module** module) {
+  if (module) *module = nullptr;
   return guarded([&] {
     if (!data && nbytes != 0) fail(VKD_INVALID_ARGUMENT, "data is NULL");
     load(options, module, data, nbytes);
   });
 }
 
-void vkd_destroy(vkd_module* module) { delete module; }
+void vkd_destroy(vkd_module* module) {
+  if (!was_forked()) delete module;
+}
 
 vkd_status vkd_get_module_info(vkd_module* module, vkd_module_info* theirs) {
   return guarded([&] {
-    const std::lock_guard<std::mutex> lock(given(module, "module").turn);
+    const std::lock_guard<Turn> lock(given(module, "module").turn);
     vkd_module_info info{};
     info.device = &module->device_info;
     info.target = module->executor->target();
@@ -187,6 +216,7 @@ vkd_status vkd_get_module_info(vkd_module* module, vkd_module_info* theirs) {
     info.allocations = module->device->counters.allocations;
     info.recordings = module->device->counters.recordings;
     info.dispatches = module->device->counters.dispatches;
+    info.submissions = module->device->counters.submissions;
     write_struct(info, theirs, "info");
   });
 }
@@ -246,8 +276,5 @@ vkd_status vkd_run(vkd_module* module, const vkd_call* call) {
 }
 
 vkd_status vkd_reset(vkd_module* module) {
-  return guarded([&] {
-    const std::lock_guard<std::mutex> lock(given(module, "module").turn);
-    module->executor->reset();
-  });
+  return guarded([&] { given(module, "module").use_device([&] { module->executor->reset(); }); });
 }

@@ -5,7 +5,8 @@
 namespace vkd {
 
 bool BarrierTracker::admit(const std::vector<Access>& command) {
-  const bool needed = std::any_of(command.begin(), command.end(),
+  const bool needed = since_barrier_.size() > kMostAccesses ||
+                      std::any_of(command.begin(), command.end(),
                                   [this](const Access& access) { return conflicts(access); });
   if (needed) since_barrier_.clear();
   since_barrier_.insert(since_barrier_.end(), command.begin(), command.end());

@@ -1,6 +1,7 @@
 // Decides, from byte ranges alone, which commands must wait for those before them.
 #pragma once
 
+#include <cstddef>
 #include <vector>
 
 #include "span.h"
@@ -19,6 +20,9 @@ class BarrierTracker {
   bool admit(const std::vector<Access>& command);
 
  private:
+  // Each access is compared with all these, so a rare needless barrier keeps recording linear.
+  static constexpr size_t kMostAccesses = 512;
+
   bool conflicts(const Access& access) const;
 
   std::vector<Access> since_barrier_;

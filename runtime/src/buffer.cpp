@@ -1,62 +1,90 @@
 #include "buffer.h"
 
+#include <algorithm>
+
 namespace vkd {
 namespace {
 
-uint32_t choose_memory_type(const VkPhysicalDeviceMemoryProperties& memory, uint32_t allowed,
-                            Home home) {
-  constexpr VkMemoryPropertyFlags kVisible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
-  const VkMemoryPropertyFlags required = home == Home::kHost ? kVisible : 0;
-  const VkMemoryPropertyFlags preferred = home == Home::kHost ? VK_MEMORY_PROPERTY_HOST_CACHED_BIT
-                                                              : VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
-  for (const VkMemoryPropertyFlags wanted : {required | preferred, required}) {
-    for (uint32_t type = 0; type < memory.memoryTypeCount; ++type) {
-      const VkMemoryPropertyFlags flags = memory.memoryTypes[type].propertyFlags;
-      if ((allowed >> type & 1) && (flags & wanted) == wanted) return type;
-    }
-  }
-  fail(VKD_UNSUPPORTED, "the device has no memory that can hold a buffer");
+std::string amount(uint64_t nbytes) {
+  return concat(nbytes, " bytes (", (nbytes + 500'000) / 1'000'000, " MB)");
+}
+
+[[noreturn]] void lack_room(const Device& device, uint64_t nbytes, const char* remark) {
+  fail(VKD_OUT_OF_MEMORY, "out of device memory: the program needs at least ",
+       amount(device.counters.device_bytes + nbytes), ", and ", device.description.name, " has ",
+       amount(device_capacity(device.memory, device.description.type)), remark);
 }
 
 }  // namespace
 
+void require_room(const Device& device, uint64_t nbytes) {
+  const uint64_t capacity = device_capacity(device.memory, device.description.type);
+  if (!lies_within(device.counters.device_bytes, nbytes, capacity)) lack_room(device, nbytes, "");
+}
+
+Buffer::Buffer(Device& device, uint64_t size, VkBuffer borrowed)
+    : nbytes(size), serial(++device.counters.buffers), device_(device), handle_(borrowed) {}
+
 Buffer::Buffer(Device& device, uint64_t size, Home home)
-    : nbytes(size), serial(++device.counters.allocations), device_(device) {
+    : nbytes(size), serial(++device.counters.buffers), device_(device) {
+  // Shaders use whole vectors, and even an empty range at the very end is bound with one.
+  const uint64_t padded = std::max(size, align_up(size) + kAlignment);
   const uint64_t limit = device.property("maxMemoryAllocationSize");
-  if (size > limit) {
-    fail(VKD_OUT_OF_MEMORY, "the program needs ", size, " bytes in one piece, and ",
-         device.description.name, " allows ", limit);
+  if (padded > limit) {
+    fail(VKD_OUT_OF_MEMORY, "the program needs ", amount(padded), " in one piece, and ",
+         device.description.name, " allows ", amount(limit));
   }
+  if (home != Home::kHost) require_room(device, size);
   const DeviceFunctions& vk = device.vk;
   auto info = blank<VkBufferCreateInfo>(VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO);
-  // Shaders use whole vectors, and even an empty range at the very end is bound with one.
-  info.size = align_up(size) + kAlignment;
+  info.size = padded;
   info.usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT |
                VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
   if (device.has_addresses) info.usage |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
   buffer_ = device.create(vk.CreateBuffer, vk.DestroyBuffer, info, "create a buffer");
+  handle_ = *buffer_;
+  const VkMemoryPropertyFlags flags = allocate(home);
+  check(vk.BindBufferMemory(device.handle, handle_, *memory_, 0), "bind memory");
 
-  VkMemoryRequirements needs;
-  vk.GetBufferMemoryRequirements(device.handle, *buffer_, &needs);
-  auto flags = blank<VkMemoryAllocateFlagsInfo>(VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO);
-  flags.flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT;
-  auto allocation = blank<VkMemoryAllocateInfo>(VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO);
-  allocation.pNext = device.has_addresses ? &flags : nullptr;
-  allocation.allocationSize = needs.size;
-  allocation.memoryTypeIndex = choose_memory_type(device.memory, needs.memoryTypeBits, home);
-  memory_ = device.create(vk.AllocateMemory, vk.FreeMemory, allocation, "allocate memory");
-  check(vk.BindBufferMemory(device.handle, *buffer_, *memory_, 0), "bind memory");
-
-  if (home == Home::kHost) {
+  if (is_mapped(flags, device.description.type, home)) {
     void* pointer;
     check(vk.MapMemory(device.handle, *memory_, 0, VK_WHOLE_SIZE, 0, &pointer), "map memory");
     mapped = static_cast<uint8_t*>(pointer);
+    is_coherent_ = flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
   }
   if (device.has_addresses) {
     auto query = blank<VkBufferDeviceAddressInfo>(VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO);
-    query.buffer = *buffer_;
+    query.buffer = handle_;
     address = vk.GetBufferDeviceAddress(device.handle, &query);
   }
+  ++device.counters.allocations;
+  counted_ = home == Home::kHost ? 0 : size;
+  device.counters.device_bytes += counted_;
+}
+
+VkMemoryPropertyFlags Buffer::allocate(Home home) {
+  const VkPhysicalDeviceMemoryProperties& memory = device_.memory;
+  VkMemoryRequirements needs;
+  device_.vk.GetBufferMemoryRequirements(device_.handle, handle_, &needs);
+  auto flags = blank<VkMemoryAllocateFlagsInfo>(VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO);
+  flags.flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT;
+  auto info = blank<VkMemoryAllocateInfo>(VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO);
+  info.pNext = device_.has_addresses ? &flags : nullptr;
+  info.allocationSize = needs.size;
+  for (const uint32_t type :
+       memory_types(memory, device_.description.type, needs.memoryTypeBits, home)) {
+    if (needs.size > memory.memoryHeaps[memory.memoryTypes[type].heapIndex].size) continue;
+    info.memoryTypeIndex = type;
+    VkDeviceMemory made;
+    const VkResult result = device_.vk.AllocateMemory(device_.handle, &info, nullptr, &made);
+    if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY) continue;
+    check(result, "allocate memory");
+    memory_ = {&device_.handle, made, device_.vk.FreeMemory};
+    return memory.memoryTypes[type].propertyFlags;
+  }
+  if (home != Home::kHost) lack_room(device_, nbytes, ", of which too little is free");
+  fail(VKD_OUT_OF_MEMORY, "out of device memory that the host can map: the program needs ",
+       amount(nbytes), " more");
 }
 
 Span Buffer::span(uint64_t offset, uint64_t length) const {
@@ -72,11 +100,13 @@ VkMappedMemoryRange Buffer::whole_mapping() const {
 }
 
 void Buffer::after_host_write() const {
+  if (is_coherent_) return;
   const VkMappedMemoryRange range = whole_mapping();
   check(device_.vk.FlushMappedMemoryRanges(device_.handle, 1, &range), "flush memory");
 }
 
 void Buffer::before_host_read() const {
+  if (is_coherent_) return;
   const VkMappedMemoryRange range = whole_mapping();
   check(device_.vk.InvalidateMappedMemoryRanges(device_.handle, 1, &range), "invalidate memory");
 }

@@ -1,6 +1,7 @@
-// A logical device with its one queue.
+// A logical device with its one queue: the runtime's own, or one that the application lends.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 
 #include "instance.h"
@@ -11,11 +12,15 @@ struct Counters {
   uint64_t allocations = 0;
   uint64_t recordings = 0;
   uint64_t dispatches = 0;
+  uint64_t submissions = 0;
+  uint64_t buffers = 0;       // the application's too
+  uint64_t device_bytes = 0;  // held now
 };
 
 class Device {
  public:
-  Device(const Instance& instance, size_t index, std::filesystem::path cache = {});
+  // A `timeout_ms` of 0 is the default for the type of device.
+  Device(Instance& instance, size_t index, std::filesystem::path cache, uint64_t timeout_ms);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
@@ -28,20 +33,31 @@ class Device {
                        const char* action) const {
     Handle made;
     check(make(handle, &info, nullptr, &made), action);
-    return {handle, made, destroy};
+    return {&handle, made, destroy};
   }
 
+  VkResult submit(const VkSubmitInfo& info, VkFence fence);
+  // For a device that may still be working: from now on, nothing that it made is destroyed.
+  void abandon() noexcept;
+
   uint64_t property(const char* name) const;
+  bool is_borrowed() const { return instance_.borrowed.has_value(); }
 
   const DeviceDescription& description;
   const PhysicalDevice& physical;
   const std::filesystem::path cache_folder;
   const bool has_addresses;
-  VkDevice handle = VK_NULL_HANDLE;
-  VkQueue queue = VK_NULL_HANDLE;
+  const std::chrono::milliseconds timeout;  // for one submission
+  VkDevice handle = VK_NULL_HANDLE;         // null again once it is abandoned
   DeviceFunctions vk;
   VkPhysicalDeviceMemoryProperties memory{};
   Counters counters;
+
+ private:
+  void open();
+
+  Instance& instance_;
+  VkQueue queue_ = VK_NULL_HANDLE;
 };
 
 }  // namespace vkd

@@ -29,9 +29,10 @@ Executor::Executor(const schema::Program& program, Scalars& scalars, Device& dev
 void Executor::load_delegates(File& file, const std::string& target) {
   for (const schema::Partition* partition : *program_.partitions()) {
     delegates_.push_back(
-        std::make_unique<Delegate>(file.read_blob(partition->blob()), device_, target));
+        std::make_unique<Delegate>(file.read_table(partition->blob()), device_, target));
     delegates_.back()->prepare(pipelines_, residents_, file);
   }
+  require_room(device_, residents_.nbytes() + memories_.planned_device_bytes());
   pipelines_.build();
   residents_.load(device_, stream_, file);
 }
@@ -58,17 +59,19 @@ bool Executor::is_fixed(const schema::Call& call) const {
          std::all_of(call.arguments()->begin(), call.arguments()->end(), fixed);
 }
 
-const std::vector<vkd_tensor>& Executor::run(size_t index, Observer observer) {
+const std::vector<vkd_tensor>& Executor::run(size_t index, Observer observer,
+                                             Interruption interruption) {
   observer_ = std::move(observer);
   const schema::Method& method = *program_.methods()->Get(static_cast<uint32_t>(index));
-  stream_.abandon();  // whatever a failed run left
+  methods_[index]->exit.verify_fixed_destinations();
+  stream_.begin(interruption);
   receive(*method.inputs(), methods_[index]->entrance);
   execute(method.body());
   return methods_[index]->exit.fetch(scalars_, memories_);
 }
 
 void Executor::reset() {
-  stream_.abandon();
+  stream_.begin({});
   memories_.reset();
 }
 
@@ -79,6 +82,7 @@ void Executor::receive(const schema::Arrival& arrival, Entrance& entrance) {
 }
 
 void Executor::execute(uint32_t block) {
+  stream_.poll();
   const auto& instructions = *program_.blocks()->Get(block)->instructions();
   for (uint32_t i = 0; i < instructions.size(); ++i) execute(*instructions[i], sites_[block][i]);
 }
@@ -146,6 +150,7 @@ void Executor::profile(const schema::Call& call) {
   const std::vector<Launch> launches = launches_of(call);
   const Timestamps clock(device_, launches.size() + 1);
   Recording recording(device_);
+  const Stream::Guard guard{stream_};
   recording.record({}, {}, launches, &clock);
   stream_.enqueue(recording);
   stream_.finish();

@@ -16,10 +16,11 @@ class Executor {
   Executor(const schema::Program& program, Scalars& scalars, Device& device, File& file,
            const std::string& target, HostCallback host);
 
-  // Where the caller puts a method's inputs before `run`.
+  // Where the caller puts a method's inputs, and the destinations of its outputs, before `run`.
   std::vector<vkd_tensor>& inputs(size_t method) { return methods_[method]->entrance.tensors; }
+  std::vector<vkd_tensor>& outputs(size_t method) { return methods_[method]->exit.destinations; }
   // The outputs last until the next run or reset. With an observer, each dispatch is timed.
-  const std::vector<vkd_tensor>& run(size_t method, Observer observer = {});
+  const std::vector<vkd_tensor>& run(size_t method, Observer observer, Interruption interruption);
   void reset();
 
   const char* target() const { return delegates_.empty() ? "none" : delegates_[0]->target(); }
@@ -75,6 +76,8 @@ class Executor {
   std::vector<Transfer> transfers_;
   std::vector<const vkd_tensor*> host_arguments_;
   std::vector<vkd_tensor*> host_results_;
+
+  Stream::Guard guard_{stream_};
 };
 
 }  // namespace vkd

@@ -36,18 +36,23 @@ File::File(const char* path) : name_(concat("'", path, "'")) {
   open();
 }
 
-File::File(const void* data, size_t nbytes)
-    : name_("the data"), memory_(static_cast<const uint8_t*>(data)), size_(nbytes) {
+File::File(const void* data, size_t nbytes, Checksums checksums)
+    : name_("the data"),
+      memory_(static_cast<const uint8_t*>(data)),
+      size_(nbytes),
+      verifies_(checksums == Checksums::kVerify) {
   open();
 }
 
 void File::open() {
   Header header{};
   if (size_ != 0) read(0, std::min<uint64_t>(size_, sizeof header), &header);
-  if (std::memcmp(header.magic, kMagic, sizeof kMagic) != 0) {
+  const auto compared = static_cast<size_t>(std::min<uint64_t>(size_, sizeof kMagic));
+  if (size_ == 0 || std::memcmp(header.magic, kMagic, compared) != 0) {
     fail(VKD_INVALID_PROGRAM, name_, " is not a .vkd program; make one with Program.save()");
   }
   if (size_ < sizeof header) fail(VKD_INVALID_PROGRAM, name_, " is truncated inside its header");
+  expect(header.version != 0, "its header has no format version");
   if (header.version != kVersion) {
     fail(VKD_INVALID_PROGRAM, name_, " has format version ", header.version,
          " and this runtime reads version ", kVersion, "; a newer file needs a newer vkdelegate");
@@ -56,10 +61,12 @@ void File::open() {
     fail(VKD_INVALID_PROGRAM, name_, size_ < header.file_bytes ? " is truncated" : " is damaged",
          ": it has ", size_, " bytes, and its header says ", header.file_bytes);
   }
+  kFileBytes.enforce(size_);
   expect(lies_within(sizeof header, header.program_bytes, size_), "its header has a wrong size");
+  kTableBytes.enforce(header.program_bytes);
   program_.resize(header.program_bytes);
   read(sizeof header, program_.size(), program_.data());
-  if (XXH3_64bits(program_.data(), program_.size()) != header.checksum) {
+  if (verifies_ && XXH3_64bits(program_.data(), program_.size()) != header.checksum) {
     fail(VKD_INVALID_PROGRAM, name_, " is damaged: the program's checksum does not match");
   }
   index_blobs(sizeof header + header.program_bytes);
@@ -105,7 +112,7 @@ void File::scan_blob(uint64_t key, uint8_t* destination) {
     XXH3_64bits_update(&hash, piece.data(), nbytes);
     if (destination) std::memcpy(destination + done, piece.data(), nbytes);
   }
-  if (XXH3_64bits_digest(&hash) != key) {
+  if (verifies_ && XXH3_64bits_digest(&hash) != key) {
     fail(VKD_INVALID_PROGRAM, name_, " is damaged: the checksum of the data at byte ", blob.offset,
          " does not match");
   }
@@ -120,6 +127,11 @@ std::vector<uint8_t> File::read_blob(uint64_t key) {
   std::vector<uint8_t> bytes(blob_size(key));
   scan_blob(key, bytes.data());
   return bytes;
+}
+
+std::vector<uint8_t> File::read_table(uint64_t key) {
+  kTableBytes.enforce(blob_size(key));
+  return read_blob(key);
 }
 
 void File::check_unread_blobs() {

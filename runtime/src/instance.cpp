@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 
 #include "matrices.h"
 
@@ -35,11 +36,15 @@ bool has_extension(const std::vector<VkExtensionProperties>& extensions, const c
 VKAPI_ATTR VkBool32 VKAPI_CALL
 on_validation_message(VkDebugUtilsMessageSeverityFlagBitsEXT, VkDebugUtilsMessageTypeFlagsEXT,
                       const VkDebugUtilsMessengerCallbackDataEXT* data, void* log) {
-  (*static_cast<Log*>(log))(VKD_LOG_ERROR, concat("validation: ", data->pMessage));
+  try {
+    (*static_cast<Log*>(log))(VKD_LOG_ERROR, concat("validation: ", data->pMessage));
+  } catch (...) {  // nothing may unwind through the driver
+  }
   return VK_FALSE;
 }
 
-DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle, bool has_1_2) {
+DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle, bool has_1_2,
+                           bool limits_buffers) {
   auto subgroup = blank<VkPhysicalDeviceSubgroupProperties>(
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES);
   auto maintenance = blank<VkPhysicalDeviceMaintenance3Properties>(
@@ -50,6 +55,10 @@ DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle,
   all.pNext = &subgroup;
   subgroup.pNext = &maintenance;
   if (has_1_2) maintenance.pNext = &properties_1_2;
+  auto buffers = blank<VkPhysicalDeviceMaintenance4PropertiesKHR>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR);
+  buffers.maxBufferSize = INT64_MAX;
+  if (limits_buffers) buffers.pNext = std::exchange(all.pNext, &buffers);
   vk.GetPhysicalDeviceProperties2(handle, &all);
 
   auto features_1_2 = blank<VkPhysicalDeviceVulkan12Features>(
@@ -76,7 +85,6 @@ DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle,
                                 std::end(basic.pipelineCacheUUID));
   device.type = static_cast<vkd_device_type>(basic.deviceType);
   device.properties = {
-      {"apiVersion", basic.apiVersion},
       {"deviceType", basic.deviceType},
       {"vendorID", basic.vendorID},
       {"driverID", properties_1_2.driverID},
@@ -87,13 +95,17 @@ DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle,
       {"bufferDeviceAddress", features_1_2.bufferDeviceAddress},
       {"shaderSignedZeroInfNanPreserveFloat32",
        properties_1_2.shaderSignedZeroInfNanPreserveFloat32},
-      {"maxComputeWorkGroupInvocations", limits.maxComputeWorkGroupInvocations},
+      // A shader may put all its invocations along x, which has a limit of its own.
+      {"maxComputeWorkGroupInvocations",
+       std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])},
       {"maxComputeSharedMemorySize", limits.maxComputeSharedMemorySize},
       {"maxPerStageDescriptorStorageBuffers", limits.maxPerStageDescriptorStorageBuffers},
       {"maxStorageBufferRange", limits.maxStorageBufferRange},
       {"maxTexelBufferElements", limits.maxTexelBufferElements},
+      // Each allocation is one buffer.
       {"maxMemoryAllocationSize",
-       static_cast<int64_t>(std::min<uint64_t>(maintenance.maxMemoryAllocationSize, INT64_MAX))},
+       static_cast<int64_t>(std::min<uint64_t>(
+           {maintenance.maxMemoryAllocationSize, buffers.maxBufferSize, INT64_MAX}))},
   };
   return device;
 }
@@ -101,14 +113,33 @@ DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle,
 }  // namespace
 
 std::string environment(const char* name) {
+#ifdef _WIN32
+  // getenv() would answer in the ANSI code page, which lacks the letters of many users' names.
+  const wchar_t* value = _wgetenv(std::filesystem::path(name).c_str());
+  return value ? std::filesystem::path(value).u8string() : "";
+#else
   const char* value = std::getenv(name);
   return value ? value : "";
+#endif
 }
 
-Instance::Instance(Log log) : log_(std::move(log)) {
+Instance::Instance(Log sink, PFN_vkGetInstanceProcAddr find, std::optional<vkd_vulkan_device> lent)
+    : log(std::move(sink)), borrowed(lent) {
+  if (!find) find = open_loader();
+  if (borrowed) {
+    verify_borrowed(*borrowed);
+    load_functions(find, borrowed->instance);
+    add_if_usable(borrowed->physical_device);
+    if (!devices.empty()) return;
+    fail(VKD_UNSUPPORTED, "vulkan_device needs Vulkan 1.1, and a queue family that can compute");
+  }
   const bool validate = environment("VKD_VALIDATE") == "1";
-  create(validate);
+  create(find, validate);
   if (validate) listen_to_validation();
+  add_all();
+}
+
+void Instance::add_all() {
   const auto query = [&](uint32_t* count, VkPhysicalDevice* items) {
     const VkResult result = vk.EnumeratePhysicalDevices(handles_.instance, count, items);
     if (result == VK_ERROR_INITIALIZATION_FAILED) no_driver();
@@ -122,11 +153,10 @@ Instance::Instance(Log log) : log_(std::move(log)) {
 
 Instance::Handles::~Handles() {
   if (messenger) vk.DestroyDebugUtilsMessengerEXT(instance, messenger, nullptr);
-  if (instance) vk.DestroyInstance(instance, nullptr);
+  if (is_owned) vk.DestroyInstance(instance, nullptr);
 }
 
-void Instance::create(bool validate) {
-  const PFN_vkGetInstanceProcAddr find = open_loader();
+void Instance::create(PFN_vkGetInstanceProcAddr find, bool validate) {
 #define VKD_FIND(instance, name) reinterpret_cast<PFN_vk##name>(find(instance, "vk" #name))
   const auto available =
       enumerate<VkExtensionProperties>("list extensions", [&](uint32_t* count, auto items) {
@@ -167,6 +197,11 @@ void Instance::create(bool validate) {
     fail(VKD_UNSUPPORTED, "VKD_VALIDATE needs ", layer, " (Debian: vulkan-validationlayers)");
   }
   check(result, "create an instance");
+  load_functions(find, instance);
+  handles_.is_owned = true;
+}
+
+void Instance::load_functions(PFN_vkGetInstanceProcAddr find, VkInstance instance) {
 #define VKD_LOAD(name) vk.name = VKD_FIND(instance, name);
   VKD_INSTANCE_FUNCTIONS(VKD_LOAD)
 #undef VKD_LOAD
@@ -182,9 +217,11 @@ void Instance::listen_to_validation() {
                          VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT;
   info.messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT;
   info.pfnUserCallback = on_validation_message;
-  info.pUserData = &log_;
-  check(vk.CreateDebugUtilsMessengerEXT(handles_.instance, &info, nullptr, &handles_.messenger),
+  info.pUserData = const_cast<Log*>(&log);
+  VkDebugUtilsMessengerEXT made;
+  check(vk.CreateDebugUtilsMessengerEXT(handles_.instance, &info, nullptr, &made),
         "listen to the validation layer");
+  handles_.messenger = made;
 }
 
 void Instance::add_if_usable(VkPhysicalDevice handle) {
@@ -197,8 +234,10 @@ void Instance::add_if_usable(VkPhysicalDevice handle) {
         vk.GetPhysicalDeviceQueueFamilyProperties(handle, count, items);
         return VK_SUCCESS;
       });
-  const auto family = std::find_if(families.begin(), families.end(), [](const auto& candidate) {
-    return candidate.queueFlags & VK_QUEUE_COMPUTE_BIT;
+  const auto family = std::find_if(families.begin(), families.end(), [&](const auto& candidate) {
+    const auto index = static_cast<size_t>(&candidate - families.data());
+    return (candidate.queueFlags & VK_QUEUE_COMPUTE_BIT) &&
+           (!borrowed || index == borrowed->queue_family);
   });
   if (family == families.end()) return;
 
@@ -206,17 +245,25 @@ void Instance::add_if_usable(VkPhysicalDevice handle) {
       enumerate<VkExtensionProperties>("list extensions", [&](uint32_t* count, auto items) {
         return vk.EnumerateDeviceExtensionProperties(handle, nullptr, count, items);
       });
-  const bool has_1_2 = properties.apiVersion >= VK_API_VERSION_1_2;
+  // What a device has beyond its instance's version may not be used.
+  const uint32_t version = std::min(properties.apiVersion, borrowed ? borrowed->api_version : ~0u);
+  const bool has_1_2 = version >= VK_API_VERSION_1_2;
+  const EnabledFeatures enabled = borrowed ? enabled_features(*borrowed) : EnabledFeatures{};
   std::vector<std::string> matrices;
-  if (has_1_2 && std::all_of(std::begin(kMatrixExtensions), std::end(kMatrixExtensions),
-                             [&](const char* name) { return has_extension(extensions, name); })) {
+  if (has_1_2 && enabled.matrices &&
+      std::all_of(std::begin(kMatrixExtensions), std::end(kMatrixExtensions),
+                  [&](const char* name) { return has_extension(extensions, name); })) {
     matrices = matrix_properties(vk, handles_.instance, handle);
   }
   devices.push_back({handle, static_cast<uint32_t>(family - families.begin()),
                      has_extension(extensions, "VK_KHR_portability_subset"), !matrices.empty(),
                      family->timestampValidBits, properties.limits.timestampPeriod * 1e-9});
-  descriptions.push_back(describe(vk, handle, has_1_2));
-  for (const std::string& name : matrices) descriptions.back().properties[name] = 1;
+  descriptions.push_back(
+      describe(vk, handle, has_1_2, has_extension(extensions, "VK_KHR_maintenance4")));
+  auto& values = descriptions.back().properties;
+  values["apiVersion"] = version;
+  if (!enabled.addresses) values["bufferDeviceAddress"] = 0;
+  for (const std::string& name : matrices) values[name] = 1;
 }
 
 }  // namespace vkd

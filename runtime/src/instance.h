@@ -1,9 +1,12 @@
-// A Vulkan instance and the devices that it finds.
+// A Vulkan instance and the devices that it finds, or the application's with the one that it lends.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "borrowed_device.h"
+#include "process.h"
 #include "selection.h"
 #include "vulkan_api.h"
 
@@ -18,16 +21,24 @@ struct PhysicalDevice {
   double seconds_per_tick = 0;
 };
 
-// The variable's value, or "" if it is not set.
+// The variable's value in UTF-8, or "" if it is not set.
 std::string environment(const char* name);
 
 class Instance {
  public:
-  // With VKD_VALIDATE=1, turns the Khronos validation layer on and logs its messages as errors.
-  explicit Instance(Log log);
+  // Vulkan is reached through `find`, or else the system's loader. With VKD_VALIDATE=1, an instance
+  // of the runtime's own has the Khronos validation layer, and logs its messages as errors.
+  explicit Instance(Log sink, PFN_vkGetInstanceProcAddr find = nullptr,
+                    std::optional<vkd_vulkan_device> lent = {});
   Instance(const Instance&) = delete;
   Instance& operator=(const Instance&) = delete;
 
+  VkInstance handle() const { return handles_.instance; }
+  // For when a device of it cannot be destroyed.
+  void abandon() { handles_.is_owned = false; }
+
+  const Log log;
+  const std::optional<vkd_vulkan_device> borrowed;
   InstanceFunctions vk;
   // Side by side, and never empty.
   std::vector<PhysicalDevice> devices;
@@ -39,13 +50,16 @@ class Instance {
     const InstanceFunctions& vk;
     VkInstance instance = VK_NULL_HANDLE;
     VkDebugUtilsMessengerEXT messenger = VK_NULL_HANDLE;
+    bool is_owned = false;
   };
 
-  void create(bool validate);
+  void create(PFN_vkGetInstanceProcAddr find, bool validate);
+  void load_functions(PFN_vkGetInstanceProcAddr find, VkInstance instance);
   void listen_to_validation();
+  void add_all();
   void add_if_usable(VkPhysicalDevice handle);
 
-  Log log_;
+  ProcessClaim claim_;
   Handles handles_{vk};
 };
 

@@ -13,7 +13,6 @@ using schema::Encoding;
 
 constexpr uint64_t kVectorBytes = 16;
 constexpr uint64_t kMaxAxis = 65535;
-constexpr uint64_t kMaxRepeats = 1 << 20;
 
 uint32_t encode(Number value, Encoding encoding) {
   if (encoding == Encoding::Float32) {
@@ -91,7 +90,7 @@ void resolve(const schema::Dispatch& dispatch, const Pipelines& pipelines, const
              Scalars& scalars, const Locate& locate, std::vector<Launch>& launches) {
   if (!scalars.get(dispatch.condition()).as_bool()) return;
   const uint64_t repeats = scalars.size(dispatch.repeats());
-  expect(repeats <= kMaxRepeats, "a dispatch is repeated too often");
+  kLaunches.enforce(launches.size() + repeats);
   for (uint64_t repetition = 0; repetition < repeats; ++repetition) {
     scalars.set(0, Number::of(static_cast<int64_t>(repetition)));
     const uint64_t workgroups = scalars.size(dispatch.workgroups());

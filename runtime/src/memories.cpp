@@ -8,19 +8,25 @@ namespace {
 
 constexpr uint64_t kFillPiece = uint64_t{4} << 20;
 
-Home home_of(const schema::Memory& memory) {
-  return memory.on_host() ? Home::kHost : Home::kDevice;
+// Up to here, a copy through staging costs more in commands than any memory type could in speed.
+constexpr uint64_t kSharedBytes = uint64_t{1} << 20;
+
+Home home_of(const schema::Memory& memory, uint64_t nbytes) {
+  if (memory.on_host()) return Home::kHost;
+  return nbytes <= kSharedBytes ? Home::kShared : Home::kDevice;
 }
 
 }  // namespace
 
 Memories::Memories(const schema::Program& program, Scalars& scalars, Device& device, Stream& stream)
-    : program_(program), scalars_(scalars), device_(device), stream_(stream), fill_site_(device) {
-  for (const schema::Memory* memory : *program.memories()) {
-    buffers_.push_back(std::make_unique<Buffer>(device, memory->nbytes(), home_of(*memory)));
+    : program_(program), scalars_(scalars), device_(device), stream_(stream), fill_site_(device) {}
+
+uint64_t Memories::planned_device_bytes() const {
+  uint64_t total = 0;
+  for (const schema::Memory* memory : *program_.memories()) {
+    if (!memory->on_host()) total += memory->nbytes();
   }
-  staging_ = std::make_unique<Buffer>(device, std::min(program.staging_bytes(), kMaxAllocation),
-                                      Home::kHost);
+  return total;
 }
 
 Span Memories::resolve(const schema::Range& range) {
@@ -31,8 +37,8 @@ Span Memories::resolve(const schema::Range& range) {
 void Memories::reserve(const schema::Range& range) {
   const schema::Memory& memory = *program_.memories()->Get(range.memory());
   if (!memory.growable()) return;
-  grow(buffers_[range.memory()], scalars_.size(range.offset()) + scalars_.size(range.nbytes()),
-       home_of(memory));
+  const uint64_t end = scalars_.size(range.offset()) + scalars_.size(range.nbytes());
+  grow(buffers_[range.memory()], end, home_of(memory, end));
 }
 
 void Memories::grow(std::unique_ptr<Buffer>& buffer, uint64_t nbytes, Home home) {
@@ -110,6 +116,12 @@ void Memories::fill(const Span& span, const std::vector<uint8_t>& pattern) {
 }
 
 void Memories::initialize(File& file) {
+  for (const schema::Memory* memory : *program_.memories()) {
+    const uint64_t nbytes = memory->nbytes();
+    buffers_.push_back(std::make_unique<Buffer>(device_, nbytes, home_of(*memory, nbytes)));
+  }
+  staging_ = std::make_unique<Buffer>(
+      device_, std::min(program_.staging_bytes(), kMaxAllocation - kAlignment), Home::kHost);
   for (const schema::Initializer* initializer : *program_.initializers()) {
     const Span span = resolve(*initializer->place());
     std::vector<uint8_t> pattern = file.read_blob(initializer->blob());

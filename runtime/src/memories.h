@@ -21,13 +21,16 @@ class Memories {
   // Waits for the device, and gives each span's bytes. They last until the next read or write.
   const std::vector<uint8_t*>& read(const std::vector<Span>& spans, Recording& site);
 
-  // Sets constants and state, keeping what `reset` needs.
+  // What the memories that live on the device need, before any grows.
+  uint64_t planned_device_bytes() const;
+  // Allocates, and sets constants and state, keeping what `reset` needs.
   void initialize(File& file);
   void reset();
   // Fills a span with a pattern, over and over.
   void fill(const Span& span, const std::vector<uint8_t>& pattern);
 
   uint64_t nbytes() const;
+  Stream& stream() const { return stream_; }
 
  private:
   void grow(std::unique_ptr<Buffer>& buffer, uint64_t nbytes, Home home);

@@ -1,6 +1,7 @@
 #include "module.h"
 
 #include <atomic>
+#include <charconv>
 #include <set>
 
 #include "pipeline_cache.h"
@@ -11,6 +12,18 @@ namespace {
 
 std::string option_or_environment(const char* option, const char* variable) {
   return option ? option : environment(variable);
+}
+
+uint64_t timeout_ms(const vkd_load_options& options) {
+  const std::string setting = environment("VKD_TIMEOUT_MS");
+  if (options.timeout_ms != 0 || setting.empty()) return options.timeout_ms;
+  uint64_t value = 0;
+  const char* const end = setting.data() + setting.size();
+  if (std::from_chars(setting.data(), end, value).ptr != end || value == 0) {
+    fail(VKD_INVALID_ARGUMENT, "VKD_TIMEOUT_MS is '", setting,
+         "', expected a whole number above 0");
+  }
+  return value;
 }
 
 void refuse_host_operators(const schema::Program& program) {
@@ -63,11 +76,13 @@ vkd_module::vkd_module(vkd::File& file, const vkd_load_options& options)
   const Log log = [options](vkd_log_level level, const std::string& message) {
     if (options.log) options.log(options.user, level, message.c_str());
   };
-  instance.emplace(log);
-  const std::string wanted = option_or_environment(options.device, "VKD_DEVICE");
+  const vkd_vulkan_device* const lent = options.vulkan_device;
+  instance.emplace(log, reinterpret_cast<PFN_vkGetInstanceProcAddr>(options.get_instance_proc_addr),
+                   lent ? std::optional(*lent) : std::nullopt);
+  const std::string wanted = lent ? "0" : option_or_environment(options.device, "VKD_DEVICE");
   const size_t index = choose_device(instance->descriptions, wanted);
   device_info = info_of(*instance, index);
-  device.emplace(*instance, index, cache_folder(options.cache_dir));
+  device.emplace(*instance, index, cache_folder(options.cache_dir), timeout_ms(options));
   executor.emplace(program, scalars, *device, file,
                    option_or_environment(options.target, "VKD_TARGET"),
                    [options](const vkd_host_call& call) {

@@ -1,13 +1,30 @@
 // A loaded program: the verified file, the device that it chose, and its executor.
 #pragma once
 
-#include <mutex>
 #include <optional>
 
 #include "executor.h"
+#include "turn.h"
 
 struct vkd_module {
+  // `options.vulkan_device`, if it is set, has all the fields of this version.
   vkd_module(vkd::File& file, const vkd_load_options& options);
+
+  // Takes the module's turn to do work on the device. Once the device has failed, all work does.
+  template <typename Work>
+  void use_device(Work work) {
+    const std::lock_guard<vkd::Turn> lock(turn);
+    if (has_failed || !device->handle) {
+      vkd::fail(VKD_DEVICE_ERROR, "the device failed earlier; load the module again");
+    }
+    try {
+      work();
+    } catch (const vkd::Error& error) {
+      if (error.status != VKD_DEVICE_ERROR && device->handle) throw;
+      has_failed = true;
+      vkd::fail(VKD_DEVICE_ERROR, error.what(), "; load the module again");
+    }
+  }
 
   const std::vector<uint8_t> bytes;
   const vkd::schema::Program& program;
@@ -17,7 +34,8 @@ struct vkd_module {
   std::optional<vkd::Device> device;
   std::optional<vkd::Executor> executor;
   vkd_device_info device_info{};
-  std::mutex turn;
+  vkd::Turn turn;
+  bool has_failed = false;
 };
 
 namespace vkd {

@@ -2,7 +2,6 @@
 
 #include <cstring>
 #include <fstream>
-#include <random>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -21,13 +20,13 @@ constexpr uintmax_t kMaxBytes = uintmax_t{1} << 30;
 
 fs::path cache_folder(const char* chosen) {
   if (chosen) return fs::u8path(chosen);
-  if (const auto own = environment("VKD_CACHE_DIR"); !own.empty()) return own;
+  if (const auto own = environment("VKD_CACHE_DIR"); !own.empty()) return fs::u8path(own);
   for (const char* variable : {"XDG_CACHE_HOME", "LOCALAPPDATA"}) {
     if (const auto base = environment(variable); !base.empty())
-      return fs::path(base) / "vkdelegate";
+      return fs::u8path(base) / "vkdelegate";
   }
   const auto home = environment("HOME");
-  return home.empty() ? fs::path() : fs::path(home) / ".cache" / "vkdelegate";
+  return home.empty() ? fs::path() : fs::u8path(home) / ".cache" / "vkdelegate";
 }
 
 PipelineCache::PipelineCache(const Device& device, const std::vector<uint64_t>& shaders)
@@ -71,7 +70,9 @@ void PipelineCache::save() const {
 
   std::error_code error;
   fs::create_directories(path_.parent_path(), error);
-  const fs::path partial = fs::path(path_).concat(concat(".", std::random_device()()));
+  // If two writers should meet in one name, the checksum refuses what they leave.
+  const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
+  const fs::path partial = fs::path(path_).concat(concat(".", now));
   std::ofstream file(partial, std::ios::binary);
   file.write(reinterpret_cast<const char*>(&checksum), kChecksumBytes);
   file.write(data.data(), static_cast<std::streamsize>(nbytes));

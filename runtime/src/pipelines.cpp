@@ -27,6 +27,7 @@ std::vector<VkDescriptorType> bindings_of(const schema::Dispatch& dispatch) {
 
 void load_shader(const Device& device, File& file, uint64_t key, Pipeline& pipeline) {
   const uint64_t nbytes = file.blob_size(key);
+  kShaderBytes.enforce(nbytes);
   expect(nbytes >= 20 && nbytes % 4 == 0, "a shader is not SPIR-V");
   std::vector<uint32_t> words(nbytes / 4);
   file.read_blob(key, words.data());
@@ -89,7 +90,7 @@ void Pipelines::compile(Pipeline& pipeline, VkPipelineCache cache) const {
   VkPipeline made;
   check(device_.vk.CreateComputePipelines(device_.handle, cache, 1, &info, nullptr, &made),
         "build a pipeline");
-  pipeline.handle = {device_.handle, made, device_.vk.DestroyPipeline};
+  pipeline.handle = {&device_.handle, made, device_.vk.DestroyPipeline};
   pipeline.shader = {};
 }
 

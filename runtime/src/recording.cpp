@@ -1,18 +1,18 @@
 #include "recording.h"
 
+#include <algorithm>
+
 namespace vkd {
-namespace {
-
-// Windows resets a device after 2 s. This many operations take a weak GPU a tenth of that.
-constexpr double kCostPerPart = 4e9;
-
-}  // namespace
 
 void Recording::record(const Fingerprint& fingerprint, const std::vector<Transfer>& transfers,
                        const std::vector<Launch>& launches, const Timestamps* clock) {
   valid_ = false;
   reset(launches);
   begin_part();
+  borrows_buffers_ = std::any_of(transfers.begin(), transfers.end(), [](const Transfer& it) {
+    return it.source.buffer->is_borrowed() || it.destination.buffer->is_borrowed();
+  });
+  if (borrows_buffers_) full_barrier();
   BarrierTracker tracker;
   for (const auto& [source, destination] : transfers) {
     expect(source.nbytes == destination.nbytes, "a copy has two sizes");
@@ -23,20 +23,19 @@ void Recording::record(const Fingerprint& fingerprint, const std::vector<Transfe
     device_.vk.CmdCopyBuffer(current(), source.buffer->handle(), destination.buffer->handle(), 1,
                              &region);
   }
-  double cost = 0;
   size_t done = 0;
   if (clock) clock->mark(current(), done);
   for (const Launch& launch : launches) {
-    if (cost > 0 && cost + launch.cost > kCostPerPart) {
+    if (is_too_long(parts_[part_count_ - 1].cost, launch.cost)) {
       end_part();
       begin_part();
-      cost = 0;
     }
-    cost += launch.cost;
+    parts_[part_count_ - 1].cost += launch.cost;
     if (tracker.admit(launch.accesses) || clock) barrier();
     dispatch(launch);
     if (clock) clock->mark(current(), ++done);
   }
+  if (borrows_buffers_) full_barrier();
   barrier(VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT);
   end_part();
   dispatch_count_ = launches.size();
@@ -81,9 +80,9 @@ void Recording::begin_part() {
     info.commandBufferCount = 1;
     VkCommandBuffer made;
     check(device_.vk.AllocateCommandBuffers(device_.handle, &info, &made), "allocate commands");
-    parts_.push_back(made);
+    parts_.push_back({made, 0});
   }
-  ++part_count_;
+  parts_[part_count_++].cost = 0;
   const auto info = blank<VkCommandBufferBeginInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO);
   check(device_.vk.BeginCommandBuffer(current(), &info), "begin recording");
 }
@@ -100,6 +99,16 @@ void Recording::barrier(VkPipelineStageFlags more_stages, VkAccessFlags more_acc
       memory.srcAccessMask | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT | more_access;
   device_.vk.CmdPipelineBarrier(current(), kStages, kStages | more_stages, 0, 1, &memory, 0,
                                 nullptr, 0, nullptr);
+}
+
+// Against the application's commands, of which nothing is known.
+void Recording::full_barrier() {
+  auto memory = blank<VkMemoryBarrier>(VK_STRUCTURE_TYPE_MEMORY_BARRIER);
+  memory.srcAccessMask = VK_ACCESS_MEMORY_WRITE_BIT;
+  memory.dstAccessMask = VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT;
+  device_.vk.CmdPipelineBarrier(current(), VK_PIPELINE_STAGE_ALL_COMMANDS_BIT,
+                                VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, 0, 1, &memory, 0, nullptr, 0,
+                                nullptr);
 }
 
 void Recording::dispatch(const Launch& launch) {

@@ -12,6 +12,12 @@ struct Transfer {
   Span destination;
 };
 
+// Whether work of this cost, in operations, should go into a submission after one that has `cost`.
+// Windows resets a device after 2 s, and the limit here takes a weak GPU a tenth of that.
+inline bool is_too_long(double cost, double more) {
+  return cost > 0 && more > 0 && cost + more > 4e9;
+}
+
 // Everything that a recording depends on, as numbers.
 class Fingerprint {
  public:
@@ -28,6 +34,11 @@ class Fingerprint {
 
 class Recording {
  public:
+  struct Part {
+    VkCommandBuffer commands;
+    double cost;
+  };
+
   explicit Recording(Device& device) : device_(device) {}
 
   bool matches(const Fingerprint& fingerprint) const {
@@ -41,26 +52,29 @@ class Recording {
 
   // Long work comes in several parts, each for a submission of its own.
   size_t part_count() const { return part_count_; }
-  VkCommandBuffer part(size_t index) const { return parts_[index]; }
+  const Part& part(size_t index) const { return parts_[index]; }
   uint64_t dispatch_count() const { return dispatch_count_; }
+  bool borrows_buffers() const { return borrows_buffers_; }
 
  private:
   void reset(const std::vector<Launch>& launches);
   void begin_part();
   void end_part();
   void barrier(VkPipelineStageFlags more_stages = 0, VkAccessFlags more_access = 0);
+  void full_barrier();
   void dispatch(const Launch& launch);
   VkDescriptorSet bind(const Launch& launch);
-  VkCommandBuffer current() const { return parts_[part_count_ - 1]; }
+  VkCommandBuffer current() const { return parts_[part_count_ - 1].commands; }
 
   Device& device_;
   std::vector<Owned<VkBufferView>> views_;
   Owned<VkDescriptorPool> descriptors_;
   Owned<VkCommandPool> commands_;
-  std::vector<VkCommandBuffer> parts_;
+  std::vector<Part> parts_;
   size_t part_count_ = 0;
   uint64_t dispatch_count_ = 0;
   Fingerprint fingerprint_;
+  bool borrows_buffers_ = false;
   bool valid_ = false;
 };
 

@@ -51,6 +51,7 @@ class Filler {
     const Locate locate = [&](const schema::Operand& operand) {
       if (operand.space() == schema::Space::Resident) return destination;
       expect(operand.space() == schema::Space::Stored, "prepacking uses a run's memory");
+      expect(!operand.written(), "prepacking writes to a stored constant");
       return stage(operand.index());
     };
     for (const schema::Dispatch* dispatch : *recipe.prepacks()) {
@@ -88,12 +89,13 @@ class Filler {
   std::vector<Transfer> transfers_;
   std::vector<Launch> launches_;
   uint64_t used_ = 0;
+  Stream::Guard guard_{stream_};
 };
 
 }  // namespace
 
 void Residents::want(const schema::Resident& resident, Scalars& scalars) {
-  expect(resident.nbytes() <= 4 * kMaxAllocation, "a constant is too large");
+  kMemoryBytes.enforce(resident.nbytes());
   const auto [entry, added] = entries_.emplace(resident.key(), Entry{&resident, &scalars, {}});
   expect(entry->second.recipe->nbytes() == resident.nbytes(), "a constant has two sizes");
   if (added) in_order_.push_back(&entry->second);
@@ -134,7 +136,7 @@ void Residents::load(Device& device, Stream& stream, File& file) {
 
 uint64_t Residents::nbytes() const {
   uint64_t total = 0;
-  for (const auto& block : blocks_) total += block->nbytes;
+  for (const Entry* entry : in_order_) total += align_up(entry->recipe->nbytes());
   return total;
 }
 

@@ -13,7 +13,7 @@ class Residents {
   void load(Device& device, Stream& stream, File& file);
 
   Span find(uint64_t key) const { return entries_.at(key).span; }
-  uint64_t nbytes() const;
+  uint64_t nbytes() const;  // of all that were wanted
 
  private:
   struct Entry {

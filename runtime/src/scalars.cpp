@@ -10,9 +10,6 @@ namespace {
 
 using Op = schema::ScalarOp;
 
-constexpr uint32_t kMaxDepth = 512;
-constexpr uint32_t kMaxVariables = 1 << 20;
-
 uint32_t arity(Op op) {
   if (op <= Op::Variable) return 0;
   if (op <= Op::Sqrt) return 1;
@@ -129,7 +126,7 @@ std::string Number::str() const {
 }
 
 Scalars::Scalars(const Tables<schema::Scalar>& nodes, uint32_t variable_count) : nodes_(nodes) {
-  expect(variable_count <= kMaxVariables, "it has too many variables");
+  kVariables.enforce(variable_count);
   variables_.resize(variable_count);
   for (const schema::Scalar* node : nodes) {
     expect(node->op() <= Op::MAX, "a scalar has an unknown operation");
@@ -144,7 +141,7 @@ Scalars::Scalars(const Tables<schema::Scalar>& nodes, uint32_t variable_count) :
       slot.depth = std::max(slot.depth, slots_[operand].depth + 1);
       slot.constant = slot.constant && slots_[operand].constant;
     }
-    expect(slot.depth <= kMaxDepth, "a scalar is nested too deeply");
+    kScalarDepth.enforce(slot.depth);
     slots_.push_back(slot);
   }
 }

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "error.h"
+#include "ceilings.h"
 #include "vkd_generated.h"
 
 namespace vkd {
@@ -17,7 +17,7 @@ inline std::string_view text(const flatbuffers::String* string) {
 
 template <typename Root>
 const Root& verified_root(const std::vector<uint8_t>& bytes) {
-  expect(bytes.size() < FLATBUFFERS_MAX_BUFFER_SIZE, "a table is too large");
+  kTableBytes.enforce(bytes.size());
   const auto max_tables = static_cast<flatbuffers::uoffset_t>(bytes.size());
   flatbuffers::Verifier verifier(bytes.data(), bytes.size(), /*max_depth=*/16, max_tables);
   expect(verifier.VerifyBuffer<Root>(nullptr), "its structure is invalid");

@@ -1,18 +1,20 @@
 #include "stream.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 
 namespace vkd {
 
-constexpr std::chrono::milliseconds kPolling{3};
-
-Stream::Stream(Device& device) : device_(device), status_(device, 4, Home::kHost) {
-  fence_ = device.create(device.vk.CreateFence, device.vk.DestroyFence,
-                         blank<VkFenceCreateInfo>(VK_STRUCTURE_TYPE_FENCE_CREATE_INFO),
-                         "create a fence");
+Stream::Stream(Device& device)
+    : device_(device), status_(device, 4, Home::kHost), submissions_(device) {
   clear_status();
+}
+
+void Stream::begin(Interruption interruption) {
+  interruption_ = interruption;
+  queued_.clear();
+  submissions_.wait(interruption_);
+  if (!status_is_clear_) clear_status();
 }
 
 void Stream::release(const Recording& recording) {
@@ -37,60 +39,53 @@ void Stream::copy(Recording& site, const std::vector<Transfer>& transfers) {
 }
 
 void Stream::finish() {
-  if (broken_) fail(VKD_DEVICE_ERROR, "the device failed earlier; load the module again");
   if (queued_.empty()) return;
+  status_is_clear_ = false;
   try {
-    for (const Recording* recording : queued_) {
-      for (size_t part = 0; part < recording->part_count(); ++part) {
-        if (part > 0) submit(VK_NULL_HANDLE);
-        batch_.push_back(recording->part(part));
-      }
-      device_.counters.dispatches += recording->dispatch_count();
-    }
-    queued_.clear();
-    submit(*fence_);
-    wait();
-    check(device_.vk.ResetFences(device_.handle, 1, &*fence_), "reset a fence");
+    submit_queued();
+    submissions_.wait(interruption_);
   } catch (...) {
-    broken_ = true;
-    // Some parts may be running, and what they use is about to be freed.
-    check(device_.vk.DeviceWaitIdle(device_.handle), "finish work");
+    // The application may free its buffers as soon as the run returns.
+    const auto borrows = [](const Recording* recording) { return recording->borrows_buffers(); };
+    if (std::any_of(queued_.begin(), queued_.end(), borrows)) submissions_.drain();
     throw;
   }
+  queued_.clear();
   raise_faults();
 }
 
-// A discrete GPU may be done sooner than a sleeping thread wakes, so it is polled at first. Other
-// devices share their cores or their battery with the host.
-void Stream::wait() {
-  if (device_.description.type == VKD_DEVICE_DISCRETE_GPU) {
-    const auto end = std::chrono::steady_clock::now() + kPolling;
-    while (device_.vk.GetFenceStatus(device_.handle, *fence_) == VK_NOT_READY &&
-           std::chrono::steady_clock::now() < end) {
-    }
-  }
-  check(device_.vk.WaitForFences(device_.handle, 1, &*fence_, VK_TRUE, UINT64_MAX), "finish work");
-}
-
-void Stream::submit(VkFence fence) {
-  auto info = blank<VkSubmitInfo>(VK_STRUCTURE_TYPE_SUBMIT_INFO);
-  info.commandBufferCount = static_cast<uint32_t>(batch_.size());
-  info.pCommandBuffers = batch_.data();
-  check(device_.vk.QueueSubmit(device_.queue, 1, &info, fence), "submit work");
+void Stream::submit_queued() {
   batch_.clear();
+  double cost = 0;
+  for (const Recording* recording : queued_) {
+    for (size_t index = 0; index < recording->part_count(); ++index) {
+      const Recording::Part& part = recording->part(index);
+      if (is_too_long(cost, part.cost)) {
+        submissions_.submit(batch_, interruption_);
+        batch_.clear();
+        cost = 0;
+        poll();
+      }
+      batch_.push_back(part.commands);
+      cost += part.cost;
+    }
+    device_.counters.dispatches += recording->dispatch_count();
+  }
+  submissions_.submit(batch_, interruption_);
 }
 
 void Stream::clear_status() {
   std::memset(status_.mapped, 0, status_.nbytes);
   status_.after_host_write();
+  status_is_clear_ = true;
 }
 
 void Stream::raise_faults() {
   status_.before_host_read();
   uint32_t faults;
   std::memcpy(&faults, status_.mapped, sizeof faults);
-  if (faults == 0) return;
-  clear_status();
+  status_is_clear_ = faults == 0;
+  if (status_is_clear_) return;
   const auto has = [&](schema::Fault fault) { return faults & static_cast<uint32_t>(fault); };
   if (has(schema::Fault::IndexOutOfRange)) {
     fail(VKD_INVALID_INPUT, "an index is out of range for the tensor or embedding that it reads");

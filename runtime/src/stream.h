@@ -2,12 +2,25 @@
 #pragma once
 
 #include "recording.h"
+#include "submissions.h"
 
 namespace vkd {
 
 class Stream {
  public:
+  // Work that failed or was stopped may still be under way. Declared after all that the work uses,
+  // this waits for it before those are freed.
+  struct Guard {
+    ~Guard() { stream.submissions_.drain(); }
+    Stream& stream;
+  };
+
   explicit Stream(Device& device);
+
+  // Starts a run: forgets what an earlier one left queued, and waits for what it left under way.
+  void begin(Interruption interruption);
+  // Throws if the caller wants the run to stop. Waits do so too.
+  void poll() { interruption_.poll(); }
 
   // Waits if `recording` is already queued, so that it can be recorded or queued again.
   void release(const Recording& recording);
@@ -17,25 +30,23 @@ class Stream {
 
   // Submits all that is queued and waits for it. Throws if a shader reported a fault.
   void finish();
-  // Forgets what is queued, after an error.
-  void abandon() { queued_.clear(); }
 
   // The word in which shaders report faults.
   Span status() const { return status_.span(0, 4); }
 
  private:
-  void submit(VkFence fence);
-  void wait();
+  void submit_queued();
   void clear_status();
   void raise_faults();
 
   Device& device_;
   Buffer status_;
-  Owned<VkFence> fence_;
+  bool status_is_clear_ = false;
+  Submissions submissions_;
+  Interruption interruption_;
   std::vector<const Recording*> queued_;
   std::vector<VkCommandBuffer> batch_;
   Fingerprint fingerprint_;
-  bool broken_ = false;
 };
 
 }  // namespace vkd

@@ -10,22 +10,26 @@ namespace {
 using schema::Action;
 using schema::DType;
 
-constexpr uint32_t kMaxNesting = 64;
-
 class Verifier {
  public:
   Verifier(const schema::Program& program, Scalars& scalars)
       : program_(program), scalars_(scalars) {}
 
   void run() {
+    kMemories.enforce(program_.memories()->size());
+    kMethods.enforce(program_.methods()->size());
+    kPartitions.enforce(program_.partitions()->size());
+    for (const schema::Memory* each : *program_.memories()) kMemoryBytes.enforce(each->nbytes());
     for (const schema::Initializer* initializer : *program_.initializers()) {
       range(*initializer->place());
       expect(!memory(*initializer->place()).growable(), "a constant lies in growable memory");
     }
+    uint64_t instructions = 0;
     for (const schema::Block* each : *program_.blocks()) {
+      kInstructions.enforce(instructions += each->instructions()->size());
       depth_ = 1;
       for (const schema::Instruction* step : *each->instructions()) instruction(*step);
-      expect(depth_ <= kMaxNesting, "blocks are nested too deeply");
+      kNesting.enforce(depth_);
       depths_.push_back(depth_);
     }
     for (const schema::Method* method : *program_.methods()) {
@@ -60,16 +64,20 @@ class Verifier {
   }
 
   void ports(const Tables<schema::Port>& all) {
+    kPorts.enforce(all.size());
     for (const schema::Port* port : all) {
       const uint32_t rank = port->shape()->size();
       const DType dtype = port->dtype();
       expect(dtype <= DType::MAX, "a tensor has an unknown dtype");
-      expect(rank <= VKD_MAX_RANK && port->min_shape()->size() == rank &&
-                 port->max_shape()->size() == rank && port->dim_order()->size() == rank,
+      kRank.enforce(rank);
+      expect(port->min_shape()->size() == rank && port->max_shape()->size() == rank &&
+                 port->dim_order()->size() == rank,
              "a tensor has a wrong rank");
       for (uint32_t axis = 0; axis < rank; ++axis) {
         expect(std::count(port->dim_order()->begin(), port->dim_order()->end(), axis) == 1,
                "a dim order is no permutation");
+        const int64_t low = port->min_shape()->Get(axis), high = port->max_shape()->Get(axis);
+        expect(low >= 0 && (high == -1 || high >= low), "a size has an impossible range");
       }
       scalars(*port->shape());
       if (port->place()) {

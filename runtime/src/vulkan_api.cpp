@@ -13,7 +13,7 @@ namespace {
 
 void* find_entry_point() {
 #ifdef _WIN32
-  const HMODULE library = LoadLibraryA("vulkan-1.dll");
+  const HMODULE library = LoadLibraryExA("vulkan-1.dll", nullptr, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
   if (library) return reinterpret_cast<void*>(GetProcAddress(library, "vkGetInstanceProcAddr"));
 #else
   for (const char* name :
@@ -45,6 +45,13 @@ void check(VkResult result, const char* action) {
       fail(VKD_OUT_OF_MEMORY, "Vulkan could not ", action, ": out of host memory");
     case VK_ERROR_OUT_OF_DEVICE_MEMORY:
       fail(VKD_OUT_OF_MEMORY, "Vulkan could not ", action, ": out of device memory");
+    case VK_ERROR_TOO_MANY_OBJECTS:
+    case VK_ERROR_MEMORY_MAP_FAILED:
+    case VK_ERROR_OUT_OF_POOL_MEMORY:
+    case VK_ERROR_FRAGMENTED_POOL:
+    case VK_ERROR_FRAGMENTATION:
+      fail(VKD_OUT_OF_MEMORY, "Vulkan could not ", action, ": the driver has no room (VkResult ",
+           static_cast<int>(result), ")");
     case VK_ERROR_DEVICE_LOST:
       fail(VKD_DEVICE_ERROR, "Vulkan could not ", action, ": the device was lost");
     default:

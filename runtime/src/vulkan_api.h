@@ -1,7 +1,9 @@
 // The Vulkan functions in use, looked up at run time, and ownership of Vulkan's handles.
 #pragma once
 
+#ifndef VK_NO_PROTOTYPES
 #define VK_NO_PROTOTYPES
+#endif
 #include <vulkan/vulkan.h>
 
 #include <utility>
@@ -15,7 +17,7 @@
   X(CreateDebugUtilsMessengerEXT) X(DestroyDebugUtilsMessengerEXT)
 
 #define VKD_DEVICE_FUNCTIONS(X) \
-  X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) X(DeviceWaitIdle) \
+  X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) \
   X(CreateFence) X(DestroyFence) X(WaitForFences) X(ResetFences) X(GetFenceStatus) \
   X(CreateBuffer) X(DestroyBuffer) X(GetBufferMemoryRequirements) X(GetBufferDeviceAddress) \
   X(AllocateMemory) X(FreeMemory) X(BindBufferMemory) X(MapMemory) \
@@ -58,14 +60,14 @@ Struct blank(VkStructureType type) {
   return value;
 }
 
-// Owns one handle that a device made.
+// Owns one handle that a device made. It is left alone if `*device` has become null.
 template <typename Handle>
 class Owned {
  public:
   using Destroy = void(VKAPI_PTR*)(VkDevice, Handle, const VkAllocationCallbacks*);
 
   Owned() = default;
-  Owned(VkDevice device, Handle handle, Destroy destroy)
+  Owned(const VkDevice* device, Handle handle, Destroy destroy)
       : device_(device), handle_(handle), destroy_(destroy) {}
   Owned(Owned&& other) noexcept { *this = std::move(other); }
   Owned& operator=(Owned&& other) noexcept {
@@ -75,13 +77,13 @@ class Owned {
     return *this;
   }
   ~Owned() {
-    if (destroy_) destroy_(device_, handle_, nullptr);
+    if (device_ && *device_) destroy_(*device_, handle_, nullptr);
   }
 
   const Handle& operator*() const { return handle_; }
 
  private:
-  VkDevice device_ = VK_NULL_HANDLE;
+  const VkDevice* device_ = nullptr;
   Handle handle_ = VK_NULL_HANDLE;
   Destroy destroy_ = nullptr;
 };

@@ -54,6 +54,13 @@ TEST(Barriers, IndependentBranchesShareOneBarrier) {
   EXPECT_FALSE(tracker.admit({reads(32, 16)}));
 }
 
+TEST(Barriers, EndlessIndependentCommandsGetAFew) {
+  BarrierTracker tracker;
+  int barriers = 0;
+  for (uint64_t i = 0; i < 2000; ++i) barriers += tracker.admit({writes(i, 1)});
+  EXPECT_EQ(barriers, 3);
+}
+
 TEST(Barriers, AgreeWithAModelOfEachByte) {
   std::mt19937 random(1);
   BarrierTracker tracker;

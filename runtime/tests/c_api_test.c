@@ -14,6 +14,8 @@
 int main(int argc, char** argv) {
   vkd_module* module;
   REQUIRE(argc == 2);
+  REQUIRE(strcmp(vkd_status_text(VKD_CANCELLED), "cancelled") == 0);
+  REQUIRE(strcmp(vkd_status_text(-1), "unknown status") == 0);
   REQUIRE(vkd_load_file(NULL, NULL, &module) == VKD_INVALID_ARGUMENT);
   REQUIRE(vkd_load_file("missing.vkd", NULL, &module) == VKD_IO_ERROR && module == NULL);
   REQUIRE(vkd_load_memory("text", 4, NULL, &module) == VKD_INVALID_PROGRAM);
@@ -30,8 +32,11 @@ int main(int argc, char** argv) {
   REQUIRE(strcmp(port.name, "x") == 0 && port.rank == 1 && port.max_shape[0] == 0);
 
   float x[4] = {1, 2, 3, 4}, total[4];
-  vkd_tensor input = {sizeof input, VKD_FLOAT32, 1, {4}, NULL, x};
-  vkd_tensor output = {sizeof output, VKD_FLOAT32, 1, {4}, NULL, total};
+  /* A caller that was built before tensors had buffers and calls could be stopped. */
+  const size_t old_size = offsetof(vkd_tensor, buffer);
+  vkd_tensor input = {old_size, VKD_FLOAT32, 1, {4}, NULL, x, 7, 7, 7};
+  vkd_tensor output = {old_size, VKD_FLOAT32, 1, {4}, NULL, total, 7, 7, 7};
+  call.struct_size = offsetof(vkd_call, should_stop);
   const vkd_tensor* inputs[] = {&input};
   vkd_tensor* outputs[] = {&output};
   call.inputs = inputs;

@@ -19,6 +19,11 @@ __attribute__((visibility("default"), noinline)) void* operator new(size_t nbyte
   if (void* memory = std::malloc(nbytes)) return memory;
   throw std::bad_alloc();
 }
+// AddressSanitizer has one of its own, whose memory the deletes here could not free.
+__attribute__((visibility("default"))) void* operator new(size_t nbytes,
+                                                          const std::nothrow_t&) noexcept {
+  return std::malloc(nbytes);
+}
 __attribute__((noinline)) void operator delete(void* memory) noexcept { std::free(memory); }
 __attribute__((noinline)) void operator delete(void* memory, size_t) noexcept { std::free(memory); }
 
@@ -28,10 +33,10 @@ TEST(Replay, RecordsAndAllocatesNothing) {
   ASSERT_GT(runtime_allocations, 0) << "allocations are not being counted";
 
   float x[4] = {1, 2, 3, 4}, total[4];
-  vkd_tensor input{sizeof input, VKD_FLOAT32, 1, {4}, nullptr, x}, output = input;
+  vkd_tensor input{sizeof input, VKD_FLOAT32, 1, {4}, nullptr, x, 0, 0, 0}, output = input;
   output.data = total;
   vkd_tensor* tensors[] = {&input, &output};
-  vkd_call call{sizeof call, 0, &tensors[0], 1, &tensors[1], 1, nullptr, nullptr, nullptr};
+  vkd_call call{sizeof call, 0, &tensors[0], 1, &tensors[1], 1, nullptr, nullptr, nullptr, nullptr};
   ASSERT_EQ(vkd_find_method(module, "accumulate", &call.method), VKD_OK);
   ASSERT_EQ(vkd_run(module, &call), VKD_OK);
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -11,87 +12,101 @@ from vkdelegate.runtime import host
 from vkdelegate.runtime.native import check, ffi, library, new, text
 
 logger = logging.getLogger("vkdelegate")
+_HANDLES: "weakref.WeakSet[Handle]" = weakref.WeakSet()
 
 
 class Handle:
+    """Take `lock`, and then ask for `pointer()`.
+
+    The lock is a plain one, since Ctrl-C can land inside a context manager that is written in
+    Python, and leave it held.
+    """
+
     def __init__(self, source: str | bytes, device: str | None, target: str | None) -> None:
         """`source` is a path, or a program's bytes."""
         lib = library()
-        self._lock = threading.Lock()
-        self._owner: int | None = None
+        self.lock = threading.RLock()
+        self.is_running = False
         # The callbacks hold these lists and not the handle, so that dropping it frees the device.
-        self._failures: list[BaseException] = []
-        notices: list[str] = []
+        failures: list[BaseException] = []
+        notices: list[str] | None = []
         alive: list[object] = []
+        self._failures = failures
 
         def log(_: object, level: int, message: Any) -> None:
-            (notices.append if level == lib.VKD_LOG_WARNING else logger.error)(text(message))
+            if level != lib.VKD_LOG_WARNING:
+                logger.error(text(message))
+            else:
+                (logger.warning if notices is None else notices.append)(text(message))
 
-        def run_host_operator(_: object, call: Any) -> None:
+        def run_host_operator(_: object, call: Any) -> int:
             alive[:] = host.run_operator(call)
+            return 0
 
+        # Python handles a pending signal on entering any function, and Ctrl-C's handler raises.
+        self.should_stop = self.callback("int(void*)", lambda _: len(failures))
         callbacks = (
-            ffi.callback("void(void*, vkd_log_level, const char*)", log),
+            self.callback("void(void*, vkd_log_level, const char*)", log),
             self.callback("int(void*, const vkd_host_call*)", run_host_operator),
         )
-        names = [ffi.NULL if n is None else ffi.new("char[]", n.encode()) for n in (device, target)]
+        names = [ffi.NULL if n is None else ffi.new("char[]", _c_text(n)) for n in (device, target)]
         options, loaded = new("vkd_load_options"), ffi.new("vkd_module**")
         options.device, options.target = names
         options.log, options.run_host_operator = callbacks
-        if isinstance(source, str):
-            check(lib.vkd_load_file(os.fsencode(source), options, loaded), LoadError)
-        else:
-            check(lib.vkd_load_memory(source, len(source), options, loaded), LoadError)
-        self.pointer = ffi.gc(loaded[0], lambda module, _=callbacks: lib.vkd_destroy(module))
-        for notice in notices:
+        try:
+            if isinstance(source, str):
+                status = lib.vkd_load_file(_c_text(source), options, loaded)
+            else:
+                status = lib.vkd_load_memory(source, len(source), options, loaded)
+        finally:
+            self._pointer = ffi.gc(loaded[0], lambda module, _=callbacks: lib.vkd_destroy(module))
+        self.check(status, LoadError)
+        _HANDLES.add(self)
+        noted, notices = notices or [], None
+        for notice in noted:
             warn(notice)
 
-    def callback(self, signature: str, function: Callable[..., None]) -> Any:
-        """A C callback that returns 0, or keeps the function's exception for `check`."""
+    def callback(self, signature: str, function: Callable[..., int | None]) -> Any:
+        """A C callback. If the function raises, it returns 1 and `check` has the exception."""
         failures = self._failures
+        error = None if signature.startswith("void") else 1
+        return ffi.callback(signature, function, error, lambda _, e, trace: failures.append(e))
 
-        def guarded(*args: Any) -> int:
-            try:
-                function(*args)
-            except BaseException as error:
-                failures.append(error)
-                return 1
-            return 0
-
-        return ffi.callback(signature, guarded)
-
-    def check(self, status: int) -> None:
+    def check(self, status: int, otherwise: type[Error] = Error) -> None:
         if not self._failures:
-            return check(status)
-        error = self._failures.pop()
-        if not isinstance(error, Exception):
+            return check(status, otherwise)
+        error, lib = self._failures[0], library()
+        self._failures.clear()
+        if status in (lib.VKD_OK, lib.VKD_CANCELLED) or not isinstance(error, Exception):
             raise error
         reason = " ".join(str(error).split())
-        raise Error(f"{text(library().vkd_last_error())}: {reason}") from error
+        raise otherwise(f"{text(lib.vkd_last_error())}: {reason}") from error
 
-    def _acquire(self) -> None:
-        if self._owner == threading.get_ident():
+    def pointer(self) -> Any:
+        if self.is_running:
             raise Error("a host operator may not use the module that is running it")
-        self._lock.acquire()
-        self._owner = threading.get_ident()
-
-    def __enter__(self) -> Any:
-        """The module's pointer, for this thread alone."""
-        self._acquire()
-        if self.pointer is None:
-            self.__exit__()
+        if self._pointer is None:
             raise Error("the module is closed; load it again")
-        return self.pointer
-
-    def __exit__(self, *_: object) -> None:
-        self._owner = None
-        self._lock.release()
+        return self._pointer
 
     def close(self) -> None:
-        self._acquire()
-        try:
-            if self.pointer is not None:
-                ffi.release(self.pointer)
-                self.pointer = None
-        finally:
-            self.__exit__()
+        with self.lock:
+            if self._pointer is not None:
+                pointer, self._pointer = self.pointer(), None
+                ffi.release(pointer)
+
+
+def _c_text(value: str) -> bytes:
+    if "\0" in value:
+        raise LoadError(f"{value!r} cannot be a name, since it has a null character")
+    return os.fsencode(value)
+
+
+def _unlock_all() -> None:
+    """A child lacks the threads that held these. It must get as far as the runtime's refusal."""
+    for handle in _HANDLES:
+        handle.lock, handle.is_running = threading.RLock(), False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_all)

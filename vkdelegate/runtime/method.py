@@ -3,6 +3,7 @@
 import json
 import numbers
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -43,7 +44,7 @@ class Method:
 
     def __init__(self, handle: Handle, index: int) -> None:
         lib, info = library(), new("vkd_method_info")
-        check(lib.vkd_get_method_info(handle.pointer, index, info))
+        check(lib.vkd_get_method_info(handle.pointer(), index, info))
         self.name = text(info.name)
         self._handle, self._index = handle, index
         signature = json.loads(text(info.signature))
@@ -67,7 +68,7 @@ class Method:
         ports = []
         for index in range(count):
             info = new("vkd_port_info")
-            check(ask(self._handle.pointer, self._index, index, info))
+            check(ask(self._handle.pointer(), self._index, index, info))
             low, high, order = (
                 tuple(field[0 : info.rank])
                 for field in (info.min_shape, info.max_shape, info.dim_order)
@@ -83,8 +84,9 @@ class Method:
         # Weakly, so that dropping the module frees the device at once.
         method = weakref.proxy(self)
 
-        def allocate(_: object, index: int, tensor: Any) -> None:
+        def allocate(_: object, index: int, tensor: Any) -> int:
             method._allocate(index, tuple(tensor.shape[0 : tensor.rank]))
+            return 0
 
         self._pointers = (
             ffi.new("vkd_tensor*[]", [slot.tensor for slot in self._input_slots]),
@@ -120,17 +122,24 @@ class Method:
         def note(_: object, time: Any) -> None:
             times.append(DispatchTime(text(time.label), time.seconds, time.operations, time.nbytes))
 
-        self._run(values, ffi.callback("void(void*, vkd_dispatch_time*)", note))
+        self._run(values, self._handle.callback("void(void*, vkd_dispatch_time*)", note))
         return times
 
     def _run(self, values: list[Any], on_dispatch: Any) -> Any:
-        with self._handle as pointer:
+        handle, call = self._handle, self._call
+        with handle.lock:
+            pointer = handle.pointer()
             try:
-                self._call.on_dispatch = on_dispatch
+                handle.is_running = True
+                call.on_dispatch = on_dispatch
+                # Only the main thread gets signals.
+                is_main = threading.get_ident() == threading.main_thread().ident
+                call.should_stop = handle.should_stop if is_main else ffi.NULL
                 self._prepare(values)
-                self._handle.check(library().vkd_run(pointer, self._call))
+                handle.check(library().vkd_run(pointer, call))
                 results = list(map(self._finish, self._outputs, self._results))
             finally:
+                handle.is_running = False
                 self._results, self._alive = [], []
         updates = results[len(results) - len(self._mutated) :]
         for index, result in zip(self._mutated, updates, strict=True):

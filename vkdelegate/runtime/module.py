@@ -20,6 +20,7 @@ class Statistics:
     allocations: int
     recordings: int
     dispatches: int
+    submissions: int = 0
 
 
 class _Methods(dict[str, Method]):
@@ -47,8 +48,8 @@ class Module:
 
     def reset(self) -> None:
         """Puts mutable buffers back to their exported values."""
-        with self._handle as pointer:
-            check(library().vkd_reset(pointer))
+        with self._handle.lock:
+            self._handle.check(library().vkd_reset(self._handle.pointer()))
 
     def close(self) -> None:
         """Frees the device's memory."""
@@ -57,7 +58,8 @@ class Module:
     def device_properties(self, *names: str) -> dict[str, int]:
         """What a target's conditions see of the device."""
         values, value = {}, ffi.new("int64_t*")
-        with self._handle as pointer:
+        with self._handle.lock:
+            pointer = self._handle.pointer()
             for name in names:
                 check(library().vkd_get_device_property(pointer, name.encode(), value))
                 values[name] = value[0]
@@ -68,9 +70,9 @@ class Module:
         return Statistics(*(getattr(info, field.name) for field in fields(Statistics)))
 
     def _info(self) -> Any:
-        with self._handle as pointer:
+        with self._handle.lock:
             info = new("vkd_module_info")
-            check(library().vkd_get_module_info(pointer, info))
+            check(library().vkd_get_module_info(self._handle.pointer(), info))
         return info
 
     def __enter__(self) -> Self:

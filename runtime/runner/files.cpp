@@ -1,0 +1,132 @@
+#include "files.h"
+
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+namespace vkd::runner {
+namespace {
+
+namespace fs = std::filesystem;
+
+volatile std::sig_atomic_t held_signal = 0;
+
+// Puts off the signals that would end the process while files are half written.
+class HeldSignals {
+ public:
+  HeldSignals() {
+    for (auto& [number, before] : held_) {
+      before = std::signal(number, [](int caught) { held_signal = caught; });
+      if (before == SIG_IGN) std::signal(number, SIG_IGN);
+    }
+#ifdef SIGXFSZ
+    std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on file sizes is an error like a full disk
+#endif
+  }
+  ~HeldSignals() {
+    for (const auto& [number, before] : held_) std::signal(number, before);
+    if (held_signal) std::raise(held_signal);
+  }
+
+ private:
+  std::pair<int, void (*)(int)> held_[2] = {{SIGINT, nullptr}, {SIGTERM, nullptr}};
+};
+
+[[noreturn]] void cannot(const char* verb, const fs::path& path, const std::string& reason) {
+  throw std::runtime_error(std::string("cannot ") + verb + " '" + path.u8string() + "': " + reason);
+}
+
+// Changes to a folder, which are undone unless they are kept.
+class Changes {
+ public:
+  Changes() = default;
+  Changes(const Changes&) = delete;
+  Changes& operator=(const Changes&) = delete;
+  ~Changes() {
+    std::error_code ignored;
+    for (auto move = moves_.rbegin(); move != moves_.rend(); ++move) {
+      fs::rename(move->second, move->first, ignored);
+    }
+    for (auto path = made_.rbegin(); path != made_.rend(); ++path) fs::remove(*path, ignored);
+  }
+
+  void make_folder(const fs::path& path) {
+    std::error_code error;
+    if (path.empty() || fs::is_directory(path, error)) return;
+    if (path.has_relative_path()) make_folder(path.parent_path());
+    if (fs::create_directory(path, error)) made_.push_back(path);
+    if (error) cannot("make", path, error.message());
+  }
+
+  void write(const npy::Array& array, const fs::path& path, const fs::path& shown) {
+    made_.push_back(path);
+    std::ofstream stream(path, std::ios::binary);
+    if (stream) npy::write(array, stream);
+    if (stream) stream.close();
+    if (!stream) cannot("write", shown, std::strerror(errno));
+  }
+
+  void replace(const fs::path& path, const fs::path& with) {
+    std::error_code error;
+    if (fs::is_directory(path, error)) cannot("write", path, "it is a directory");
+    if (fs::exists(fs::symlink_status(path, error))) {
+      move(path, replaced_.emplace_back(fs::path(with).concat(".old")), path);
+    }
+    move(with, path, path);
+  }
+
+  void keep() {
+    moves_.clear();
+    made_ = replaced_;
+  }
+
+ private:
+  void move(const fs::path& from, const fs::path& to, const fs::path& shown) {
+    std::error_code error;
+    fs::rename(from, to, error);
+    if (error) cannot("write", shown, error.message());
+    moves_.emplace_back(from, to);
+  }
+
+  std::vector<fs::path> made_, replaced_;
+  std::vector<std::pair<fs::path, fs::path>> moves_;
+};
+
+}  // namespace
+
+npy::Array read_array(const std::string& name) {
+  const fs::path path = fs::u8path(name);
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) cannot("read", path, "it is a directory");
+  std::ifstream stream(path, std::ios::binary);
+  if (!stream) cannot("read", path, std::strerror(errno));
+  try {
+    return npy::read(stream);
+  } catch (const std::runtime_error& error) {
+    cannot("read", path, error.what());
+  }
+}
+
+void write_arrays(const std::vector<npy::Array>& arrays, const std::string& name) {
+  const fs::path folder = fs::u8path(name);
+  const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
+  const auto final = [&](size_t i) { return folder / ("output_" + std::to_string(i) + ".npy"); };
+  const auto partial = [&](size_t i) {
+    return folder / ("." + std::to_string(now) + "_" + std::to_string(i) + ".partial");
+  };
+  if (name.empty()) cannot("make", folder, "the name is empty");
+  const HeldSignals signals;
+  Changes changes;
+  changes.make_folder(folder);
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    changes.write(arrays[i], partial(i), final(i));
+    if (held_signal) return;
+  }
+  for (size_t i = 0; i < arrays.size(); ++i) changes.replace(final(i), partial(i));
+  changes.keep();
+}
+
+}  // namespace vkd::runner

@@ -1,0 +1,108 @@
+#include "options.h"
+
+#include <cmath>
+#include <cstdlib>
+
+namespace vkd::runner {
+
+const char kUsage[] = R"(usage: vkd-run MODEL.vkd [--input A.npy]... --output-dir DIR [options]
+
+Runs the model and writes DIR/output_0.npy, DIR/output_1.npy, ...
+
+  --input FILE      one per input of the model, in its order
+  --output-dir DIR  made if it is missing; not needed with --expect, --repeat or --profile
+  --expect FILE     one per output; compares the two
+  --rtol X          allows an error of X times each expected value (default: 1e-4)
+  --atol X          and beside it an error of X (default: 1e-4); integers must be equal
+  --repeat N        runs N more times, and shows how long that takes
+  --profile         runs once more, and shows the time of each operator
+  --method NAME     the method to run (default: forward)
+  --device DEVICE   an index or part of a name (default: $VKD_DEVICE, or else the best)
+  --target NAME     force a target (default: $VKD_TARGET, or else the one that suits)
+  --list-devices    show the devices and exit
+  --version         show the version and exit
+  --help            show this text and exit
+
+Every run starts from the exported state. The exit code is 1 after a failure, 2 after a wrong
+command line, and 3 if an output is not as expected.
+)";
+
+namespace {
+
+// NaN if the text is no number.
+double number_in(const std::string& text) {
+  char* end;
+  const double value = std::strtod(text.c_str(), &end);
+  return text.empty() || *end ? NAN : value;
+}
+
+double tolerance_in(const std::string& flag, const std::string& text) {
+  const double value = number_in(text);
+  if (value >= 0 && std::isfinite(value)) return value;
+  throw UsageError(flag + " needs a number that is not negative, not '" + text + "'");
+}
+
+int count_in(const std::string& flag, const std::string& text) {
+  const double value = number_in(text);
+  if (value >= 1 && value <= 1e8 && value == std::floor(value)) return static_cast<int>(value);
+  throw UsageError(flag + " needs a whole number from 1 to 100000000, not '" + text + "'");
+}
+
+void require_work(const Options& options) {
+  if (options.help || options.version || options.list_devices) return;
+  if (!options.model) throw UsageError("no model was given");
+  if (!options.output_dir && options.expected.empty() && !options.repeats && !options.profile) {
+    throw UsageError("--output-dir is missing");
+  }
+}
+
+}  // namespace
+
+Options parse_options(const std::vector<std::string>& words) {
+  Options options;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string& word = words[i];
+    const size_t equals = word.find('=');
+    const std::string flag = word.substr(0, equals);
+    const auto value = [&]() -> std::string {
+      if (equals != word.npos) return word.substr(equals + 1);
+      if (++i == words.size()) throw UsageError(flag + " needs a value");
+      return words[i];
+    };
+    if (flag == "--help" || flag == "-h") {
+      options.help = true;
+    } else if (flag == "--list-devices") {
+      options.list_devices = true;
+    } else if (word == "--version") {
+      options.version = true;
+    } else if (word == "--profile") {
+      options.profile = true;
+    } else if (flag == "--input") {
+      options.inputs.push_back(value());
+    } else if (flag == "--output-dir") {
+      options.output_dir = value();
+    } else if (flag == "--expect") {
+      options.expected.push_back(value());
+    } else if (flag == "--rtol") {
+      options.tolerance.relative = tolerance_in(flag, value());
+    } else if (flag == "--atol") {
+      options.tolerance.absolute = tolerance_in(flag, value());
+    } else if (flag == "--repeat") {
+      options.repeats = count_in(flag, value());
+    } else if (flag == "--method") {
+      options.method = value();
+    } else if (flag == "--device") {
+      options.device = value();
+    } else if (flag == "--target") {
+      options.target = value();
+    } else if (word[0] == '-' || options.model) {
+      throw UsageError("unexpected argument '" + word + "'");
+    } else {
+      options.model = word;
+    }
+  }
+  require_work(options);
+  return options;
+}
+
+}  // namespace vkd::runner

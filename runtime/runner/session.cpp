@@ -1,0 +1,104 @@
+#include "session.h"
+
+#include <chrono>
+#include <cstdio>
+#include <utility>
+
+#include "sized.h"
+
+namespace vkd::runner {
+namespace {
+
+void print_log(void* errors, vkd_log_level level, const char* message) {
+  *static_cast<int*>(errors) += level == VKD_LOG_ERROR;
+  std::fprintf(stderr, "vkd-run: %s: %s\n", level == VKD_LOG_ERROR ? "error" : "warning", message);
+}
+
+}  // namespace
+
+void require_ok(vkd_status status) {
+  if (status != VKD_OK) throw std::runtime_error(vkd_last_error());
+}
+
+Session::Session(const Options& options, std::vector<npy::Array> inputs)
+    : inputs_(std::move(inputs)) {
+  auto load = sized<vkd_load_options>();
+  load.device = options.device ? options.device->c_str() : nullptr;
+  load.target = options.target ? options.target->c_str() : nullptr;
+  load.user = &errors_;
+  load.log = print_log;
+  vkd_module* module = nullptr;
+  require_ok(vkd_load_file(options.model->c_str(), &load, &module));
+  module_.reset(module);
+
+  require_ok(vkd_find_method(module, options.method.c_str(), &method_));
+  auto method = sized<vkd_method_info>();
+  require_ok(vkd_get_method_info(module, method_, &method));
+  output_count_ = method.output_count;
+  for (size_t i = 0; i < inputs_.size() && i < method.input_count; ++i) {
+    auto port = sized<vkd_port_info>();
+    require_ok(vkd_get_input_info(module, method_, i, &port));
+    if (port.dtype == VKD_BFLOAT16 && inputs_[i].dtype == VKD_FLOAT32) {
+      inputs_[i].narrow_to_bfloat16();
+    }
+  }
+}
+
+int Session::allocate(void* session, size_t index, vkd_tensor* tensor) {
+  npy::Array& array = static_cast<Session*>(session)->outputs_[index];
+  array.dtype = tensor->dtype;
+  array.shape.assign(tensor->shape, tensor->shape + tensor->rank);
+  size_t nbytes = vkd_dtype_size(tensor->dtype);
+  for (const int64_t size : array.shape) nbytes *= static_cast<size_t>(size);
+  array.data.resize(nbytes);
+  tensor->data = array.data.data();
+  return 0;
+}
+
+double Session::run(std::vector<DispatchTime>* profile) {
+  if (std::exchange(has_run_, true)) require_ok(vkd_reset(module_.get()));
+  outputs_.resize(output_count_);
+  std::vector<vkd_tensor> tensors(inputs_.size() + output_count_, sized<vkd_tensor>());
+  for (size_t i = 0; i < inputs_.size(); ++i) tensors[i] = inputs_[i].tensor();
+  std::vector<vkd_tensor*> pointers;
+  for (vkd_tensor& tensor : tensors) pointers.push_back(&tensor);
+
+  auto call = sized<vkd_call>();
+  call.method = method_;
+  call.inputs = pointers.data();
+  call.input_count = inputs_.size();
+  call.outputs = pointers.data() + inputs_.size();
+  call.output_count = output_count_;
+  call.user = this;
+  call.allocate = allocate;
+  profile_ = profile;
+  if (profile) {
+    call.on_dispatch = [](void* session, const vkd_dispatch_time* time) {
+      static_cast<Session*>(session)->profile_->push_back(
+          {time->label, time->seconds, time->operations, static_cast<double>(time->nbytes), 1});
+    };
+  }
+  const auto start = std::chrono::steady_clock::now();
+  require_ok(vkd_run(module_.get(), &call));
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::vector<npy::Array> Session::take_outputs() {
+  for (npy::Array& array : outputs_) {
+    if (array.dtype == VKD_BFLOAT16) array.widen_from_bfloat16();
+  }
+  return std::exchange(outputs_, {});
+}
+
+void Session::close() {
+  module_.reset();
+  if (errors_ != 0) throw std::runtime_error("the validation layer reported errors");
+}
+
+std::string Session::place() const {
+  auto info = sized<vkd_module_info>();
+  require_ok(vkd_get_module_info(module_.get(), &info));
+  return std::string(info.device->name) + ", target " + info.target;
+}
+
+}  // namespace vkd::runner

@@ -1,0 +1,169 @@
+// Fails each Vulkan call in turn. AddressSanitizer and the driver below watch what is then freed.
+#include "exercise.h"
+#include "faulty_vulkan.h"
+#include "null_vulkan.h"
+#include "saved_program.h"
+
+namespace vkd {
+namespace {
+
+struct Fault {
+  VkResult result;
+  vkd_status status;
+  const char* words;
+};
+
+constexpr Fault kFaults[] = {
+    {VK_ERROR_OUT_OF_HOST_MEMORY, VKD_OUT_OF_MEMORY, "out of host memory"},
+    {VK_ERROR_OUT_OF_DEVICE_MEMORY, VKD_OUT_OF_MEMORY, "out of device memory"},
+    {VK_ERROR_DEVICE_LOST, VKD_DEVICE_ERROR, "the device was lost"},
+    {VK_TIMEOUT, VKD_DEVICE_ERROR, "timed out"},
+};
+
+using OnStatus = std::function<void(vkd_status)>;
+// Does its work on a module, and passes on the status of each call.
+using Use = std::function<void(vkd_module*, const OnStatus&)>;
+
+struct Scenario {
+  PFN_vkGetInstanceProcAddr driver;
+  std::string path;
+  const char* device;
+  Use use;
+};
+
+// Gives the calls that were made. `fault` is null for none.
+std::vector<std::string> play(const Scenario& scenario, size_t call, const Fault* fault) {
+  FaultyVulkan vulkan(scenario.driver);
+  vkd_load_options options = exercise_options(FaultyVulkan::find, scenario.device);
+  options.log = strict_options().log;
+  if (fault) vulkan.fail_call(call, fault->result);
+  if (fault && fault->result == VK_TIMEOUT) options.timeout_ms = 1;
+
+  int failures = 0;
+  const OnStatus judge = [&](vkd_status status) {
+    if (status == VKD_OK) return;
+    ASSERT_TRUE(fault) << vkd_last_error();
+    if (failures++ == 0) {
+      EXPECT_EQ(status, fault->status) << vulkan.failed << ": " << vkd_last_error();
+      EXPECT_TRUE(error_says(fault->words)) << vulkan.failed << ": " << vkd_last_error();
+    } else {
+      EXPECT_EQ(fault->status, VKD_DEVICE_ERROR) << "it has not recovered: " << vkd_last_error();
+    }
+  };
+  vkd_module* module = nullptr;
+  judge(vkd_load_file(scenario.path.c_str(), &options, &module));
+  if (module) {
+    scenario.use(module, [&](vkd_status status) {
+      judge(status);
+      EXPECT_EQ(status == VKD_DEVICE_ERROR, status && error_says("load the module again"));
+    });
+    if (failures != 0) scenario.use(module, judge);
+    EXPECT_EQ(failures > 1, failures != 0 && fault->status == VKD_DEVICE_ERROR) << vulkan.failed;
+    vkd_destroy(module);
+  }
+  if (fault) EXPECT_GT(failures, 0) << vulkan.failed << " failed unnoticed";
+  EXPECT_EQ(vulkan.handles, decltype(vulkan.handles)()) << vulkan.failed;
+  return vulkan.calls;
+}
+
+// Gives the number of faults that it injected.
+size_t sweep(const Scenario& scenario, bool each_call) {
+  const std::vector<std::string> calls = play(scenario, 0, nullptr);
+  // Without `each_call`: the last call of each function, with one fault after the other.
+  const auto is_last = [&](size_t call) {
+    return std::find(calls.begin() + static_cast<long>(call) + 1, calls.end(), calls[call]) ==
+           calls.end();
+  };
+  size_t count = 0;
+  for (size_t call = 0; call < calls.size() && !testing::Test::HasFailure(); ++call) {
+    const bool waits = calls[call] == "WaitForFences";
+    for (const Fault& fault : kFaults) {
+      if (fault.result == VK_TIMEOUT && !waits) continue;
+      const bool takes_turn = waits || calls[call] == "QueueSubmit" || &fault == &kFaults[call % 3];
+      if (!each_call && !(is_last(call) && takes_turn)) continue;
+      SCOPED_TRACE(scenario.path + ", call " + std::to_string(call) + ", " + fault.words);
+      play(scenario, call, &fault);
+      ++count;
+    }
+  }
+  std::printf("%zu faults in %zu calls\n", count, calls.size());
+  return count;
+}
+
+TEST(NullFaults, EachIsReportedAndLeaksNothing) {
+  const Use use = [](vkd_module* module, const OnStatus& judge) { exercise(module, false, judge); };
+  size_t count = 0, turn = 0;
+  for (const char* seed : {"weights", "state", "growing", "host", "guards", "branches"}) {
+    const std::string path = kRoot / "runtime/fuzz/seeds/program" / (std::string(seed) + ".vkd");
+    for (const char* device : kNullDevices) {
+      if (!is_thorough() && device != kNullDevices[turn % 2]) continue;
+      count += sweep({null_vulkan, path, device, use}, is_thorough() || turn < 3);
+    }
+    ++turn;
+  }
+  EXPECT_GT(count, 500u);
+}
+
+TEST(Faults, LeaveAModuleThatIsRightOrRefusesToRun) {
+  const Use use = [](vkd_module* module, const OnStatus& on_status) {
+    // After a failure, the state is as good as the next reset makes it.
+    const auto went_well = [&](vkd_status status) { return on_status(status), status == VKD_OK; };
+    std::vector<Row> result(2);
+    Row total{};
+    if (!went_well(vkd_reset(module)) || !went_well(forward(module, 4, result))) return;
+    EXPECT_EQ(result, forwarded(4, 2));
+    if (!went_well(accumulate(module, {1, 2, 3, 4}, total))) return;
+    EXPECT_EQ(total, (Row{2, 3, 4, 5}));
+  };
+  EXPECT_GT(sweep({open_loader(), kSavedProgram, "0", use}, is_thorough()), 25u);
+}
+
+class StuckDevice : public testing::Test {
+ protected:
+  Module load_and_stick(uint64_t timeout_ms) {
+    vkd_load_options options = strict_options();
+    options.get_instance_proc_addr = reinterpret_cast<void (*)()>(FaultyVulkan::find);
+    options.timeout_ms = timeout_ms;
+    options.user = &log_;
+    options.log = [](void* log, vkd_log_level, const char* message) {
+      *static_cast<std::string*>(log) += message;
+    };
+    Module module = load(options);
+    vulkan_.fail_call(0, VK_TIMEOUT);
+    vulkan_.stays_stuck = true;
+    return module;
+  }
+
+  FaultyVulkan vulkan_{open_loader()};
+  std::string log_;
+  Row total_{};
+};
+
+TEST_F(StuckDevice, AWaitCanBeStoppedAndTheModuleGoesOn) {
+  Module module = load_and_stick(0);
+  auto call = sized<vkd_call>();
+  call.should_stop = [](void*) { return 1; };
+  EXPECT_EQ(accumulate(module.get(), {1, 1, 1, 1}, total_, call), VKD_CANCELLED);
+  // This one is stopped while it waits for the first, and so adds nothing.
+  EXPECT_EQ(accumulate(module.get(), {9, 9, 9, 9}, total_, call), VKD_CANCELLED);
+  vulkan_.recover();
+  EXPECT_EQ(accumulate(module.get(), {0, 0, 0, 1}, total_), VKD_OK);
+  EXPECT_EQ(total_, (Row{2, 2, 2, 3}));
+  module.reset();
+  EXPECT_TRUE(vulkan_.handles.empty());
+  EXPECT_EQ(log_, "");
+}
+
+TEST_F(StuckDevice, KeepsWhatItMayStillUse) {
+  Module module = load_and_stick(20);
+  EXPECT_EQ(accumulate(module.get(), {}, total_), VKD_DEVICE_ERROR);
+  EXPECT_TRUE(error_says("did not finish in 20 ms")) << vkd_last_error();
+  const auto handles = vulkan_.handles;
+  module.reset();
+  vulkan_.handles["DebugUtilsMessengerEXT"] = 1;  // the one handle that no work uses
+  EXPECT_EQ(vulkan_.handles, handles);
+  EXPECT_NE(log_.find("its memory is not freed"), log_.npos) << log_;
+}
+
+}  // namespace
+}  // namespace vkd

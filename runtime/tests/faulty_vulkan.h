@@ -1,0 +1,46 @@
+// Stands between the runtime and a driver: fails a chosen call, and counts the living handles.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "vulkan_api.h"
+
+namespace vkd {
+
+// One may exist at a time.
+class FaultyVulkan {
+ public:
+  explicit FaultyVulkan(PFN_vkGetInstanceProcAddr driver);
+  ~FaultyVulkan();
+
+  static VKAPI_ATTR PFN_vkVoidFunction VKAPI_CALL find(VkInstance instance, const char* name);
+
+  // Fails the call with this index in `calls`. A lost device stays lost. VK_TIMEOUT hits the next
+  // wait, and lasts for as long as that asked for; or with `stays_stuck`, until `recover`.
+  void fail_call(size_t index, VkResult fault) { failing_ = index, fault_ = fault; }
+  void recover() { fault_ = VK_SUCCESS; }
+
+  bool stays_stuck = false;
+  std::vector<std::string> calls;  // of the functions that can fail
+  std::string failed;              // the name of the one that did
+  // Of each kind that has any.
+  std::map<std::string, int> handles;
+
+ private:
+  template <size_t, typename>
+  friend struct Hook;
+
+  VkResult fault_of(const std::string& name);
+  void count(const std::string& name);
+
+  const PFN_vkGetInstanceProcAddr driver_;
+  PFN_vkGetDeviceProcAddr find_on_device_ = nullptr;
+  size_t failing_ = SIZE_MAX;
+  VkResult fault_ = VK_SUCCESS;
+  std::mutex mutex_;  // pipelines are built on several threads
+};
+
+}  // namespace vkd

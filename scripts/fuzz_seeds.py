@@ -1,0 +1,100 @@
+"""Writes the files that the fuzzers start from, into runtime/fuzz/seeds.
+
+Between them, the programs use every table of the schema. Their shaders are stubs, which keeps them
+small, so only the null driver can load them.
+"""
+
+import dataclasses
+import os
+import struct
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+import xxhash
+from torch._higher_order_ops import map as map_rows
+from torch._higher_order_ops import while_loop
+
+import vkdelegate as vkd
+from vkdelegate.backend.kernels.glslang import Glslang
+from vkdelegate.backend.targets import PORTABLE
+
+_SEEDS = Path(__file__).resolve().parent.parent / "runtime/fuzz/seeds"
+_SPIRV_MAGIC = 0x07230203
+
+
+class _Model(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+        self.layer = torch.nn.Linear(4, 4)
+        self.register_buffer("total", torch.ones(4))
+
+    def forward(self, x: torch.Tensor, count: int) -> Any:
+        return self.function(self, x, count)
+
+
+def _branches(model: Any, x: torch.Tensor, count: int) -> Any:
+    rows = map_rows(lambda row: row + 1, x)
+    return torch.cond(x.sum() > 0, lambda x: -x, lambda x: x[:1] * 2, (rows,)), count // 2
+
+
+def _loop(model: Any, x: torch.Tensor, count: int) -> Any:
+    return while_loop(lambda x: x.sum() > 1, lambda x: (x / 2,), (x,))
+
+
+def _stub(_: Glslang, source: str) -> bytes:
+    return struct.pack("<I", _SPIRV_MAGIC) + xxhash.xxh3_128_digest(source.encode())
+
+
+def _write(name: str, function: Callable[..., Any], most: int | None = 8, **options: Any) -> None:
+    shapes = ({0: torch.export.Dim("rows", min=1, max=most)}, torch.export.Dim.DYNAMIC)
+    options.setdefault("targets", ["portable"])
+    program = vkd.export(
+        _Model(function).eval(), (torch.ones(3, 4), 5), dynamic_shapes=shapes, **options
+    )
+    program.save(_SEEDS / f"program/{name}.vkd")
+
+
+def _write_programs() -> None:
+    _write("weights", lambda m, x, n: m.layer(x) * n, targets=["lavapipe26"])
+    _write("state", lambda m, x, n: m.total.add_(x[0]) + m.layer.bias)
+    _write("branches", _branches)
+    _write("loop", _loop)
+    _write("growing", lambda m, x, n: (x + n).softmax(0), None, memory_planning="full_dynamic")
+    _write("host", lambda m, x, n: (x + 1).tanh() * 2, skip_ops=[torch.ops.aten.tanh.default])
+    narrow = dataclasses.replace(PORTABLE, name="narrow", window_bytes=1024)
+    _write("repeats", lambda m, x, n: x.repeat(1, 64) + 1, targets=[narrow])
+    with mock.patch.dict(os.environ, VKD_DEBUG_MEMORY="1"):
+        _write("guards", lambda m, x, n: x + 1)
+
+
+def _write_arrays() -> None:
+    grid = np.arange(6).reshape(2, 3)
+    arrays = {
+        "plain": grid.astype("<f4"),
+        "fortran": np.asfortranarray(grid.astype(">c8")),
+        "scalar": np.array(True),
+        "empty": np.empty((2, 0), "f2"),
+    }
+    for index, (name, array) in enumerate(arrays.items()):
+        with (_SEEDS / f"npy/{name}.npy").open("wb") as file:
+            np.lib.format.write_array(file, array, version=(index % 3 + 1, 0))
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    warnings.filterwarnings("ignore", ".*stay on the host")
+    for kind in ("program", "npy"):
+        (_SEEDS / kind).mkdir(parents=True, exist_ok=True)
+    with mock.patch.object(Glslang, "compile", _stub):
+        _write_programs()
+    _write_arrays()
+
+
+if __name__ == "__main__":
+    main()
