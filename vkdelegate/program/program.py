@@ -1,13 +1,13 @@
 """A finished program, ready to be saved or loaded."""
 
 import os
-import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from vkdelegate.edge.host import HostOperator
 from vkdelegate.errors import Error
+from vkdelegate.program.files import replace_file
 
 
 @dataclass(frozen=True)
@@ -67,20 +67,11 @@ class Program:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file. If that fails, what was at `path` stays as it was."""
-        destination = Path(os.path.realpath(path))
-        partial = destination.parent / f".{uuid.uuid4().hex}.partial"
         try:
-            with partial.open("xb") as file:
-                try:
-                    file.writelines(self._pieces)
-                    file.flush()
-                    os.fsync(file.fileno())
-                    file.close()
-                    partial.replace(destination)
-                finally:
-                    partial.unlink(missing_ok=True)
-        except OSError as error:
-            raise Error(f"cannot write '{os.fspath(path)}': {error.strerror}") from error
+            replace_file(Path(os.path.realpath(path)), self._pieces)
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise Error(f"cannot write '{os.fspath(path)}': {reason}") from error
 
     def __bytes__(self) -> bytes:
         return b"".join(self._pieces)

@@ -15,6 +15,7 @@ import xxhash
 
 from vkdelegate.backend.kernels.glslang_library import library_beside
 from vkdelegate.errors import ExportError
+from vkdelegate.program.files import replace_file
 from vkdelegate.progress import progress
 
 _FLAGS = ("-V", "-g0")
@@ -68,19 +69,18 @@ class Glslang:
 
     def compile(self, source: str) -> bytes:
         """For Vulkan 1.1, unless the source has a line such as `#pragma vulkan(1.2)`."""
-        key = xxhash.xxh3_128_hexdigest("\n".join([self.version, *_FLAGS, source]).encode())
-        entry = self._cache / key
-        # An entry is its code behind a checksum. A cache that is broken only costs time.
+        key = xxhash.xxh3_128_digest("\n".join([self.version, *_FLAGS, source]).encode())
+        entry = self._cache / f"{key.hex()}.entry"
+        # An entry is its code behind a checksum of the key and the code, so another shader's entry
+        # is refused too. A cache that is broken only costs time.
         with contextlib.suppress(OSError):
-            stored = entry.read_bytes()
-            if xxhash.xxh3_128_digest(stored[_DIGEST_BYTES:]) == stored[:_DIGEST_BYTES]:
+            stored = entry.read_bytes() if entry.is_file() else b""
+            if xxhash.xxh3_128_digest(key + stored[_DIGEST_BYTES:]) == stored[:_DIGEST_BYTES]:
                 return stored[_DIGEST_BYTES:]
         code = self._run(source)
         with contextlib.suppress(OSError):
             self._cache.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self._cache, delete=False) as partial:
-                partial.write(xxhash.xxh3_128_digest(code) + code)
-            os.replace(partial.name, entry)
+            replace_file(entry, [xxhash.xxh3_128_digest(key + code), code], durable=False)
         return code
 
     def _run(self, source: str) -> bytes:

@@ -1,0 +1,150 @@
+"""The paths that real hardware needs, on runtime/tests/simulated_gpu.cpp."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch._higher_order_ops import map as map_rows
+from torch.export import Dim
+
+import vkdelegate as vkd
+from tests.harness import DRIVERS, USUAL, Net, assert_close, export, ids, r
+from tests.program_files import Unpacked, integer
+
+pytestmark = pytest.mark.software
+SOURCE = Path(__file__).parent.parent / "runtime/tests/simulated_gpu.cpp"
+
+
+@pytest.fixture(scope="module")
+def manifest(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("simulated")
+    flags = ["-std=c++17", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-Wl,-z,nodelete"]
+    subprocess.run(["c++", *flags, SOURCE, "-o", folder / "gpu.so"], check=True)
+    driver = {"library_path": str(folder / "gpu.so"), "api_version": "1.1.0"}
+    (folder / "gpu.json").write_text(json.dumps({"file_format_version": "1.0.0", "ICD": driver}))
+    return folder / "gpu.json"
+
+
+@pytest.fixture
+def load(manifest, monkeypatch):
+    below = json.loads(DRIVERS[USUAL].read_text())["ICD"]["library_path"]
+    monkeypatch.setenv("SIMULATED_DRIVER", below)
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(manifest))
+
+    def load(program, kind, **options):
+        monkeypatch.setenv("SIMULATED_GPU", kind)
+        return vkd.load(program, **options)
+
+    return load
+
+
+def agrees(load, model, *calls, reference=None, host=(), **options):
+    model = model.eval()
+    program = export(model, calls[0], **options)
+    assert program.host_ops == list(host)
+    with torch.no_grad():
+        expected = [(reference or model)(*inputs) for inputs in calls]
+    for kind in ("discrete", "unified"):
+        with load(program, kind) as module:
+            for _ in range(2):
+                assert_close([module(*inputs) for inputs in calls], expected, kind)
+                module.reset()
+            assert (module.device.name, module.target) == ("Simulated GPU", "portable")
+            assert module.statistics().dispatches > 0
+    return program
+
+
+def test_the_default_targets_run_within_the_smallest_limits(load):
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.GELU(), nn.Flatten(), nn.Linear(128, 5))
+    program = agrees(load, model, (r(2, 3, 6, 6),), targets=["desktop", "mobile", "portable"])
+    with pytest.raises(vkd.LoadError, match="Simulated GPU cannot run target 'desktop'"):
+        load(program, "discrete", target="desktop")
+
+
+def test_every_template_stays_within_them(load):
+    def model(s, tokens):
+        x = s.layer(s.table(tokens))
+        return x.cumsum(1).sort(-1).values.index_add(1, tokens[0] % 6, x)
+
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    program = agrees(load, Net(model, table=nn.Embedding(9, 8), layer=layer), (ids(9, 1, 6),))
+    module = load(program, "discrete")
+    with pytest.raises(vkd.InputError, match="index is out of range"):
+        module(torch.full((1, 6), 9))
+    assert module(ids(9, 1, 6)).isfinite().all()
+
+
+def test_state_control_flow_host_operators_and_growing_memory(load):
+    def model(s, x, y):
+        s.total.add_(map_rows(lambda row: row * 2, y).sum(0))
+        return (x + s.total).tanh() * 3
+
+    def reference(x, y):
+        total.add_(2 * y.sum(0))
+        return (x + total).tanh() * 3
+
+    total = r(4)
+    agrees(
+        load,
+        Net(model, total=total.clone()),
+        # The second is too large to be mapped on unified memory.
+        *[(r(rows, 4), r(3, 4)) for rows in (5, 80_000, 2)],
+        reference=reference,
+        shapes=({0: Dim("rows")}, None),
+        memory_planning="full_dynamic",
+        skip_ops=[torch.ops.aten.tanh.default],
+        host=["aten.tanh.default"],
+    )
+
+
+@pytest.mark.parametrize("kind", ["discrete", "unified"])
+def test_the_mappings_really_are_not_coherent(load, kind):
+    x = r(1000)
+    program = export(lambda x: x + 1, (x,))
+    assert torch.equal(load(program, kind)(x), x + 1)
+    for fault in ("forgets-flushes", "forgets-invalidations"):
+        assert not torch.equal(load(program, f"{kind} {fault}")(x), x + 1)
+
+
+def test_a_grid_of_more_than_65535_workgroups(load):
+    x = r(65536 * 64 + 1)
+    module = load(export(lambda x: x.flip(0), (x,)), "discrete")
+    assert torch.equal(module(x), x.flip(0))
+
+
+def test_long_work_is_split_over_submissions(load):
+    model, x = Net(lambda _, x: x.softmax(0).softmax(1).softmax(0).softmax(1).softmax(0)), r(4, 4)
+    file = Unpacked(bytes(export(model, (x,))))
+    count = len(file.dispatches)
+    assert count >= 5
+    for operations, submissions in [(10**8, 1), (2 * 10**9, (count + 1) // 2), (10**10, count)]:
+        for dispatch in file.dispatches:
+            dispatch.cost = integer(file.delegate, operations)
+        module = load(file, "discrete")
+        assert_close(module(x), model(x))
+        statistics = module.statistics()
+        assert (statistics.dispatches, statistics.submissions) == (count, submissions)
+
+
+def test_a_model_that_is_too_large_says_what_it_needs_and_what_there_is(load):
+    def program(most):
+        return export(lambda x: x.flip(0), (r(4),), ({0: Dim("n", max=most)},))
+
+    has = r"Simulated GPU has 268435456 bytes \(268 MB\)"
+    with pytest.raises(vkd.LoadError, match=rf"needs at least \d+ bytes \(320 MB\), and {has}$"):
+        load(program(40_000_000), "discrete")
+    with pytest.raises(vkd.LoadError, match=rf"\(40 MB\), and {has}, of which too little is free"):
+        load(program(5_000_000), "discrete crowded")
+
+
+def test_an_input_that_is_too_large_is_refused_and_the_module_goes_on(load):
+    shapes = ({0: Dim("n")},)
+    module = load(export(lambda x: x + 1, (r(4),), shapes, "full_dynamic"), "discrete")
+    with pytest.raises(vkd.Error, match=r"needs at least \d+ bytes \(400 MB\)"):
+        module(torch.zeros(1).expand(100_000_000))
+    with pytest.raises(vkd.Error, match=r"\(4000 MB\) in one piece, and Simulated GPU allows"):
+        module(torch.zeros(1).expand(1_000_000_000))
+    assert module(torch.zeros(3)).tolist() == [1, 1, 1]
