@@ -50,13 +50,14 @@ if(CMAKE_CROSSCOMPILING)
 endif()
 
 set(sources
-    api barriers borrowed_device bound_buffers buffer delegate device executor file heaps instance
-    launch matrices memories module pipeline_cache pipelines ports process recording residents
-    scalars selection stream submissions tensors timestamps verify vulkan_api)
+    api barriers borrowed_device bound_buffers buffer delegate device executor file heaps
+    host_memory instance launch matrices memories module pipeline_cache pipelines ports process
+    recording residents scalars selection stream submissions tensors timestamps verify
+    vulkan_api)
 list(TRANSFORM sources REPLACE ".+" "runtime/src/\\0.cpp")
 add_library(vkd_objects OBJECT ${sources} ${generated}/vkd_generated.h)
 # Most of the time for one file goes into the headers that all of them share.
-set_target_properties(vkd_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 15)
+set_target_properties(vkd_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 target_compile_definitions(vkd_objects PRIVATE VKD_BUILDING VKD_VERSION="${PROJECT_VERSION}"
                                                $<$<PLATFORM_ID:Windows>:WIN32_LEAN_AND_MEAN>)
 target_include_directories(vkd_objects PUBLIC runtime/include runtime/src)

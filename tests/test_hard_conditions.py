@@ -158,6 +158,18 @@ def test_four_threads_make_200_calls_each(driver, shared):
         assert list(pool.map(work, range(4))) == [(200, True)] * 4
 
 
+def test_loading_again_leaves_no_file_or_thread(doubling, driver):
+    script = """
+        module.close()
+        for _ in range(2):
+            with vkd.load(sys.argv[1]) as module:
+                module(ones)
+            print(len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task")))
+    """
+    first, second = in_child(script, doubling)
+    assert first == second
+
+
 def test_a_wrong_time_limit(doubling, monkeypatch):
     monkeypatch.setenv("VKD_TIMEOUT_MS", "1s")
     with pytest.raises(vkd.LoadError, match="VKD_TIMEOUT_MS is '1s', expected a whole number"):

@@ -82,7 +82,7 @@ def test_a_wrong_field(data, place, field, value, message):
         ("operand", "nbytes", 4097, "an operand lies outside its memory"),
         ("operand", "nbytes", -1, "negative size"),
         ("dispatch", "workgroups", 2**31, "a grid of 2147483648 is too large"),
-        ("dispatch", "repeats", 2**20 + 1, "dispatches in one call of a partition, and the limit"),
+        ("dispatch", "repeats", 2**17 + 1, "dispatches in one call of a partition, and the limit"),
     ],
 )
 def test_a_wrong_size_in_a_dispatch(data, place, field, value, message):

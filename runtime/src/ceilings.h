@@ -26,7 +26,7 @@ constexpr Ceiling kMethods{4096, "methods"};
 constexpr Ceiling kPorts{65536, "inputs or outputs in one call"};
 constexpr Ceiling kPartitions{65536, "partitions"};
 constexpr Ceiling kInstructions{1 << 20, "instructions"};
-constexpr Ceiling kLaunches{1 << 20, "dispatches in one call of a partition"};
+constexpr Ceiling kLaunches{1 << 17, "dispatches in one call of a partition"};
 constexpr Ceiling kVariables{1 << 20, "variables"};
 constexpr Ceiling kNesting{64, "levels of control flow"};
 constexpr Ceiling kScalarDepth{512, "levels in one shape expression"};

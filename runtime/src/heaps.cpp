@@ -2,11 +2,7 @@
 
 #include <algorithm>
 
-#ifdef _WIN32
-#include <windows.h>
-#else
-#include <unistd.h>
-#endif
+#include "host_memory.h"
 
 namespace vkd {
 namespace {
@@ -16,17 +12,6 @@ constexpr VkMemoryPropertyFlags kVisible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
 constexpr VkMemoryPropertyFlags kCached = kVisible | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
 // Any other flag, such as protected or AMD's device-coherent, needs a feature that is not enabled.
 constexpr VkMemoryPropertyFlags kPlain = kLocal | kCached | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-
-uint64_t host_memory() {
-#ifdef _WIN32
-  MEMORYSTATUSEX status{};
-  status.dwLength = sizeof status;
-  return GlobalMemoryStatusEx(&status) ? status.ullTotalPhys : 0;
-#else
-  return static_cast<uint64_t>(std::max(sysconf(_SC_PHYS_PAGES), 0L)) *
-         static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
-#endif
-}
 
 }  // namespace
 
@@ -67,7 +52,7 @@ uint64_t device_capacity(const VkPhysicalDeviceMemoryProperties& memory, vkd_dev
     total += memory.memoryHeaps[memory.memoryTypes[type].heapIndex].size;
   }
   // Software drivers name a heap of a fixed size, and then hand out whatever the host has.
-  return device == VKD_DEVICE_SOFTWARE ? std::max(total, host_memory()) : total;
+  return device == VKD_DEVICE_SOFTWARE ? std::max(total, host_memory_bytes()) : total;
 }
 
 }  // namespace vkd

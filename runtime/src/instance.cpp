@@ -125,7 +125,8 @@ std::string environment(const char* name) {
 
 Instance::Instance(Log sink, PFN_vkGetInstanceProcAddr find, std::optional<vkd_vulkan_device> lent)
     : log(std::move(sink)), borrowed(lent) {
-  if (!find) find = open_loader();
+  const bool uses_loader = !find;
+  if (uses_loader) find = open_loader();
   if (borrowed) {
     verify_borrowed(*borrowed);
     load_functions(find, borrowed->instance);
@@ -135,6 +136,7 @@ Instance::Instance(Log sink, PFN_vkGetInstanceProcAddr find, std::optional<vkd_v
   }
   const bool validate = environment("VKD_VALIDATE") == "1";
   create(find, validate);
+  if (uses_loader) keep_drivers_loaded();
   if (validate) listen_to_validation();
   add_all();
 }

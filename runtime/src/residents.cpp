@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "host_memory.h"
+
 namespace vkd {
 namespace {
 
 constexpr uint64_t kBlockBytes = uint64_t{256} << 20;
-constexpr uint64_t kBatchBytes = uint64_t{4} << 20;
+constexpr uint64_t kBatchBytes = uint64_t{2} << 20;
 
 std::vector<uint64_t> blobs_of(const schema::Resident& resident) {
   std::vector<uint64_t> keys;
@@ -114,24 +116,41 @@ void Residents::allocate(Device& device) {
   }
 }
 
+// For a small program, this could take longer than the load.
+void Residents::make_room() const {
+  if (nbytes() > kBatchBytes) release_free_memory();
+}
+
 void Residents::load(Device& device, Stream& stream, File& file) {
-  if (in_order_.empty()) return;
-  allocate(device);
+  fill(device, stream, file);
+  make_room();
+}
+
+void Residents::fill(Device& device, Stream& stream, File& file) {
   Pipelines pipelines(device);
-  uint64_t largest = 0, total = 0;
+  // The largest first, so that staging has shrunk by the time that the constants fill memory.
+  std::multimap<uint64_t, const Entry*, std::greater<>> by_size;
+  uint64_t left = 0;
   for (const Entry* entry : in_order_) {
     for (const schema::Dispatch* dispatch : *entry->recipe->prepacks()) {
       verify_dispatch(*dispatch, *entry->scalars, device);
       pipelines.want(*dispatch, file);
     }
-    const uint64_t nbytes = staged_bytes(*entry->recipe, file);
-    largest = std::max(largest, nbytes);
-    total += nbytes;
+    left += by_size.emplace(staged_bytes(*entry->recipe, file), entry)->first;
   }
   pipelines.build();
-  Filler filler(device, stream, file, pipelines, std::max(largest, std::min(total, kBatchBytes)));
-  for (const Entry* entry : in_order_) filler.fill(*entry->recipe, *entry->scalars, entry->span);
-  filler.flush();
+  make_room();
+  allocate(device);
+  for (auto next = by_size.begin(); next != by_size.end();) {
+    make_room();
+    const uint64_t staging = std::max(next->first, std::min(left, kBatchBytes));
+    Filler filler(device, stream, file, pipelines, staging);
+    do {
+      filler.fill(*next->second->recipe, *next->second->scalars, next->second->span);
+      left -= next->first;
+    } while (++next != by_size.end() && (staging <= kBatchBytes || next->first > staging / 2));
+    filler.flush();
+  }
 }
 
 uint64_t Residents::nbytes() const {

@@ -23,6 +23,8 @@ class Residents {
   };
 
   void allocate(Device& device);
+  void fill(Device& device, Stream& stream, File& file);
+  void make_room() const;
 
   std::map<uint64_t, Entry> entries_;
   std::vector<Entry*> in_order_;

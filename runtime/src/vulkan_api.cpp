@@ -1,11 +1,16 @@
 #include "vulkan_api.h"
 
+#include <vector>
+
 #include "error.h"
 
 #ifdef _WIN32
 #include <windows.h>
 #else
 #include <dlfcn.h>
+#endif
+#ifdef __GLIBC__
+#include <link.h>
 #endif
 
 namespace vkd {
@@ -34,6 +39,26 @@ PFN_vkGetInstanceProcAddr open_loader() {
     fail(VKD_NO_DEVICE, "the Vulkan loader was not found; install it (Debian: libvulkan1)");
   }
   return reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry_point);
+}
+
+void keep_drivers_loaded() {
+#ifdef __GLIBC__
+  // Listed first, since a library may not be opened while the list is locked.
+  std::vector<std::string> libraries;
+  const auto note = [](dl_phdr_info* library, size_t, void* list) noexcept {
+    try {
+      static_cast<std::vector<std::string>*>(list)->push_back(library->dlpi_name);
+      return 0;
+    } catch (const std::bad_alloc&) {
+      return 1;
+    }
+  };
+  dl_iterate_phdr(note, &libraries);
+  for (const std::string& path : libraries) {
+    void* const library = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (library && !dlsym(library, "vk_icdGetInstanceProcAddr")) dlclose(library);
+  }
+#endif
 }
 
 void check(VkResult result, const char* action) {

@@ -49,6 +49,10 @@ struct DeviceFunctions {
 // Opens the system's Vulkan loader, once per process.
 PFN_vkGetInstanceProcAddr open_loader();
 
+// Keeps the drivers that the loader has opened in memory. It would else open and close them for
+// each instance, and they leak memory and files each time.
+void keep_drivers_loaded();
+
 // Throws unless `result` is a success. `action` completes "Vulkan could not ...".
 void check(VkResult result, const char* action);
 

@@ -79,5 +79,15 @@ TEST(Fuzzing, TheSeedsAreSound) {
   EXPECT_EQ(for_each_file("seeds/npy", [](const auto& file) { EXPECT_EQ(fuzz_npy(file), ""); }), 4);
 }
 
+TEST(Fuzzing, EachFindingIsRefused) {
+  const std::pair<const char*, const char*> findings[] = {
+      {"a_million_repeats.vkd", "dispatches in one call of a partition"},
+  };
+  for (const auto& [name, cause] : findings) {
+    EXPECT_PRED2(says, fuzz_program(contents_of(kFuzz / "findings" / name)), cause);
+  }
+  EXPECT_EQ(for_each_file("findings", [](const auto&) {}), static_cast<int>(std::size(findings)));
+}
+
 }  // namespace
 }  // namespace vkd
