@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import re
+import signal
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,11 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Runner = Callable[[Sequence[Array]], Array]
+
+# Seconds for a first run, in which some drivers compile.
+PATIENCE = 60
+# Seconds of runs in a turn. A GPU's clock, and a scheduler that packs idle cores, take a while.
+BURST = 1.0
 
 # Each is tried, and the fastest that gives the right result is timed.
 NCNN_OPTIONS: dict[str, dict[str, bool]] = {
@@ -76,7 +82,7 @@ def _open(environment: Mapping[str, str], make: Callable[[], Runner]) -> None:
 
 
 def _time(inputs: Sequence[Array], seconds: float) -> tuple[Array, float, float]:
-    """The medians of as many runs as fill the time, in which a GPU's clock has come up."""
+    """The medians of as many runs as fill the time."""
     cpu, wall = list[float](), list[float]()
     while not wall or sum(wall) < seconds:
         start = time.process_time(), time.perf_counter()
@@ -108,16 +114,20 @@ class Engine:
     def open(self) -> None:
         """Loads, and runs once, since some drivers compile only then. Both count as the load."""
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["benchmarks.compare"])
+        context.set_forkserver_preload(["torch", "transformers", "benchmarks.models"])
         self._process = ProcessPoolExecutor(1, context)
-        self._process.submit(peak_bytes).result()  # starts the process
+        identity = self._process.submit(os.getpid).result()  # starts the process
         start = time.perf_counter()
         self._process.submit(_open, self.environment, self.make).result()
-        self._process.submit(_time, self.inputs, 0).result()
+        try:
+            self._process.submit(_time, self.inputs, 0).result(PATIENCE)
+        except TimeoutError:
+            os.kill(identity, signal.SIGKILL)
+            raise RuntimeError(f"its first run takes more than {PATIENCE} s") from None
         self.loads.append(time.perf_counter() - start)
 
     def run(self) -> None:
-        result, cpu, wall = self._process.submit(_time, self.inputs, 0.3).result()
+        result, cpu, wall = self._process.submit(_time, self.inputs, BURST).result()
         difference = np.abs(result.reshape(self.expected.shape) - self.expected).max()
         self.error = float(np.maximum(self.error, difference / np.abs(self.expected).max()))
         self.cpu.append(cpu)

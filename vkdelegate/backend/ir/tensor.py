@@ -33,6 +33,7 @@ class Source:
     shape: Shape
     body: Expr
     in_memory: bool = False
+    may_round: bool = False  # as a buffer
 
     def store_in(self, buffer: Buffer, order: Sequence[int]) -> None:
         own = axes(self.shape)
@@ -48,6 +49,15 @@ class Border:
     starts: Sequence[Size]
 
 
+@dataclass(frozen=True)
+class Codes:
+    """Says that a tensor is a layer's quantized weights, in the form of `quantize.Quantized`."""
+
+    words: Tensor
+    factors: Tensor
+    bits: int
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     shape: Shape
@@ -55,6 +65,7 @@ class Tensor:
     coordinates: tuple[Index, ...]  # in the source, in terms of `axes(shape)`
     # A convolution reads such a tensor in place. Views do not inherit it.
     border: Border | None = None
+    codes: Codes | None = None  # the same for a product
 
     @classmethod
     def computed(cls, shape: Sequence[Size], body: Callable[[Coordinates], Expr]) -> Tensor:

@@ -1,4 +1,7 @@
-"""Builds `shaders/blocked_matmul.glsl`. Fixed sizes are written in, which spares GPUs divisions."""
+"""Builds `shaders/blocked_matmul.glsl` and `shaders/cooperative_matmul.glsl`.
+
+Fixed sizes are written in, which spares GPUs divisions.
+"""
 
 import math
 from typing import Any
@@ -11,7 +14,7 @@ from vkdelegate.backend.kernels import epilogue
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
 from vkdelegate.backend.kernels.templates import render
-from vkdelegate.backend.tiles import Block
+from vkdelegate.backend.tiles import Block, MatrixBlock
 from vkdelegate.edge import sizes
 
 
@@ -56,10 +59,14 @@ def _loads(kernel: Matmul, block: Block, interface: Interface) -> dict[str, Any]
         return Rewriter({product.variable(name): i for name, i in at.items()})(kernel.left)
 
     def right(place: ix.Index) -> Expr:
+        if kernel.per_word > 1 and kernel.weight:
+            tap, term, column = ix.unflatten(place, (product.taps, product.depth, block.columns))
+            at = {product.variable("taps"): tap, product.variable("depth"): term}
+            return Rewriter({**at, kernel.column: panel * block.columns + column})(kernel.weight)
         slab = product.variable("batches") * kernel.panels + panel
         return Load(slab * kernel.slab_size + place, kernel.right)
 
-    groups, in_slab = sizes.floor_divide(terms, 4), sizes.floor_divide(kernel.slab_size, 4)
+    groups, in_slab = sizes.floor_divide(terms, 4), sizes.normal(terms * (block.columns // 4))
     lefts = [vector(this_pass * steps + step, groups, lambda t, r=r: left(r, t)) for r in rows]
     starts = range(0, vectors, block.invocations)
     rights = [vector(this_pass * vectors + thread + start, in_slab, right) for start in starts]
@@ -71,11 +78,17 @@ def build(kernel: Matmul, interface: Interface) -> Dispatch:
     block, runs = kernel.tile, interface.split.runs
     assert isinstance(block, Block)
     fields = _loads(kernel, block, interface)
-    printer, rows = _printer(kernel, interface, block.tile.rows)
+    cooperative = isinstance(block, MatrixBlock)
+    printer, rows = _printer(kernel, interface, 1 if cooperative else block.tile.rows)
     fields["stores"] = epilogue.stores(printer, kernel, rows, uniform=False)
     fields["epilogue"] = "\n".join(reversed([printer.leave(), printer.take()]))
-    fields["twist"] = math.gcd(block.rows // block.tile.rows, block.depth // 4, 8) - 1
-    source = render("blocked_matmul.glsl", interface, block=block, **fields)
+    if cooperative:
+        source = render(
+            "cooperative_matmul.glsl", interface, block=block, cooperative=True, **fields
+        )
+    else:
+        twist = math.gcd(block.rows // block.tile.rows, block.depth // 4, 8) - 1
+        source = render("blocked_matmul.glsl", interface, block=block, twist=twist, **fields)
     slabs = runs["batches"][1] * sizes.ceil_divide(runs["columns"][1], block.columns)
     groups = slabs * sizes.ceil_divide(runs["rows"][1], block.rows)
     return interface.dispatch(kernel, source, groups)
