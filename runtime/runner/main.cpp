@@ -6,6 +6,10 @@
 #include "files.h"
 #include "session.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace vkd::runner {
 namespace {
 
@@ -100,5 +104,11 @@ int wmain(int argc, wchar_t** argv) {
   return vkd::runner::run_command(words);
 }
 #else
-int main(int argc, char** argv) { return vkd::runner::run_command({argv + 1, argv + argc}); }
+int main(int argc, char** argv) {
+#ifdef __GLIBC__
+  // Unless this is set, glibc raises it, and each thread that has compiled keeps tens of megabytes.
+  mallopt(M_MMAP_THRESHOLD, 128 << 10);
+#endif
+  return vkd::runner::run_command({argv + 1, argv + argc});
+}
 #endif

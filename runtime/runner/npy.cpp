@@ -167,8 +167,11 @@ Array read(std::istream& stream) {
   int64_t nbytes = item;
   for (const int64_t size : array.shape) {
     if (fortran) array.strides.push_back(nbytes / item);
-    require(!__builtin_mul_overflow(nbytes, size, &nbytes), "its shape is too large");
+    // As in NumPy, the other axes of an empty array count too.
+    require(!__builtin_mul_overflow(nbytes, std::max<int64_t>(size, 1), &nbytes),
+            "its shape is too large");
   }
+  if (std::count(array.shape.begin(), array.shape.end(), 0) != 0) nbytes = 0;
   array.data = take(stream, static_cast<uint64_t>(nbytes));
   require(array.data.size() == static_cast<uint64_t>(nbytes),
           "it is truncated: it has " + std::to_string(array.data.size()) +

@@ -82,9 +82,11 @@ TEST(Fuzzing, TheSeedsAreSound) {
 TEST(Fuzzing, EachFindingIsRefused) {
   const std::pair<const char*, const char*> findings[] = {
       {"a_million_repeats.vkd", "dispatches in one call of a partition"},
+      {"empty_but_vast.npy", "its shape is too large"},
   };
   for (const auto& [name, cause] : findings) {
-    EXPECT_PRED2(says, fuzz_program(contents_of(kFuzz / "findings" / name)), cause);
+    const auto fuzz = says(name, ".npy") ? fuzz_npy : fuzz_program;
+    EXPECT_PRED2(says, fuzz(contents_of(kFuzz / "findings" / name)), cause);
   }
   EXPECT_EQ(for_each_file("findings", [](const auto&) {}), static_cast<int>(std::size(findings)));
 }
