@@ -18,8 +18,8 @@ _RUNNER = Path(sys.executable).parent / "vkd-run"
 
 def _peak(model: Path) -> int:
     """In bytes. GNU time measures, since a child of this process would inherit its peak."""
-    command = ["time", "--format=%M", _RUNNER, model, "--input", model.with_suffix(".npy")]
-    command += ["--output-dir", model.parent / "out"]
+    command: list[str | Path] = ["time", "--format=%M", _RUNNER, model]
+    command += ["--input", model.with_suffix(".npy"), "--output-dir", model.parent / "out"]
     for _ in ("cold", "warm"):
         process = subprocess.run(command, capture_output=True, text=True, check=True)
     return int(process.stderr.split()[-1]) * 1024

@@ -1,6 +1,7 @@
 """Runs, loads and damages one program very many times, on each driver, and shows what grew."""
 
 import ctypes
+import gc
 import multiprocessing
 import os
 import random
@@ -19,12 +20,28 @@ _PROGRAM = Path(__file__).resolve().parent.parent / "tests/formats/v1.vkd"
 _WEIGHT = np.arange(16, dtype=np.float32).reshape(4, 4) / 8 - 1
 
 
-def _usage() -> tuple[int, int, int]:
-    """Resident kB, once the allocator has given back what is free; open files; threads."""
-    ctypes.CDLL(None).malloc_trim(0)
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
+class _Heap(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _fields_ = (
+        ("before", ctypes.c_size_t * 4),
+        ("mapped", ctypes.c_size_t),
+        ("between", ctypes.c_size_t * 2),
+        ("used", ctypes.c_size_t),
+        ("after", ctypes.c_size_t * 2),
+    )
+
+
+def _usage() -> tuple[int, int, int, int]:
+    """Allocated kB; resident kB, once what is free has been given back; open files; threads."""
+    gc.collect()
+    libc = ctypes.CDLL(None)
+    libc.malloc_trim(0)
+    libc.mallinfo2.restype = _Heap
+    heap = libc.mallinfo2()
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     files, threads = (len(os.listdir(f"/proc/self/{kind}")) for kind in ("fd", "task"))
-    return pages * os.sysconf("SC_PAGE_SIZE") // 1000, files, threads
+    return (heap.used + heap.mapped) // 1000, resident // 1000, files, threads
 
 
 def _growth(step: Callable[[int], None], count: int) -> str:
@@ -33,7 +50,8 @@ def _growth(step: Callable[[int], None], count: int) -> str:
     before = _usage()
     for turn in range(count):
         step(turn)
-    return "{:+} kB, {:+} files, {:+} threads".format(*np.subtract(_usage(), before))
+    growth = np.subtract(_usage(), before)
+    return "{:+} kB allocated, {:+} kB resident, {:+} files, {:+} threads".format(*growth)
 
 
 def _call(module: vkd.Module, turn: int) -> None:

@@ -39,7 +39,7 @@ class _Model(torch.nn.Module):
 
 
 def _branches(model: Any, x: torch.Tensor, count: int) -> Any:
-    rows = map_rows(lambda row: row + 1, x)
+    rows = map_rows(lambda row, *_: row + 1, x)
     return torch.cond(x.sum() > 0, lambda x: -x, lambda x: x[:1] * 2, (rows,)), count // 2
 
 

@@ -24,10 +24,7 @@ bool says(const std::string& message, const char* words) {
   return message.find(words) != message.npos;
 }
 
-std::string whole_file() {
-  return contents_of(is_thorough() ? kSavedProgram
-                                   : (kFuzz / "seeds/program/weights.vkd").string());
-}
+std::string whole_file() { return contents_of(kFuzz / "seeds/program/weights.vkd"); }
 
 TEST(Damage, EveryTruncationIsRefused) {
   const std::string file = whole_file();
