@@ -13,7 +13,7 @@ class Residents {
   void load(Device& device, Stream& stream, File& file);
 
   Span find(uint64_t key) const { return entries_.at(key).span; }
-  uint64_t nbytes() const;
+  uint64_t nbytes() const;  // of all that were wanted
 
  private:
   struct Entry {
@@ -23,6 +23,8 @@ class Residents {
   };
 
   void allocate(Device& device);
+  void fill(Device& device, Stream& stream, File& file);
+  void make_room() const;
 
   std::map<uint64_t, Entry> entries_;
   std::vector<Entry*> in_order_;

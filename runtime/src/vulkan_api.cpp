@@ -1,5 +1,7 @@
 #include "vulkan_api.h"
 
+#include <vector>
+
 #include "error.h"
 
 #ifdef _WIN32
@@ -7,13 +9,16 @@
 #else
 #include <dlfcn.h>
 #endif
+#ifdef __GLIBC__
+#include <link.h>
+#endif
 
 namespace vkd {
 namespace {
 
 void* find_entry_point() {
 #ifdef _WIN32
-  const HMODULE library = LoadLibraryA("vulkan-1.dll");
+  const HMODULE library = LoadLibraryExA("vulkan-1.dll", nullptr, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
   if (library) return reinterpret_cast<void*>(GetProcAddress(library, "vkGetInstanceProcAddr"));
 #else
   for (const char* name :
@@ -36,6 +41,26 @@ PFN_vkGetInstanceProcAddr open_loader() {
   return reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry_point);
 }
 
+void keep_drivers_loaded() {
+#ifdef __GLIBC__
+  // Listed first, since a library may not be opened while the list is locked.
+  std::vector<std::string> libraries;
+  const auto note = [](dl_phdr_info* library, size_t, void* list) noexcept {
+    try {
+      static_cast<std::vector<std::string>*>(list)->push_back(library->dlpi_name);
+      return 0;
+    } catch (const std::bad_alloc&) {
+      return 1;
+    }
+  };
+  dl_iterate_phdr(note, &libraries);
+  for (const std::string& path : libraries) {
+    void* const library = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (library && !dlsym(library, "vk_icdGetInstanceProcAddr")) dlclose(library);
+  }
+#endif
+}
+
 void check(VkResult result, const char* action) {
   switch (result) {
     case VK_SUCCESS:
@@ -45,6 +70,13 @@ void check(VkResult result, const char* action) {
       fail(VKD_OUT_OF_MEMORY, "Vulkan could not ", action, ": out of host memory");
     case VK_ERROR_OUT_OF_DEVICE_MEMORY:
       fail(VKD_OUT_OF_MEMORY, "Vulkan could not ", action, ": out of device memory");
+    case VK_ERROR_TOO_MANY_OBJECTS:
+    case VK_ERROR_MEMORY_MAP_FAILED:
+    case VK_ERROR_OUT_OF_POOL_MEMORY:
+    case VK_ERROR_FRAGMENTED_POOL:
+    case VK_ERROR_FRAGMENTATION:
+      fail(VKD_OUT_OF_MEMORY, "Vulkan could not ", action, ": the driver has no room (VkResult ",
+           static_cast<int>(result), ")");
     case VK_ERROR_DEVICE_LOST:
       fail(VKD_DEVICE_ERROR, "Vulkan could not ", action, ": the device was lost");
     default:
