@@ -1,6 +1,7 @@
 """Packs a partition's intermediates by lifetime into a few blocks of scratch."""
 
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -74,6 +75,7 @@ def _planning_size(nbytes: Size) -> int:
 
 # A sum of sizes: how often each symbolic one occurs, and under None the fixed bytes.
 _Sum = Counter[Size]
+_MOST_SUMS = 8
 
 
 def _follow_sizes(
@@ -82,7 +84,8 @@ def _follow_sizes(
     """The offsets and the blocks' sizes, as expressions of the actual sizes.
 
     Each buffer starts where the last of those ends that lay below it in the packing and live with
-    it. That is sound at every size, and at the largest it needs no more than the packing did.
+    it. That is sound at every size. At the largest it needs no more than the packing did, unless
+    there are very many different sizes.
     """
     if all(isinstance(nbytes, int) for nbytes in padded):
         return [offset for _, offset in packing.places], list(packing.arenas)
@@ -104,14 +107,25 @@ def _follow_sizes(
 
 
 def _greatest(sums: list[_Sum]) -> list[_Sum]:
-    """Those of the sums that may be the greatest."""
+    """A few sums, of which the greatest is never below any of these."""
     kept: list[_Sum] = []
     for candidate in sums:
         if not any(candidate <= other for other in kept):
             kept = [other for other in kept if not other <= candidate] + [candidate]
-    if len(kept) > 16:
-        return [Counter({_expression(kept): 1})]
+    while len(kept) > _MOST_SUMS:
+        # The two that differ least give way to one that is above both. A Max of them all would
+        # nest in later sums, and double their length each time.
+        a, b = min(itertools.combinations(kept, 2), key=lambda pair: _excess(*pair))
+        kept = [other for other in kept if not other <= a | b] + [a | b]
     return kept or [Counter()]
+
+
+def _excess(a: _Sum, b: _Sum) -> int:
+    """Roughly how many bytes the least sum that is above both adds to the greater."""
+    return min(
+        sum(count * (1 if size is None else _planning_size(size)) for size, count in more.items())
+        for more in (a - b, b - a)
+    )
 
 
 def _expression(sums: list[_Sum]) -> Size:
