@@ -123,15 +123,21 @@ def export(
         raise ExportError(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
     partitioner = partitioner_from(partitioner_options)
     args, kwargs = _each_tensor_once((tuple(args), kwargs))
-    try:
-        exported = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
-    except Exception as error:
-        raise ExportError(f"torch.export could not capture the model: {error}") from error
+    exported = capture(model, args, kwargs, dynamic_shapes)
     if model.training:
         check_training(exported, certain=True)
     edge = to_edge(exported)
     signature.learn_from(model.forward, edge._methods["forward"].signature)
     return edge.to_backend(partitioner).to_program(memory_planning)
+
+
+def capture(
+    model: torch.nn.Module, args: tuple[Any, ...], kwargs: Any, dynamic_shapes: Any
+) -> ExportedProgram:
+    try:
+        return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+    except Exception as error:
+        raise ExportError(f"torch.export could not capture the model: {error}") from error
 
 
 def partitioner_from(options: Mapping[str, Any]) -> VulkanPartitioner:

@@ -13,7 +13,7 @@ from torch.export import Dim, ExportedProgram
 from vkdelegate.errors import ExportError
 from vkdelegate.integrations.transformers.methods import Decoder, Encode, EncoderDecoder, Limits
 from vkdelegate.program.program import Program
-from vkdelegate.stages import partitioner_from, to_edge
+from vkdelegate.stages import capture, partitioner_from, to_edge
 
 _USUAL_LENGTH, _USUAL_CHUNK = 2048, 512
 
@@ -56,12 +56,7 @@ def _traced(
 ) -> ExportedProgram:
     """With `longest`, the example's second size is dynamic."""
     shapes = ({1: Dim("tokens", min=1, max=longest)},) if longest else None
-    try:
-        return torch.export.export(
-            module, () if example is None else (example,), dynamic_shapes=shapes
-        )
-    except Exception as error:
-        raise ExportError(f"torch.export could not capture the model: {error}") from error
+    return capture(module, () if example is None else (example,), None, shapes)
 
 
 @contextlib.contextmanager
