@@ -3,6 +3,7 @@ project(vkdelegate VERSION 0.1.0 LANGUAGES CXX)
 
 option(VKD_BUILD_TESTS "Build the runtime's unit tests (needs GoogleTest)" OFF)
 option(VKD_BUILD_FUZZERS "Build the fuzzers (needs Clang with libFuzzer)" OFF)
+option(VKD_BUILD_EXECUTORCH "Build the backend plugin for ExecuTorch" OFF)
 option(VKD_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -87,6 +88,10 @@ target_link_libraries(vkd_runner_objects PUBLIC vkd_objects)
 add_executable(vkd-run runtime/runner/main.cpp)
 target_link_libraries(vkd-run PRIVATE vkd_runner_objects vkd_objects)
 
+if(VKD_BUILD_EXECUTORCH)
+  add_subdirectory(runtime/executorch)
+endif()
+
 if(MINGW)
   target_link_options(vkd-run PRIVATE -municode -static)
   target_link_options(vkdelegate PRIVATE -static)
@@ -101,7 +106,8 @@ if(SKBUILD)
   install(FILES ${generated}/vkd_generated.py DESTINATION vkdelegate RENAME _schema.py)
   install(TARGETS vkdelegate LIBRARY DESTINATION vkdelegate/native
                              RUNTIME DESTINATION vkdelegate/native)
-  install(FILES runtime/include/vkdelegate.h DESTINATION vkdelegate/native)
+  install(FILES runtime/include/vkdelegate.h runtime/executorch/executorch_backend.cpp
+          DESTINATION vkdelegate/native)
   install(TARGETS vkd-run DESTINATION ${SKBUILD_SCRIPTS_DIR})
   if(NOT SKBUILD_STATE STREQUAL "editable")
     install(DIRECTORY shaders DESTINATION vkdelegate)
@@ -113,6 +119,9 @@ else()
   write_basic_package_version_file(${version_file} COMPATIBILITY AnyNewerVersion)
   install(TARGETS vkdelegate EXPORT vkdelegate)
   install(TARGETS vkd-run)
+  if(VKD_BUILD_EXECUTORCH)
+    install(TARGETS vkdelegate_executorch EXPORT vkdelegate)
+  endif()
   install(FILES runtime/include/vkdelegate.h TYPE INCLUDE)
   install(EXPORT vkdelegate NAMESPACE vkdelegate:: FILE vkdelegateConfig.cmake
           DESTINATION ${package})

@@ -1,7 +1,7 @@
 # Each target does all its own set-up, into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := CMakeLists.txt pyproject.toml runtime/exports.map $(wildcard runtime/include/* runtime/src/* runtime/schema/* runtime/runner/*)
+NATIVE := CMakeLists.txt pyproject.toml runtime/exports.map $(wildcard runtime/include/* runtime/src/* runtime/schema/* runtime/runner/* runtime/executorch/*)
 CXX_FILES := $(wildcard runtime/*/*.h runtime/*/*.cpp runtime/*/*.c examples/c/*.c)
 
 # What `make drivers` fetched takes the place of the system's.
@@ -10,8 +10,8 @@ export VKD_GLSLANG ?= $(CURDIR)/.drivers/bin/glslang
 HEADERS := -DVKD_VULKAN_INCLUDE=$(CURDIR)/.drivers/include
 endif
 
-.PHONY: demo test lint test-runtime test-python conformance models operators bench drivers format
-.PHONY: generation bench-scaling bench-overhead bench-registers bench-language
+.PHONY: demo test lint test-runtime test-python test-install dist conformance models operators probe bench drivers format
+.PHONY: generation bench-scaling bench-overhead bench-registers bench-language bench-integrations
 .NOTPARALLEL:
 .PRECIOUS: .venv/%.installed
 
@@ -35,6 +35,13 @@ test-runtime: system-test
 test-python: system-test .venv/test.installed
 	$(BIN)/pytest -n auto $(ARGS)
 
+# Builds the packages from what is committed, and installs them into new environments.
+test-install: system-test .venv/test.installed
+	$(BIN)/pytest -m install $(ARGS)
+
+dist: system-demo .venv/test.installed
+	$(BIN)/python -m build
+
 conformance: system-test .venv/test.installed
 	$(BIN)/python -m conformance $(ARGS)
 
@@ -49,6 +56,9 @@ operators: system-test .venv/test.installed
 	$(BIN)/python -m scripts.operators_page > build/operators.md
 	mv build/operators.md docs/operators.md
 
+probe: system-test .venv/test.installed
+	$(BIN)/python -c "from vkdelegate.tools import probe; probe.export().save(probe.PROGRAM)"
+
 bench: system-test .venv/bench.installed
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
@@ -56,7 +66,7 @@ bench-language: build/llama
 build/llama:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --override-channels --channel conda-forge "llama.cpp=*=cpu_*"
 
-bench-scaling bench-overhead bench-registers bench-language: bench-%: system-test .venv/bench.installed
+bench-scaling bench-overhead bench-registers bench-language bench-integrations: bench-%: system-test .venv/bench.installed
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 # The runtime under hard conditions and on other platforms. docs/robustness.md has the results.

@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import pnnx
 import torch
@@ -27,7 +28,7 @@ from benchmarks.engines import Engine
 from benchmarks.models import WORKLOADS, Workload
 from benchmarks.report import Row
 from scripts.drivers import software_drivers
-from vkdelegate.tools.timing import positive
+from vkdelegate.tools.arguments import positive
 
 # Of the largest output. A peer is only held to being recognizably right.
 OUR_TOLERANCE, PEER_TOLERANCE = 1e-4, 1e-2
@@ -48,12 +49,16 @@ def environments() -> dict[str, dict[str, str]]:
     return found
 
 
-def convert(workload: Workload, stem: Path) -> None:
-    """Writes our file, with a cold shader cache, and the peers'."""
-    os.environ["VKD_CACHE_DIR"] = f"{stem}.cache"
-    start = time.perf_counter()
-    vkd.export(workload.model, workload.inputs, require_full=True).save(f"{stem}.vkd")
+def export(workload: Workload, stem: Path) -> None:
+    """Writes our file, with a cold shader cache."""
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, VKD_CACHE_DIR=cache):
+        start = time.perf_counter()
+        vkd.export(workload.model, workload.inputs, require_full=True).save(f"{stem}.vkd")
     say(f"  exported in {time.perf_counter() - start:.1f} s")
+
+
+def convert(workload: Workload, stem: Path) -> None:
+    """Writes the peers' files."""
     if importlib.util.find_spec("iree"):
         iree_peer.convert(workload.peer_model, workload.peer_inputs, Path(f"{stem}.vmfb"))
     with torch.no_grad():
@@ -140,15 +145,16 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--drivers", nargs="*", choices=drivers, default=drivers)
     parser.add_argument("--runs", type=positive, default=5, help="turns per engine (default: 5)")
-    parser.add_argument("--keep", type=Path, help="a folder that keeps the converted models")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the peers' models")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = (options.keep or Path(temporary)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         for name in options.models:
             workload, stem = WORKLOADS[name](), folder / name.replace("-", "_")
+            say(f"{name}: converting")
+            export(workload, stem)
             if not Path(f"{stem}.ncnn.bin").exists():
-                say(f"{name}: converting")
                 convert(workload, stem)
             for driver in options.drivers:
                 say(f"{name} on {driver}")

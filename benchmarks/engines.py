@@ -20,8 +20,8 @@ Runner = Callable[[Sequence[Array]], Array]
 
 # Seconds for a first run, in which some drivers compile.
 PATIENCE = 60
-# Seconds of runs in a turn, in which a GPU's clock comes up.
-BURST = 0.3
+# Seconds of runs in a turn, in which a GPU's clock comes up, or the scheduler wakes more cores.
+BURST = 2.0
 
 # Each is tried, and the fastest that gives the right result is timed.
 NCNN_OPTIONS: dict[str, dict[str, bool]] = {

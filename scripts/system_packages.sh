@@ -27,6 +27,9 @@ if [ "$purpose" = test ]; then
   need chromium-common "SwiftShader" has_file "/usr/lib*/chromium*/vk_swiftshader_icd.json"
   need vulkan-validationlayers "the Khronos validation layer" \
     has_file "/usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json"
+  need chromium "Chromium" has chromium
+  need chromium-driver "ChromeDriver" has chromedriver
+  need git "Git" has git
   need libgtest-dev "GoogleTest" has_header gtest/gtest.h
 elif [ "$purpose" = fuzz ]; then
   need clang "Clang" has clang++

@@ -8,15 +8,9 @@ from vkdelegate.program.tables import schema, serialize, table
 
 class Unpacked:
     def __init__(self, data):
-        start = container.HEADER.size
-        size = container.HEADER.unpack_from(data)[3]
-        self.program = schema.ProgramT.InitFromObj(schema.Program.GetRootAs(data[start:][:size]))
-        self._blobs, at = {}, start + size
-        for blob in self.program.blobs:
-            self._blobs[blob.key] = data[at : at + blob.nbytes]
-            at += blob.nbytes
-        first = self._blobs[self.program.partitions[0].blob]
-        self.delegate = schema.DelegateT.InitFromObj(schema.Delegate.GetRootAs(first))
+        reader = container.Reader(data)
+        self.program, self.delegate = reader.program, reader.delegate(0)
+        self._blobs = {blob.key: reader.blob(blob.key) for blob in self.program.blobs}
         self.dispatches = self.delegate.variants[0].dispatches
         self.method = self.program.methods[0]
 

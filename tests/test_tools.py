@@ -1,4 +1,4 @@
-"""The `vkdelegate` command, target files and the pipeline cache."""
+"""Profiling, tuning, target files and the pipeline cache."""
 
 import json
 import subprocess
@@ -15,8 +15,9 @@ import vkdelegate as vkd
 from tests.harness import Net, assert_close, export, r
 from vkdelegate.backend.kernels import glsl
 from vkdelegate.backend.target_files import load_target, save_target
-from vkdelegate.backend.targets import BUILT_IN
+from vkdelegate.backend.targets import BUILT_IN, Tile
 from vkdelegate.tools.command import main
+from vkdelegate.tools.search import _fewest
 
 
 class Layers(nn.Module):
@@ -58,6 +59,24 @@ def test_the_profile_command(tmp_path, capsys):
     command = [Path(sys.executable).parent / "vkdelegate", *arguments, "--no-ceilings"]
     table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert all(word in table for word in ("GFLOP/s", "aten.softmax.int", "in all"))
+
+
+def test_a_trace_has_each_dispatch_end_to_end(tmp_path, capsys):
+    path, trace = str(tmp_path / "model.vkd"), tmp_path / "trace.json"
+    export(Layers(), (r(10, 16),)).save(path)
+    assert main(["profile", path, "--trace", str(trace), "--no-ceilings", "--json"]) == 0
+    times = json.loads(capsys.readouterr().out)["dispatches"]
+    events = json.loads(trace.read_text())["traceEvents"]
+    first, second = (event for event in events if event["ph"] == "X")
+    assert [first["name"], second["name"]] == ["aten.linear.default", "aten.softmax.int"]
+    assert (first["ts"], second["ts"]) == (0, first["dur"])
+    assert second["dur"] == pytest.approx(times[1]["seconds"] * 1e6, abs=1e-3)
+    assert first["args"]["source"] == times[0]["label"].rpartition(" ")[2]
+
+
+def test_tune_keeps_few_tiles_and_never_a_useless_one():
+    best, small, slow = Tile(4, 16, 1.0), Tile(1, 8, 0.8), Tile(8, 32, 0.9)
+    assert set(_fewest([slow, small, best], lanes=8)) == {best, small}
 
 
 def test_tune_writes_a_target_that_the_device_picks(tmp_path):

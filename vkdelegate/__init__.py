@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from vkdelegate.errors import Error, ExportError, InputError, LoadError
+from vkdelegate.errors import Error, ExportError, InputError, LoadError, needing
 from vkdelegate.runtime.devices import Device, devices
 from vkdelegate.runtime.module import Module, load
 
@@ -45,9 +45,5 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _EXPORTER:
             raise AttributeError(f"module 'vkdelegate' has no attribute '{name}'")
-        try:
+        with needing("export"):
             return getattr(importlib.import_module(f"vkdelegate.{_EXPORTER[name]}"), name)
-        except ModuleNotFoundError as error:
-            raise ExportError(
-                f"exporting needs the package '{error.name}'; install vkdelegate's 'export' extra"
-            ) from error

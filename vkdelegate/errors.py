@@ -1,8 +1,10 @@
 """The errors that vkdelegate raises on purpose, and its warnings."""
 
+import contextlib
 import inspect
 import traceback
 import warnings
+from collections.abc import Iterator
 
 
 def warn(message: str) -> None:
@@ -27,3 +29,19 @@ class LoadError(Error):
 
 class InputError(Error):
     """A call's inputs have a wrong structure, dtype, size or value."""
+
+
+class MissingExtraError(ExportError, ModuleNotFoundError):
+    """An optional dependency is not installed."""
+
+
+@contextlib.contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Around imports that come with one of the package's extras."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"this needs the package '{error.name}'; install vkdelegate's '{extra}' extra",
+            name=error.name,
+        ) from error

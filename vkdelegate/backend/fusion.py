@@ -58,7 +58,8 @@ def _merged(graph: Graph, producer: Kernel, consumer: Pointwise) -> Kernel | Non
     else:
         return None
     result = Rewriter(moved, lambda x: value if x.buffer is between else x)(consumer.result)
-    merged = dataclasses.replace(base, output=consumer.output, result=result)
+    operators = tuple(dict.fromkeys(producer.operators + consumer.operators))
+    merged = dataclasses.replace(base, output=consumer.output, result=result, operators=operators)
     return merged if graph.fits(result) and can_bind(merged.reads, graph.target) else None
 
 

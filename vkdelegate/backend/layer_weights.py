@@ -1,7 +1,7 @@
 """Finds the layers whose weights are to be quantized, or already are, and notes their codes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,15 +107,19 @@ def _uses(node: Node) -> Iterator[tuple[Node, Node]]:
         yield from _uses(user) if passes_on else [(user, node)]
 
 
-def _is_only_a_weight(node: Node) -> bool:
-    """Or else the file would hold the floats too."""
-    while constant_of(node) is None:
+def is_only_a_weight(node: Node, position_in: Callable[[Node], int | None]) -> bool:
+    """Whether a constant, or a view of one, is worth storing in fewer bits: each use must be as
+    its user's weight, or else the file would hold the floats too."""
+    while (constant := constant_of(node)) is None:
         node = node.all_input_nodes[0]
-    return all(
-        (found := _weight_of(user))
-        and [i for i, a in enumerate(user.args) if a is view] == [found[0]]
+    return constant.numel() >= _LEAST_ELEMENTS and all(
+        [i for i, a in enumerate(user.args) if a is view] == [position_in(user)]
         for user, view in _uses(node)
     )
+
+
+def _position_in(user: Node) -> int | None:
+    return (_weight_of(user) or (None,))[0]
 
 
 def _projections(graph_module: GraphModule) -> set[Node]:
@@ -134,7 +138,7 @@ def note_quantized_layers(graph_module: GraphModule, weights: str | None) -> Non
     """Sets `meta["quantized"]`. Layers with one weight get one `Quantized`."""
     # Each with its tensor, so that no other can come to lie at that address.
     known: dict[object, tuple[Quantized | None, torch.Tensor]] = {}
-    sensitive = _projections(graph_module)
+    sensitive = _projections(graph_module) if weights else set()
     for node in graph_module.graph.nodes:
         if not (found := _weight_of(node)) or not (parts := _traced(node.args[found[0]])):
             continue
@@ -144,7 +148,7 @@ def note_quantized_layers(graph_module: GraphModule, weights: str | None) -> Non
         shape = (first.shape[0], math.prod(first.shape[1:-1]), first.shape[-1])
         if len(parts) == 3:
             coded = _kept(*(part.reshape(shape) for part in parts))
-        elif weights and first.numel() >= _LEAST_ELEMENTS and _is_only_a_weight(source):
+        elif weights and is_only_a_weight(source, _position_in):
             key = first.data_ptr(), first.dtype, first.shape, first.stride()
             if key not in known:
                 bits = 8 if shape[0] >= _VOCABULARY or node in sensitive else BITS[weights]

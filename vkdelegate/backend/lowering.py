@@ -12,7 +12,7 @@ from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.graph import Graph, Result, Unsupported, require
 from vkdelegate.backend.ir.kernel import Pointwise
-from vkdelegate.backend.ir.tensor import Tensor
+from vkdelegate.backend.ir.tensor import Source, Tensor
 from vkdelegate.backend.kernels import glsl
 from vkdelegate.backend.ops import REGISTRY
 from vkdelegate.backend.ops.registry import IMPLIED, why_absent
@@ -147,9 +147,29 @@ def _lower_node(graph: Graph, node: Node, values: dict[Node, Any], ranges: Range
     if node.target is operator.getitem:
         result = values[node.all_input_nodes[0]][node.args[1]]
     else:
+        count = len(graph.kernels)
         result = _lower_call(graph, node, values, ranges)
+        if node.target is not constants.PREPACK:
+            _note_operators(graph, count, [values[n] for n in node.all_input_nodes], result)
     if node.meta.get("may_round") and graph.target.packs_halves and result.dtype is torch.float32:
         result.source.may_round = not result.source.in_memory
     if len(node.users) > 1 and isinstance(result, Tensor):
         graph.share(result)
     return result
+
+
+def _note_operators(graph: Graph, count: int, arguments: list[Any], result: Any) -> None:
+    """Hands the call, and the lazy ones that it read, to its kernels (those from `count` on) and
+    to its lazy results."""
+
+    def sources(values: Any) -> list[Source]:
+        return [x.source for x in pytree.tree_leaves(values) if isinstance(x, Tensor)]
+
+    read = sources(arguments)
+    operators = (*dict.fromkeys(name for source in read for name in source.operators), graph.label)
+    made = [kernel for kernel in graph.kernels[count:] if not kernel.operators]
+    for kernel in made:
+        kernel.operators = operators
+    for source in sources(result):
+        if not source.in_memory and source not in read:
+            source.operators = (graph.label,) if made else operators

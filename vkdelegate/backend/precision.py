@@ -8,6 +8,7 @@ from torch.fx import Node
 
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.kernel import Kernel
+from vkdelegate.backend.layer_weights import is_only_a_weight
 from vkdelegate.backend.ops import REGISTRY
 from vkdelegate.edge import graphs
 from vkdelegate.edge.constants import PREPACK, constant_of
@@ -16,32 +17,21 @@ aten = torch.ops.aten
 
 PRECISIONS = ("fp32", "fp16")
 
-# A smaller constant saves too little to be worth any error.
-_LEAST_ELEMENTS = 1024
 # Of a row's largest value. Rounding alone gives 2 ** -11; overflow and underflow give more.
 _GREATEST_ERROR = 2**-10
 
 
-def _is_only_a_weight(node: Node) -> bool:
-    """Whether every use, through any views, is as the weight of a layer or as its table."""
-
-    def is_weight_of(user: Node) -> bool:
-        if graphs.is_view(user) or user.target is PREPACK:
-            return _is_only_a_weight(user)
-        if user.target is torch.ops.aten.embedding.default:
-            return user.args[0] is node
-        entry = REGISTRY.get(user.target)
-        return entry is not None and [i for i, a in enumerate(user.args) if a is node] == [
-            entry.packs
-        ]
-
-    return all(map(is_weight_of, node.users))
+def _position_in(user: Node) -> int | None:
+    """Of a layer's weight, or of an embedding's table."""
+    if user.target is aten.embedding.default:
+        return 0
+    return REGISTRY[user.target].packs if user.target in REGISTRY else None
 
 
 def in_half(node: Node, constant: torch.Tensor) -> torch.Tensor | None:
     """A float32 weight as float16, unless its values are beyond that type's range."""
-    large = constant.dtype is torch.float32 and constant.numel() >= _LEAST_ELEMENTS
-    if not large or constant.dim() < 2 or not _is_only_a_weight(node):
+    is_matrix = constant.dtype is torch.float32 and constant.dim() >= 2
+    if not is_matrix or not is_only_a_weight(node, _position_in):
         return None
     half = constant.half()
     error = (half.float() - constant).flatten(1).abs().amax(1)

@@ -25,6 +25,7 @@ class Schedule:
     tensor_count: int  # of the call's inputs and outputs
     kernel_count: int
     dispatches: list[Dispatch]
+    operators: list[tuple[str, ...]]  # that each dispatch computes
     prepacks: dict[Buffer, Dispatch]
     scratch: ScratchPlan
     inputs_in_use: dict[int, set[int]]
@@ -42,7 +43,8 @@ def schedule(program: ExportedProgram, target: Target, options: PlanOptions) -> 
     if options.debug:
         kernels, scratch = add_guards(kernels, scratch)
     build = Builder(target).dispatches_of
-    dispatches = [each for kernel in kernels for each in build(kernel)]
+    built = [(each, kernel.operators) for kernel in kernels for each in build(kernel)]
+    dispatches, operators = [each for each, _ in built], [names for _, names in built]
     read = {buffer for kernel in kernels for buffer in kernel.reads}
     prepacks = {
         buffer: build(next(within_windows(kernel, target.window_bytes)))[0]
@@ -52,5 +54,14 @@ def schedule(program: ExportedProgram, target: Target, options: PlanOptions) -> 
     scatters = [k for k in kernels if isinstance(k, Scatter) and k.is_prefilled]
     bases = {k.output.position: k.base.position for k in scatters if k.base}
     return Schedule(
-        target, tensor_count, count, dispatches, prepacks, scratch, in_use, graph.assumptions, bases
+        target,
+        tensor_count,
+        count,
+        dispatches,
+        operators,
+        prepacks,
+        scratch,
+        in_use,
+        graph.assumptions,
+        bases,
     )

@@ -13,6 +13,7 @@ from vkdelegate.backend.target import Conditions
 from vkdelegate.edge import constants
 from vkdelegate.edge.sizes import Size
 from vkdelegate.program.container import Blobs
+from vkdelegate.program.notes import Notes
 from vkdelegate.program.scalar_pool import ScalarPool
 from vkdelegate.program.tables import schema, serialize, table
 
@@ -46,8 +47,19 @@ class DelegateWriter:
                 variable_count=len(self._scalar.variables),
                 argument_count=schedules[0].tensor_count + block_count,
                 variants=variants,
+                notes=self.blobs.add(self._notes(schedules).pack()),
             )
         )
+
+    def _notes(self, schedules: Sequence[Schedule]) -> Notes:
+        sources = {d.source: None for each in schedules for d in each.dispatches}
+        return Notes(
+            {each.target.name: each.operators for each in schedules},
+            {self._shader(source): source for source in sources},
+        )
+
+    def _shader(self, source: str) -> int:
+        return self.blobs.add(self._shaders[source], exact=True)
 
     def _variant(self, schedule: Schedule) -> Any:
         residents: dict[tuple[Buffer, ...], int] = {}
@@ -129,7 +141,7 @@ class DelegateWriter:
         return table(
             "Dispatch",
             label=dispatch.label,
-            shader=self.blobs.add(self._shaders[dispatch.source], exact=True),
+            shader=self._shader(dispatch.source),
             operands=operands,
             parameters=[
                 table(

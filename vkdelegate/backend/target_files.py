@@ -11,6 +11,7 @@ from typing import Any
 
 from vkdelegate.backend.target import Target
 from vkdelegate.errors import ExportError
+from vkdelegate.program.files import replace_file
 
 
 def save_target(target: Target, path: Path) -> None:
@@ -18,17 +19,17 @@ def save_target(target: Target, path: Path) -> None:
     lines = ",\n".join(
         f" {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items()
     )
-    partial = path.with_name(f"{path.name}.{os.getpid()}")
-    try:
-        partial.write_text(f"{{\n{lines}\n}}\n")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    replace_file(path, [f"{{\n{lines}\n}}\n".encode()])
+
+
+def target_from(fields: Any) -> Target:
+    """From the JSON value of `dataclasses.asdict`."""
+    return _typed(fields, Target, "the target")
 
 
 def load_target(path: str | os.PathLike[str]) -> Target:
     try:
-        return _typed(json.loads(Path(path).read_bytes()), Target, "the target")
+        return target_from(json.loads(Path(path).read_bytes()))
     except (OSError, ValueError) as error:
         raise ExportError(f"cannot read the target file {os.fspath(path)}: {error}") from error
 

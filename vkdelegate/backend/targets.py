@@ -70,12 +70,13 @@ MATRICES = replace(
     ),
 )
 
+# The tiles of the first three are what `vkdelegate tune` chose on their drivers.
 BUILT_IN = (
     # Turns a load through a device address that a whole workgroup shares into one broadcast.
     Target(
         "lavapipe26",
         suits={"driverID": (_LAVAPIPE, _LAVAPIPE), "driverVersion": (_MESA_26, ANY)},
-        tiles=(Tile(1, 64, 40), Tile(1, 32, 34), Tile(1, 16, 25), Tile(1, 8, 17)),
+        tiles=(Tile(1, 32, 0.95), Tile(1, 48, 1.0), Tile(2, 16, 0.7)),
         panels=1,
         weights="address",
         fuses_attention=True,
@@ -89,7 +90,13 @@ BUILT_IN = (
     Target(
         "lavapipe22",
         suits={"driverID": (_LAVAPIPE, _LAVAPIPE)},
-        tiles=(Tile(4, 16, 25), Tile(7, 16, 24), Tile(2, 32, 22), Tile(4, 8, 21), Tile(1, 32, 15)),
+        tiles=(
+            Tile(2, 16, 0.95),
+            Tile(3, 16, 0.99),
+            Tile(1, 32, 0.88),
+            Tile(3, 8, 0.94),
+            Tile(4, 16, 0.99),
+        ),
         panels=1,
         weights="shuffle",
         strip=Tile(8, 8),
@@ -99,7 +106,14 @@ BUILT_IN = (
     Target(
         "swiftshader",
         suits={"driverID": (_SWIFTSHADER, _SWIFTSHADER)},
-        tiles=(Tile(8, 32, 54), Tile(7, 32, 52), Tile(4, 32, 47), Tile(4, 8, 39), Tile(1, 32, 25)),
+        tiles=(
+            Tile(4, 16, 0.88),
+            Tile(8, 32, 1.0),
+            Tile(3, 32, 0.85),
+            Tile(6, 16, 0.92),
+            Tile(2, 16, 0.75),
+            Tile(6, 8, 0.83),
+        ),
         lanes=4,
         panels=1,
         weights="quad",

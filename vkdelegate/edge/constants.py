@@ -1,5 +1,6 @@
 """Constants as nodes of a graph, and their way into and out of an `ExportedProgram`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -101,7 +102,7 @@ def _written_in_place(node: Node) -> list[Node]:
     return roots
 
 
-def unlift(graph_module: GraphModule, constants: dict[str, torch.Tensor]) -> None:
+def unlift(graph_module: GraphModule, constants: Mapping[str, torch.Tensor]) -> None:
     """Turns the named placeholders, and tensor attributes, into stored constants."""
     for node in reversed(graphs.placeholders(graph_module)):
         if node.name in constants:

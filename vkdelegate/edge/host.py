@@ -41,10 +41,14 @@ def operator_of(node: Node) -> Any:
     return node.args[0] if node.target is FUNCTIONALIZED else aten_form(node.target)
 
 
+def reason_of(node: Node) -> str | None:
+    """Why an operator stays on the host; None if it does not."""
+    return node.meta.get("refusal", "no backend was asked to take it")
+
+
 def host_operators(graph_module: GraphModule) -> list[HostOperator]:
     return [
         HostOperator(str(operator_of(node)), reason, graphs.source_line(node))
         for node in graphs.all_nodes(graph_module)
-        if is_operator(node)
-        and (reason := node.meta.get("refusal", "no backend was asked to take it"))
+        if is_operator(node) and (reason := reason_of(node))
     ]

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 
-from vkdelegate.edge import constants, control_flow, graphs, ranges, scalars, signature
+from vkdelegate.edge import constants, control_flow, graphs, ranges, scalars, signature, sizes
 from vkdelegate.edge.functionalize import functionalize
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.errors import ExportError
@@ -103,44 +103,76 @@ def _method_of(program: ExportedProgram, states: _States) -> Method:
         else:
             fixed[node.name] = weights[spec.arg.name]
 
-    described = _arrange_outputs(graph_module, program, users, by_target)
-    for node in users:
+    ports = [node.meta["name"] for node in users if signature.travels(node.meta.get("val"))]
+    results, written, updates = [], {}, {}
+    specs = program.graph_signature.output_specs
+    for value, output in zip(graphs.outputs(graph_module), specs, strict=True):
+        if output.kind is OutputKind.USER_OUTPUT:
+            results.append(value)
+        elif output.kind is OutputKind.USER_INPUT_MUTATION:
+            written[ports.index(output.target)] = value
+        else:
+            updates[by_target[output.target]] = value
+    described = signature.signature_of(program, graphs.value_of(users), graphs.value_of(results))
+    described["mutated_inputs"] = list(written)
+    _arrange_outputs(graph_module, [*results, *written.values()], updates)
+    return _finished(graph_module, fixed, described, program.range_constraints)
+
+
+def flat_method(
+    source: GraphModule,
+    fixed: Mapping[str, torch.Tensor],
+    size_ranges: Ranges,
+    states: Mapping[str, torch.Tensor] | None = None,
+) -> Method:
+    """From a graph that is functional already, and takes and gives flat values.
+
+    `fixed` and `states` have tensors for some placeholders, by name. The graph's last outputs are
+    the new values of `states`, and the other placeholders are the method's inputs.
+    """
+    graph_module = graphs.copy_module(source)
+    known = {name: State(name, x.detach().clone()) for name, x in (states or {}).items()}
+    inputs = {}
+    for node in graphs.placeholders(graph_module):
+        if node.name in known:
+            node.meta["state"] = known[node.name]
+        elif node.name not in fixed:
+            inputs[node.meta.setdefault("name", node.name)] = node.meta.get("val")
+    values = graphs.outputs(graph_module)
+    results = values[: len(values) - len(known)]
+    described = signature.flat_signature(inputs, graphs.value_of(results))
+    described["mutated_inputs"] = []
+    updates = dict(zip(known.values(), values[len(results) :], strict=True))
+    _arrange_outputs(graph_module, results, updates)
+    return _finished(graph_module, fixed, described, size_ranges)
+
+
+def _arrange_outputs(
+    graph_module: GraphModule, results: list[Any], updates: Mapping[State, Node]
+) -> None:
+    results = [value for value in results if signature.travels(graphs.value_of(value))]
+    output = graph_module.graph.output_node()
+    output.args = ((*results, *updates.values()),)
+    output.meta["updates"] = list(updates)
+    # State may have changed by the time that the outputs are read.
+    _clone_outputs(graph_module, [n for n in output.all_input_nodes if "state" in n.meta])
+
+
+def _finished(
+    graph_module: GraphModule,
+    fixed: Mapping[str, torch.Tensor],
+    described: dict[str, Any],
+    given: Ranges,
+) -> Method:
+    symbol_ranges = ranges.ranges_of(graph_module, given)
+    for node in graphs.placeholders(graph_module):
         if not signature.travels(node.meta.get("val")):
-            scalars.inline(node, node.meta.get("val"))
+            scalars.inline(node, sizes.expression(node.meta.get("val")))
     constants.unlift(graph_module, fixed)
-    symbol_ranges = ranges.ranges_of(program)
     _prepare(graph_module)
     return Method(
         graph_module, described, symbol_ranges, ranges.input_guards(graph_module, symbol_ranges)
     )
-
-
-def _arrange_outputs(
-    graph_module: GraphModule,
-    program: ExportedProgram,
-    users: list[Node],
-    states: dict[str | None, State],
-) -> dict[str, Any]:
-    """Puts the outputs in `Method`'s order, and returns the signature."""
-    ports = [node.meta["name"] for node in users if signature.travels(node.meta.get("val"))]
-    results, written, updates = [], {}, {}
-    specs = program.graph_signature.output_specs
-    for value, spec in zip(graphs.outputs(graph_module), specs, strict=True):
-        if spec.kind is OutputKind.USER_OUTPUT:
-            results.append(value)
-        elif spec.kind is OutputKind.USER_INPUT_MUTATION:
-            written[ports.index(spec.target)] = value
-        else:
-            updates[states[spec.target]] = value
-    described = signature.signature_of(program, graphs.value_of(users), graphs.value_of(results))
-    described["mutated_inputs"] = list(written)
-    results = [value for value in results if signature.travels(graphs.value_of(value))]
-    output = graph_module.graph.output_node()
-    output.args = ((*results, *written.values(), *updates.values()),)
-    output.meta["updates"] = list(updates)
-    # State may have changed by the time that the outputs are read.
-    _clone_outputs(graph_module, [n for n in output.all_input_nodes if "state" in n.meta])
-    return described
 
 
 def _clone_outputs(graph_module: GraphModule, nodes: list[Node]) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 import sympy
 import torch
-from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from vkdelegate.edge import control_flow, graphs, sizes, torch_private
@@ -22,24 +21,23 @@ def linear_form(size: Any) -> tuple[Any, int, int] | None:
     return (symbol, int(slope), int(offset)) if slope.is_Integer and offset.is_Integer else None
 
 
-def ranges_of(program: ExportedProgram) -> dict[Any, Any]:
-    """A range per symbol, from `range_constraints` and never from the `ShapeEnv`."""
-    given = program.range_constraints
+def ranges_of(graph_module: GraphModule, given: Ranges) -> dict[Any, Any]:
+    """A range per symbol, from a program's `range_constraints` and never from the `ShapeEnv`."""
     ranges = {symbol: values for symbol, values in given.items() if symbol.is_Symbol}
     # The root of a derived size is listed as if it were at least 2; the derived size is exact.
     for size, values in given.items():
         if not size.is_Symbol and (form := linear_form(size)) and form[1] > 0:
             symbol, slope, offset = form
-            if not _is_input_size(symbol, program):
+            if not _is_input_size(symbol, graph_module):
                 low, high = sizes.ends(values)
                 high = high if math.isinf(high) else (high - offset) // slope
                 ranges[symbol] = sizes.value_range(max(-((offset - low) // slope), 0), high)
-    widen_through_branches(program.graph_module, ranges)
+    widen_through_branches(graph_module, ranges)
     return ranges
 
 
-def _is_input_size(symbol: Any, program: ExportedProgram) -> bool:
-    values = [node.meta.get("val") for node in graphs.placeholders(program.graph_module)]
+def _is_input_size(symbol: Any, graph_module: GraphModule) -> bool:
+    values = [node.meta.get("val") for node in graphs.placeholders(graph_module)]
     return any(sizes.expression(n) == symbol for v in values for n in getattr(v, "shape", [v]))
 
 

@@ -3,7 +3,7 @@
 import inspect
 import itertools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -97,4 +97,14 @@ def signature_of(
         "positional": positional,
         "defaults": {},
         "result": _tree(call.out_spec, _leaves(outputs)),
+    }
+
+
+def flat_signature(inputs: Mapping[str, Any], outputs: Sequence[Any]) -> dict[str, Any]:
+    """Of a method that takes these fake values one by one, and gives a tuple."""
+    return {
+        "parameters": dict(zip(inputs, _leaves(list(inputs.values())), strict=True)),
+        "positional": list(inputs),
+        "defaults": {},
+        "result": {"kind": "tuple", "children": list(_leaves(outputs))},
     }

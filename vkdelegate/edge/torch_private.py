@@ -3,18 +3,22 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import sympy
 import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.source import ConstantSource
+from torch._guards import TracingContext
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.export import ExportedProgram, ExportGraphSignature
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy import functions as sympy_functions
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
@@ -61,6 +65,67 @@ def guards_of(mode: FakeTensorMode) -> list[sympy.Basic]:
     """What tracing assumed about the sizes."""
     shape_env = mode.shape_env
     return [] if shape_env is None else [shape_env.replace(g.expr) for g in shape_env.guards]
+
+
+def traced_ranges(mode: FakeTensorMode) -> dict[Any, Any]:
+    """The range of each symbol, for a caller that enforces all that tracing assumed."""
+    return {} if mode.shape_env is None else dict(mode.shape_env.var_to_range)
+
+
+def example_of(size: torch.SymInt) -> int | None:
+    """The value that a size had while tracing, if it does not depend on data."""
+    return size.node.hint
+
+
+def new_sizes(examples: Sequence[tuple[int, Any]]) -> tuple[FakeTensorMode, list[Any]]:
+    """A new mode, with a symbol for each example value and range."""
+    shape_env = ShapeEnv(duck_shape=False)
+    made = []
+    for number, (example, values) in enumerate(examples):
+        symbol = shape_env.create_symbol(
+            example, ConstantSource(f"size{number}"), DimDynamic.DYNAMIC
+        )
+        shape_env.constrain_symbol_range(symbol, max(values.lower, 2), values.upper)
+        made.append(shape_env.create_symintnode(symbol, hint=example))
+    return FakeTensorMode(shape_env=shape_env), made
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """How often autograd has seen a tensor written to."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def ahead_of_time(
+    graph_module: GraphModule,
+    examples: Sequence[Any],
+    compiler: Callable[[GraphModule, list[int]], Callable[..., Any]],
+) -> Callable[..., Any]:
+    """Makes a graph of TorchDynamo's functional, and wraps what `compiler` makes of that.
+
+    The wrapper mutates the inputs and restores aliases. `compiler` also gets the positions of the
+    parameters and buffers that the graph only reads.
+    """
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch.aot_autograd import make_boxed_func
+
+    def compile_graph(functional: GraphModule, _: object) -> Callable[..., Any]:
+        facts: Any = TracingContext.get().fw_metadata
+        weights = [i for i in facts.static_input_indices if not facts.input_info[i].mutates_data]
+        return make_boxed_func(compiler(functional, weights))
+
+    return aot_autograd(fw_compiler=compile_graph)(graph_module, examples)
+
+
+@contextlib.contextmanager
+def outside_modes() -> Iterator[None]:
+    """For exporting in the middle of a user's call, which any mode may surround."""
+    with (
+        _disable_current_modes(),
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+    ):
+        yield
 
 
 @contextlib.contextmanager

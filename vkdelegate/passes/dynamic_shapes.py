@@ -25,7 +25,9 @@ class DynamicShapePropPass(PassBase):
     def __init__(self, ranges: ExportedProgram | Ranges, mode: str = "upper_bound") -> None:
         if mode not in MODES:
             raise ExportError(f"memory_planning is {mode!r}; use one of {', '.join(MODES)}")
-        self.ranges = ranges_of(ranges) if isinstance(ranges, ExportedProgram) else dict(ranges)
+        if isinstance(ranges, ExportedProgram):
+            ranges = ranges_of(ranges.graph_module, ranges.range_constraints)
+        self.ranges = dict(ranges)
         self.mode = mode
 
     def call(self, graph_module: GraphModule) -> PassResult:

@@ -2,6 +2,7 @@
 
 import operator
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from torch.fx import Graph, GraphModule, Node
@@ -26,7 +27,7 @@ class _Partition:
     outputs: dict[Node, None] = field(default_factory=dict)
 
 
-def _levels(graph: Graph, taken: set[Node]) -> dict[Node, int]:
+def levels_of(graph: Graph, taken: set[Node]) -> dict[Node, int]:
     """Each level runs its other nodes and then one partition, so no cycle can form."""
     levels: dict[Node, int] = {}
     last_effect = 0
@@ -40,10 +41,10 @@ def _levels(graph: Graph, taken: set[Node]) -> dict[Node, int]:
     return levels
 
 
-def _free_to_repeat(graph: Graph, taken: set[Node]) -> set[Node]:
+def free_to_repeat(graph: Graph, taken: set[Node], weights: Collection[Node] = ()) -> set[Node]:
     """Views, and what needs no input's data. Each partition that uses one has its own copy, so
     that none is written to memory just to cross to the next."""
-    dataless: set[Node] = set()
+    dataless = set(weights)
     for node in graph.nodes:
         if node.target is constants.stored or (
             node in taken
@@ -54,7 +55,7 @@ def _free_to_repeat(graph: Graph, taken: set[Node]) -> set[Node]:
 
 
 def _group(graph: Graph, taken: set[Node], levels: dict[Node, int]) -> dict[int, _Partition]:
-    repeatable = _free_to_repeat(graph, taken)
+    repeatable = free_to_repeat(graph, taken)
     partitions: dict[int, _Partition] = defaultdict(_Partition)
     for node in graph.nodes:
         if node not in taken:
@@ -107,7 +108,7 @@ def delegate_partitions(
     """Replaces the taken nodes of one graph by `call_delegate` nodes."""
     old = graph_module.graph
     taken = set(filter(is_taken, old.nodes))
-    levels = _levels(old, taken)
+    levels = levels_of(old, taken)
     partitions = _group(old, taken, levels)
     position = {node: index for index, node in enumerate(old.nodes)}
     others: dict[int, list[Node]] = defaultdict(list)

@@ -1,5 +1,6 @@
 """The steps that hand one method to a backend, in their order."""
 
+import functools
 from typing import Any
 
 from torch.fx import Node
@@ -7,6 +8,7 @@ from torch.fx import Node
 from vkdelegate.edge import graphs, host, scalars
 from vkdelegate.edge.delegate import Partitioner
 from vkdelegate.edge.method import Method
+from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.torch_private import OpOverload
 from vkdelegate.passes.decompose import decompose
 from vkdelegate.passes.fold_constants import fold_constants
@@ -20,21 +22,22 @@ def names(entry: Any, node: Node) -> bool:
     return str(entry) in (str(operator), str(getattr(operator, "overloadpacket", operator)))
 
 
+def refusal(partitioner: Partitioner, ranges: Ranges, node: Node) -> str | None:
+    """Why a call does not go to the backend as it is; None if it does."""
+    if any(names(entry, node) for entry in partitioner.skip_ops):
+        node.meta["skipped"] = True
+        return "it is in skip_ops"
+    if not isinstance(node.target, OpOverload):
+        return "it is not an operator that a backend can take"
+    if scalars.new_symbols(node):
+        return "the size or the number that it gives depends on data"
+    return partitioner.refusal(node, ranges)
+
+
 def choose_operators(method: Method, partitioner: Partitioner) -> None:
     """Decides, in place, what the backend takes."""
-
-    def refusal(node: Node) -> str | None:
-        if any(names(entry, node) for entry in partitioner.skip_ops):
-            node.meta["skipped"] = True
-            return "it is in skip_ops"
-        if not isinstance(node.target, OpOverload):
-            return "it is not an operator that a backend can take"
-        if scalars.new_symbols(node):
-            return "the size or the number that it gives depends on data"
-        return partitioner.refusal(node, method.ranges)
-
     for module in graphs.nested_modules(method.graph_module):
-        decompose(module, refusal)
+        decompose(module, functools.partial(refusal, partitioner, method.ranges))
         scalars.detach_numbers(module)
         fold_constants(module, runs=is_taken)
         graphs.erase_unused(module.graph, scalars.has_effect)

@@ -165,6 +165,7 @@ class _MethodEmitter:
             "HostCall",
             name=name,
             description=description,
+            reason=f"{host.reason_of(node)} ({graphs.source_line(node, short=True)})",
             arguments=arguments,
             results=arrival(builder, f"{name}'s result", results),
         )

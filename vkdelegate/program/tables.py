@@ -6,7 +6,7 @@ import flatbuffers
 
 from vkdelegate import _schema as schema  # type: ignore[attr-defined]
 
-__all__ = ["schema", "serialize", "table"]
+__all__ = ["schema", "serialize", "table", "unpack"]
 
 
 def table(kind: str, /, **fields: Any) -> Any:
@@ -25,3 +25,8 @@ def serialize(root: Any) -> bytes:
     builder = flatbuffers.Builder()
     builder.Finish(root.Pack(builder))
     return bytes(builder.Output())
+
+
+def unpack(kind: str, data: bytes) -> Any:
+    """The inverse of `serialize`, for a root table called `kind`."""
+    return getattr(schema, f"{kind}T").InitFromObj(getattr(schema, kind).GetRootAs(data))

@@ -1,5 +1,6 @@
 """One method of a loaded program: Python's arguments in, the model's answer out."""
 
+import copy
 import json
 import numbers
 import sys
@@ -106,15 +107,22 @@ class Method:
         """Makes one call, and gives the time of each of its dispatches."""
         return self._profile(self._bind(args, kwargs))
 
+    def call_flat(self, arrays: Sequence[Any]) -> Any:
+        """A call with one array for each of `inputs`, however the model nests them."""
+        return self._run(self._flat(arrays), ffi.NULL)
+
     def profile_flat(self, arrays: Sequence[Any]) -> list[DispatchTime]:
-        """The same with one array for each of `inputs`, however the model nests them."""
+        """The same for `profile`."""
+        return self._profile(self._flat(arrays))
+
+    def _flat(self, arrays: Sequence[Any]) -> list[Any]:
+        """The caller's arrays stay as they are."""
         if len(arrays) != len(self.inputs):
             names = ", ".join(port.name for port in self.inputs)
             raise InputError(f"expected {len(self.inputs)} inputs ({names}), got {len(arrays)}")
         pairs = zip(self.inputs, arrays, strict=True)
-        return self._profile(
-            [x.item() if port.is_number and x.size == 1 else x.copy() for port, x in pairs]
-        )
+        values = [x.item() if port.is_number and x.size == 1 else x for port, x in pairs]
+        return [copy.deepcopy(x) if i in self._mutated else x for i, x in enumerate(values)]
 
     def _profile(self, values: list[Any]) -> list[DispatchTime]:
         times: list[DispatchTime] = []

@@ -13,22 +13,27 @@ from vkdelegate.errors import Error, InputError, LoadError
 ffi = cffi.FFI()
 
 
-def _native_folder() -> Path:
-    # An editable install keeps the built files apart from the sources.
+def library_path() -> Path:
+    """The runtime. Its header and the other built files lie beside it."""
+    # An editable install keeps those apart from the sources.
     for root in vkdelegate.__path__:
-        if (folder := Path(root, "native")).is_dir():
-            return folder
+        for path in Path(root, "native").glob("*vkdelegate.*"):
+            if path.suffix in (".so", ".dylib", ".dll"):
+                return path
     raise LoadError("the runtime library is not built; run `pip install .` in the checkout")
 
 
 @functools.cache
 def library() -> Any:
-    folder = _native_folder()
-    header = (folder / "vkdelegate.h").read_text()
+    header = library_path().with_name("vkdelegate.h").read_text()
     header = re.sub(r"#ifdef __cplusplus.*?#endif", "", header, flags=re.DOTALL)
     ffi.cdef(re.sub(r"^#.*|VKD_API", "", header, flags=re.MULTILINE))
-    path = next(p for p in folder.iterdir() if p.suffix in (".so", ".dylib", ".dll"))
-    return ffi.dlopen(str(path))
+    try:
+        return ffi.dlopen(str(library_path()))
+    except OSError as error:
+        raise LoadError(
+            f"cannot load the runtime library; build it on this system: {error}"
+        ) from error
 
 
 def text(pointer: Any) -> str:

@@ -11,7 +11,9 @@ import numpy as np
 
 import vkdelegate as vkd
 from vkdelegate.integrations import transformers as integration
-from vkdelegate.tools.timing import positive
+from vkdelegate.integrations.transformers.loading import pretrained
+from vkdelegate.tools import arguments
+from vkdelegate.tools.arguments import positive
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +22,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-new-tokens", type=positive, default=128, metavar="N", help="(default: 128)"
     )
+    arguments.add_device(parser)
     parser.add_argument("--chat", action="store_true", help="apply the model's chat template")
     group = parser.add_argument_group(
         "sampling", "without any of these, the likeliest token is taken"
@@ -29,8 +32,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--top-p", type=float)
     group.add_argument("--seed", type=int)
     group = parser.add_argument_group("exporting")
-    group.add_argument("--weights", choices=("int8", "int4"))
-    group.add_argument("--precision", choices=("fp32", "fp16"))
+    arguments.add_number_formats(group)
     group.add_argument(
         "--max-length", type=positive, metavar="N", help="tokens in the cache (default: enough)"
     )
@@ -40,25 +42,10 @@ def describe(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--program", type=Path, metavar="FILE.vkd", help="run one that was kept")
 
 
-def _pretrained(kind: str, name: str) -> Any:
-    try:
-        import transformers
-    except ModuleNotFoundError as error:
-        raise vkd.Error(
-            "this needs transformers; install vkdelegate's 'transformers' extra"
-        ) from error
-    transformers.logging.disable_progress_bar()
-    try:
-        return getattr(transformers, kind).from_pretrained(name)
-    except (OSError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise vkd.Error(f"cannot load the model '{name}': {reason}") from error
-
-
 def _settings(name: str, config: Any) -> Any:
     """The model's generation config, which not every model comes with."""
     try:
-        return _pretrained("GenerationConfig", name)
+        return pretrained("GenerationConfig", name)
     except vkd.Error:
         return config.get_text_config()
 
@@ -74,10 +61,10 @@ def _prompt(options: argparse.Namespace, tokenizer: Any) -> list[int]:
     ).input_ids
 
 
-def _exported(options: argparse.Namespace, config: Any, prompt: int, source: int) -> vkd.Program:
+def _exported(options: argparse.Namespace, config: Any, prompt: int, source: int) -> "vkd.Program":
     """For a prompt and a source of so many tokens."""
     from vkdelegate.integrations.transformers.exporting import longest_sequence
-    from vkdelegate.tools.search import own_target
+    from vkdelegate.stages import own_target
 
     most = longest_sequence(config) or sys.maxsize
     length = options.max_length or (
@@ -86,7 +73,7 @@ def _exported(options: argparse.Namespace, config: Any, prompt: int, source: int
     for count, room in ((prompt, length or most), (source, most)):
         if count > room:
             raise vkd.Error(f"the prompt has {count} tokens, and the cache has room for {room}")
-    print(f"exporting {options.model}", file=sys.stderr)
+    arguments.say(f"exporting {options.model}")
     precision = options.precision or "fp32"
     program = integration.export(
         options.model,
@@ -110,13 +97,12 @@ def run(options: argparse.Namespace) -> None:
         options.weights or options.precision or options.max_length or options.save
     ):
         raise vkd.Error("--program runs a file as it is, and takes no option for exporting")
-    if options.save and (not options.save.parent.is_dir() or options.save.is_dir()):
-        raise vkd.Error(f"cannot write {options.save}; name a file in a folder that exists")
-    config = _pretrained("AutoConfig", options.model)
+    arguments.check_writable(options.save)
+    config = pretrained("AutoConfig", options.model)
     if hasattr(config, "num_mel_bins"):
         raise vkd.Error(f"'{options.model}' takes sound, not text; see examples/transcribe.py")
     tokenizer, settings = (
-        _pretrained("AutoTokenizer", options.model),
+        pretrained("AutoTokenizer", options.model),
         _settings(options.model, config),
     )
     prompt, source = _prompt(options, tokenizer), []

@@ -1,63 +1,65 @@
-"""Times each dispatch of a saved program on the device."""
+"""Times each dispatch of a model on the device, by operator and source line."""
 
 import argparse
 import dataclasses
-import importlib
+import itertools
 import json
-import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import vkdelegate as vkd
-from vkdelegate.runtime.method import DispatchTime, Port
-from vkdelegate.tools.timing import fastest, positive
+from vkdelegate.errors import needing
+from vkdelegate.program.files import replace_file
+from vkdelegate.runtime.method import DispatchTime
+from vkdelegate.tools import arguments, subjects
+from vkdelegate.tools.timing import fastest
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL.vkd")
+    subjects.describe_run(parser)
     parser.add_argument(
-        "--input",
-        action="append",
-        metavar="FILE.npy",
-        help="each input in turn (default: random floats, and ones for other dtypes)",
+        "--runs", type=arguments.positive, default=5, help="the best of so many (default: 5)"
     )
-    parser.add_argument("--method", default="forward")
-    parser.add_argument("--target", help="force a target")
-    parser.add_argument("--runs", type=positive, default=5, help="the best of so many (default: 5)")
     parser.add_argument("--each", action="store_true", help="a row per dispatch, in their order")
     parser.add_argument("--no-ceilings", action="store_true", help="do not measure the device")
-    parser.add_argument("--json", action="store_true", help="print JSON")
-
-
-def _invented(port: Port) -> Any:
-    if port.shape is None:
-        raise vkd.InputError(
-            f"the size of input '{port.name}' varies; give the inputs with --input"
-        )
-    if "float" not in port.dtype:
-        return np.ones(port.shape, port.dtype)
-    values = np.asarray(np.random.default_rng(0).standard_normal(port.shape))
-    return values.astype(port.dtype.replace("bfloat16", "float32"))
-
-
-def _read(path: str) -> Any:
-    try:
-        with open(path, "rb") as file:
-            return np.lib.format.read_array(file)
-    except ValueError as error:
-        raise vkd.InputError(f"{path} is no .npy file of numbers: {error}") from error
+    parser.add_argument(
+        "--trace", type=Path, metavar="FILE.json", help="write a trace for ui.perfetto.dev"
+    )
+    arguments.add_json(parser)
 
 
 def _ceilings(module: vkd.Module) -> dict[str, float] | None:
     try:
-        ceilings = importlib.import_module("vkdelegate.tools.ceilings")
-        return dataclasses.asdict(ceilings.measure(module.device, module.target))
-    except (ModuleNotFoundError, vkd.ExportError) as error:
-        print(f"vkdelegate: no ceilings, since measuring them exports: {error}", file=sys.stderr)
+        with needing("export"):
+            from vkdelegate.tools.ceilings import measure
+        return dataclasses.asdict(measure(module.device, module.target))
+    except vkd.ExportError as error:
+        arguments.say(f"no ceilings, since measuring them exports: {error}")
         return None
+
+
+def _trace(times: Sequence[DispatchTime], module: vkd.Module, method: str) -> dict[str, Any]:
+    """In the Trace Event Format. Profiled dispatches never overlap, so they lie end to end."""
+    # Whole nanoseconds, or rounding would make one seem to start inside the last.
+    ends = list(itertools.accumulate(round(time.seconds * 1e9) for time in times))
+
+    def event(phase: str, name: str, **fields: Any) -> dict[str, Any]:
+        return {"ph": phase, "name": name, "pid": 1, "tid": 1, **fields}
+
+    events = [
+        event("M", "process_name", args={"name": f"{module.device}, target {module.target}"}),
+        event("M", "thread_name", args={"name": method}),
+    ]
+    for time, start, end in zip(times, [0, *ends], ends, strict=False):
+        operator, _, source = time.label.rpartition(" at ")
+        seconds = max(time.seconds, 1e-9)
+        rates = {"GFLOP/s": time.operations / seconds / 1e9, "GB/s": time.nbytes / seconds / 1e9}
+        span = {"ts": start / 1e3, "dur": (end - start) / 1e3}
+        details = {"source": source, **rates}
+        events.append(event("X", operator or source, cat="dispatch", **span, args=details))
+    return {"traceEvents": events, "displayTimeUnit": "ns"}
 
 
 def _table(groups: Sequence[Sequence[DispatchTime]], ceilings: dict[str, float] | None) -> None:
@@ -82,14 +84,19 @@ def _giga(*rates: float) -> list[str]:
 
 
 def run(options: argparse.Namespace) -> None:
-    with vkd.load(options.model, options.device, target=options.target) as module:
+    arguments.check_writable(options.trace)
+    subject = subjects.Subject(options)
+    with vkd.load(subject.for_the_device(), options.device, target=subject.target) as module:
         method = module.methods[options.method]
-        inputs = list(map(_read, options.input) if options.input else map(_invented, method.inputs))
+        inputs = subject.inputs(method)
         times = fastest(lambda: method.profile_flat(inputs), options.runs)
+    if options.trace:
+        replace_file(options.trace, [json.dumps(_trace(times, module, method.name)).encode()])
+        arguments.say(f"wrote {options.trace}")
     ceilings = None if options.no_ceilings else _ceilings(module)
     if options.json:
         where = {"device": module.device.name, "target": module.target, "ceilings": ceilings}
-        print(json.dumps({**where, "dispatches": list(map(dataclasses.asdict, times))}, indent=1))
+        arguments.print_json({**where, "dispatches": list(map(dataclasses.asdict, times))})
         return
     by_label = defaultdict(list)
     for time in times:

@@ -1,24 +1,26 @@
 """Measures the ways in which a target could cut up matrix products."""
 
+import contextlib
 import dataclasses
-import functools
 import itertools
 import math
+import statistics
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 import vkdelegate as vkd
-from vkdelegate.backend.target_files import save_target
 from vkdelegate.backend.targets import resolve_targets
 from vkdelegate.backend.tiles import Block, Tile
-from vkdelegate.tools.timing import fastest
-
-__all__ = ["own_target", "save_target", "tuned"]
 
 _TOLERANCE = 1e-4
-# A larger shape wastes more at the edges, so it is kept only if it is faster by this much.
-_WORTHWHILE = 1.02
+# A larger block wastes more at the edges, so it is kept only if it is faster by this much.
+_WORTHWHILE = 1.05
+# A further tile must gain so much on products of these sizes.
+_GAIN = 1.005
+_ROWS = [round(8 * 1.2**step) for step in range(36)]
+_COLUMNS = [unit << step for unit in (16, 24) for step in range(7)]
 
 
 def _candidates(base: vkd.Target) -> list[Any]:
@@ -47,50 +49,86 @@ def _with(base: vkd.Target, shapes: list[Any]) -> vkd.Target:
     return dataclasses.replace(base, **changes)
 
 
-def _speed(target: vkd.Target, shape: Any, device: vkd.Device, runs: int) -> float:
-    """GFLOP/s of a product that the shape divides. The result at awkward sizes is checked too."""
-    side = 384 if device.type == "software" else 2048
+@contextlib.contextmanager
+def _timer(base: vkd.Target, shape: Any, device: vkd.Device) -> Iterator[Callable[[], float]]:
+    """Gives GFLOP/s of a product that the shape divides, once that and an awkward one are right."""
+    target, side = _with(base, [shape]), 384 if device.type == "software" else 2048
     height = shape.rows * (1 if target.blocks else target.lanes)
     rows, columns = (math.ceil(side / unit) * unit for unit in (height, shape.columns))
+
+    def checked(model: torch.nn.Module, x: torch.Tensor) -> vkd.Module:
+        module = vkd.load(vkd.export(model.eval(), (x,), targets=target), device)
+        expected = model(x).detach()
+        if not (module(x) - expected).abs().max() <= _TOLERANCE * expected.abs().max():
+            raise vkd.Error("its result is wrong")
+        return module
+
     torch.manual_seed(0)
-    checked = torch.nn.Conv2d(5, 67, 3, padding=1), torch.randn(1, 5, 9, 11)
-    timed = torch.nn.Linear(side, columns), torch.randn(rows, side)
-    for model, x in (checked, timed):
-        with vkd.load(vkd.export(model.eval(), (x,), targets=target), device) as module:
-            expected = model(x).detach()
-            if not (module(x) - expected).abs().max() <= _TOLERANCE * expected.abs().max():
-                raise vkd.Error("its result is wrong")
-            times = fastest(functools.partial(module.profile, x), runs)
-    return 2 * rows * columns * side / sum(time.seconds for time in times) / 1e9
+    checked(torch.nn.Conv2d(5, 67, 3, padding=1), torch.randn(1, 5, 9, 11)).close()
+    x = torch.randn(rows, side)
+    with checked(torch.nn.Linear(side, columns), x) as module:
+        yield lambda: 2e-9 * rows * columns * side / sum(t.seconds for t in module.profile(x))
 
 
-def own_target(device: str | None, precision: str) -> str:
-    """The built-in target that a device picks."""
-    with vkd.load(
-        vkd.export(torch.nn.ReLU(), (torch.ones(1),), precision=precision), device
-    ) as module:
-        return module.target
+def _speeds(base: vkd.Target, shapes: list[Any], device: vkd.Device, runs: int) -> dict[Any, float]:
+    """Relative to the first sound shape. Clocks and other load drift by more than shapes differ,
+    so each takes turns with that one."""
+    speeds, yardstick = {}, None
+    with contextlib.ExitStack() as kept:
+        for shape in shapes:
+            try:
+                if yardstick is None:
+                    yardstick = kept.enter_context(_timer(base, shape, device))
+                    speeds[shape], rate = 1.0, max(yardstick() for _ in range(runs))
+                else:
+                    with _timer(base, shape, device) as timer:
+                        pairs = [(timer(), yardstick()) for _ in range(runs)]
+                    speeds[shape] = statistics.median(a / b for a, b in pairs)
+                    rate = max(pairs)[0]
+                print(f"{shape}: speed {speeds[shape]:.2f}, up to {rate:.1f} GFLOP/s", flush=True)
+            except vkd.Error as error:
+                print(f"{shape}: left out, since {error}", flush=True)
+    return speeds
+
+
+def _unmatched(blocks: list[Block]) -> list[Block]:
+    """Those that no smaller one matches. A GPU needs small ones for its latency."""
+    kept: list[Block] = []
+    for block in sorted(blocks, key=lambda each: (each.rows * each.columns, -each.tile.speed)):
+        within = [k for k in kept if block.rows % k.rows == 0 and block.columns % k.columns == 0]
+        kept += [block] * all(block.tile.speed > _WORTHWHILE * k.tile.speed for k in within)
+    return kept
+
+
+def _fewest(tiles: list[Tile], lanes: int) -> list[Tile]:
+    """Those that speed up a spread of sizes the most. Each means more shaders to load."""
+    sizes = list(itertools.product(_ROWS, _COLUMNS))
+
+    def time(chosen: list[Tile]) -> float:
+        return statistics.fmean(
+            min(padded(rows, t.rows * lanes) * padded(columns, t.columns) / t.speed for t in chosen)
+            for rows, columns in sizes
+        )
+
+    def padded(size: int, unit: int) -> float:
+        return math.ceil(size / unit) * unit / size
+
+    kept = [min(tiles, key=lambda tile: time([tile]))]
+    while time(more := min(([*kept, tile] for tile in tiles), key=time)) * _GAIN < time(kept):
+        kept = more
+    return kept
 
 
 def tuned(name: str, start: str | None, wanted: str | None, most: int | None, runs: int) -> Any:
-    """The target that suits this device alone, with the shapes that no smaller one matches."""
+    """The target that suits this device alone, with the shapes that are worth having."""
     with vkd.load(vkd.export(torch.nn.ReLU(), (torch.ones(1),)), wanted) as module:
         device, (base,) = module.device, resolve_targets(start or module.target)
         identity = module.device_properties("vendorID", "driverID", "deviceType")
     print(f"{device}, from the target {base.name}")
-    speeds = {}
-    for shape in _candidates(base)[:most]:
-        try:
-            speeds[shape] = _speed(_with(base, [shape]), shape, device, runs)
-            print(f"{shape}: {speeds[shape]:.1f} GFLOP/s", flush=True)
-        except vkd.Error as error:
-            print(f"{shape}: left out, since {error}", flush=True)
+    speeds = _speeds(base, _candidates(base)[:most], device, runs)
     if not speeds:
         raise vkd.Error(f"no candidate gave the right result on {device.name}")
-    kept: list[Any] = []
-    for shape in sorted(speeds, key=lambda each: (each.rows * each.columns, -speeds[each])):
-        within = [k for k in kept if shape.rows % k.rows == 0 and shape.columns % k.columns == 0]
-        kept += [shape] * all(speeds[shape] > _WORTHWHILE * speeds[k] for k in within)
     best = max(speeds.values())
-    target = _with(base, [_at_speed(shape, round(speeds[shape] / best, 3)) for shape in kept])
+    rated = [_at_speed(shape, round(speed / best, 2)) for shape, speed in speeds.items()]
+    target = _with(base, _unmatched(rated) if base.blocks else _fewest(rated, base.lanes))
     return dataclasses.replace(target, name=name, suits={k: (v, v) for k, v in identity.items()})

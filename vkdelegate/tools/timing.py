@@ -1,15 +1,8 @@
 """Times dispatches by the device's clock."""
 
-import argparse
 from collections.abc import Callable
 
 from vkdelegate.runtime.method import DispatchTime
-
-
-def positive(text: str) -> int:
-    if not text.isdigit() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
-    return int(text)
 
 
 def fastest(profile: Callable[[], list[DispatchTime]], runs: int) -> list[DispatchTime]:

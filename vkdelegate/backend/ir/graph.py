@@ -170,7 +170,8 @@ class Graph:
     def write(self, x: Tensor, dtype: torch.dtype | None = None) -> Buffer:
         """A new scratch buffer with `x` in row-major order."""
         output = self.buffer(dtype or x.dtype, x.count, Role.SCRATCH)
-        self.kernels.append(Pointwise(self.label, output, _flat_body(x, output)))
+        body = _flat_body(x, output)
+        self.kernels.append(Pointwise(self.label, output, body, operators=x.source.operators))
         return output
 
     def in_vectors(self, x: Tensor, axis: int) -> Tensor:

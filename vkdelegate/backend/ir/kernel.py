@@ -37,6 +37,8 @@ class Kernel:
     output: Buffer
     result: Expr
     pages: Size = field(default=1, kw_only=True)
+    # The labels of all the operators that it computes.
+    operators: tuple[str, ...] = field(default=(), kw_only=True)
 
     @property
     def position(self) -> Index | None:

@@ -34,11 +34,12 @@ class Source:
     body: Expr
     in_memory: bool = False
     may_round: bool = False  # as a buffer
+    operators: tuple[str, ...] = ()  # the labels of those that `body` computes
 
     def store_in(self, buffer: Buffer, order: Sequence[int]) -> None:
         own = axes(self.shape)
         position = ix.flatten([own[a] for a in order], tuple(self.shape[a] for a in order))
-        self.body, self.in_memory = Load(position, buffer), True
+        self.body, self.in_memory, self.operators = Load(position, buffer), True, ()
 
 
 @dataclass(frozen=True)

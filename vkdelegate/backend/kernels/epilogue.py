@@ -1,4 +1,4 @@
-"""Prints what becomes of a matrix product's finished sums, for both of its templates."""
+"""Prints what becomes of a matrix product's finished sums, for all of its templates."""
 
 from collections.abc import Sequence
 

@@ -13,7 +13,7 @@ from vkdelegate.backend.kernels.interface import Dispatch
 from vkdelegate.backend.targets import Target
 
 # What no shader depends on.
-_IGNORED = ("label", "position", "data", "copy_of", "serial")
+_IGNORED = ("label", "operators", "position", "data", "copy_of", "serial")
 
 
 class _Form:

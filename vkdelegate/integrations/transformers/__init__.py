@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from vkdelegate.errors import ExportError
+from vkdelegate.errors import needing
 from vkdelegate.integrations.transformers.generation import Sampler, generate, greedy, text_of
 
 if TYPE_CHECKING:
@@ -17,9 +17,5 @@ if not TYPE_CHECKING:
         """Generating needs neither torch nor transformers."""
         if name not in __all__:
             raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-        try:
+        with needing("transformers"):
             return getattr(importlib.import_module(f"{__name__}.exporting"), name)
-        except ModuleNotFoundError as error:
-            raise ExportError(
-                f"this needs the package '{error.name}'; install vkdelegate's 'transformers' extra"
-            ) from error

@@ -11,6 +11,7 @@ import transformers
 from torch.export import Dim, ExportedProgram
 
 from vkdelegate.errors import ExportError
+from vkdelegate.integrations.transformers.loading import pretrained
 from vkdelegate.integrations.transformers.methods import Decoder, Encode, EncoderDecoder, Limits
 from vkdelegate.program.program import Program
 from vkdelegate.stages import capture, partitioner_from, to_edge
@@ -20,20 +21,11 @@ _USUAL_LENGTH, _USUAL_CHUNK = 2048, 512
 
 def load_model(name: str | os.PathLike[str]) -> Any:
     """A causal language model or an encoder-decoder, by its name or folder, in float32."""
-    try:
-        config = transformers.AutoConfig.from_pretrained(name)
-        kind: Any = transformers.AutoModelForCausalLM
-        if config.is_encoder_decoder:
-            hears = type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING
-            kind = (
-                transformers.AutoModelForSpeechSeq2Seq
-                if hears
-                else transformers.AutoModelForSeq2SeqLM
-            )
-        return kind.from_pretrained(name, dtype=torch.float32).eval()
-    except (OSError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise ExportError(f"cannot load the model '{os.fspath(name)}': {reason}") from error
+    config, kind = pretrained("AutoConfig", name), "AutoModelForCausalLM"
+    if config.is_encoder_decoder:
+        hears = type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING
+        kind = "AutoModelForSpeechSeq2Seq" if hears else "AutoModelForSeq2SeqLM"
+    return pretrained(kind, name, dtype=torch.float32).eval()
 
 
 def longest_sequence(config: Any) -> int | None:
@@ -42,7 +34,7 @@ def longest_sequence(config: Any) -> int | None:
     return next(filter(None, (getattr(config.get_text_config(), n, None) for n in names)), None)
 
 
-def _length(name: str, given: int | None, usual: int, most: int | None) -> int:
+def checked_length(name: str, given: int | None, usual: int, most: int | None) -> int:
     if given is None:
         return min(usual, most or usual)
     if not isinstance(given, int) or given < 2 or given > (most or given):
@@ -96,8 +88,8 @@ def export(
             "the model must be in float32 and not training; call model.float().eval()"
         )
     most = longest_sequence(model.config)
-    length = _length("max_length", max_length, _USUAL_LENGTH, most)
-    chunk = _length("max_chunk", max_chunk, _USUAL_CHUNK, length)
+    length = checked_length("max_length", max_length, _USUAL_LENGTH, most)
+    chunk = checked_length("max_chunk", max_chunk, _USUAL_CHUNK, length)
     ids, programs = torch.zeros(1, 2, dtype=torch.int64), {}
     with torch.no_grad():
         if not model.config.is_encoder_decoder:
@@ -107,7 +99,7 @@ def export(
             if model.main_input_name == "input_ids":
                 source, longest = (
                     ids,
-                    _length("max_source_length", max_source_length, _USUAL_CHUNK, most),
+                    checked_length("max_source_length", max_source_length, _USUAL_CHUNK, most),
                 )
             elif source is None:
                 source = _whisper_features(model)

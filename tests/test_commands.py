@@ -1,0 +1,177 @@
+"""`vkdelegate devices`, `doctor`, `export` and `bench`."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from torch import nn
+from torch.export import Dim
+
+import vkdelegate as vkd
+from tests.harness import OWN_TARGET, Net, assert_close, export, exported, ids, r
+from vkdelegate.backend.targets import BUILT_IN
+from vkdelegate.integrations.transformers import generate
+from vkdelegate.tools import command, probe
+from vkdelegate.tools.inspection import contents
+
+SMALL = {
+    "hidden_size": 16,
+    "num_attention_heads": 2,
+    "intermediate_size": 8,
+    "num_hidden_layers": 1,
+}
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Gives the JSON of a command, or with `fails` its one line of error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, fails=False):
+        capsys.readouterr()
+        status = command.main([*map(str, arguments), "--json"])
+        out, err = capsys.readouterr()
+        assert status == int(fails), err
+        return err.splitlines()[-1] if fails and not out else json.loads(out)
+
+    return run
+
+
+@pytest.mark.parametrize("name", [tool.__name__.rpartition(".")[2] for tool in command._TOOLS])
+def test_each_has_its_help(name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        command.main([name, "--help"])
+    assert capsys.readouterr().out.startswith(f"usage: vkdelegate {name}")
+
+
+def test_devices_lists_each_with_its_target(run, driver):
+    (device,) = run("devices")
+    assert (device["name"], device["default"]) == (vkd.devices()[0].name, True)
+    assert device["target"] == dict(OWN_TARGET)[driver]
+
+
+def test_the_packaged_probe_has_todays_targets():
+    found = contents.read(probe.PROGRAM).targets
+    assert found == [target.name for target in BUILT_IN], "run `make probe`"
+
+
+def test_the_doctor_finds_a_healthy_machine_healthy(run):
+    report = run("doctor")
+    checks = [each["check"] for each in report["checks"] if each["status"] != "failed"]
+    assert report["ok"]
+    assert {"loader", "driver", "device 0", "glslang", "export"} <= set(checks)
+
+
+@pytest.mark.parametrize(
+    ("variable", "check", "fix"),
+    [
+        ("VK_ICD_FILENAMES", "driver", "mesa-vulkan-drivers"),
+        ("VKD_GLSLANG", "glslang", "apt install glslang-tools"),
+        ("VKD_DEVICE", "VKD_DEVICE", "VKD_DEVICE"),
+        ("VKD_TARGET", "device 0", "VKD_TARGET"),
+    ],
+)
+def test_the_doctor_says_how_to_fix_what_it_finds(variable, check, fix, run, monkeypatch):
+    monkeypatch.setenv(variable, "/nowhere")
+    failed = next(c for c in run("doctor", fails=True)["checks"] if c["status"] == "failed")
+    assert failed["check"] == check
+    assert fix in failed["fix"]
+
+
+def test_the_probe_notices_a_wrong_result():
+    wrong = export(nn.Sequential(nn.Linear(16, 8), nn.Softmax(1)), (r(4, 16),))
+    with pytest.raises(vkd.Error, match="is off by"):
+        probe.check(0, wrong)
+
+
+def test_running_commands_need_no_torch(tmp_path):
+    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError('gone', name='torch')")
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+
+    def run(*arguments):
+        words = [sys.executable, "-m", "vkdelegate", *arguments]
+        return subprocess.run(words, env=environment, capture_output=True, text=True)
+
+    for arguments in (
+        ["devices"],
+        ["bench", probe.PROGRAM, "--runs=1"],
+        ["inspect", probe.PROGRAM],
+    ):
+        assert run(*arguments).returncode == 0
+    assert "install vkdelegate's 'transformers' extra" in run("export", "some/model").stderr
+
+
+def test_a_pt2_file_is_exported_and_timed_beside_eager(run, tmp_path):
+    model = Net(lambda s, x: s.layer(x).tanh(), layer=nn.Linear(4, 4))
+    torch.export.save(exported(model, (r(3, 4),), ({0: Dim("n")},)), tmp_path / "my model.pt2")
+    assert run("export", "my model.pt2", "--target", "portable")["output"] == "my model.vkd"
+    x = r(9, 4)
+    assert_close(vkd.load("my model.vkd")(x), model(x).detach())
+    options = ["export", "my model.pt2", "--target=portable", "--skip-op=aten.tanh", "-o", "b.vkd"]
+    assert run(*options)["host_ops"] == ["aten.tanh.default"]
+    assert "harness.py" in run(*options, "--require-full", fails=True)
+
+    np.save("x.npy", x.numpy())
+    times = run("bench", "my model.vkd", "--input", "x.npy", "--runs", 4)
+    assert (times["runs"], times["eager"]) == (4, None)
+    assert 0 < times["min_ms"] <= times["median_ms"] <= times["max_ms"]
+    assert run("bench", "my model.pt2", "--seconds", 0)["eager"]["median_ms"] > 0
+
+
+def test_a_text_encoder_takes_every_length_and_batch(run):
+    config = transformers.BertConfig(vocab_size=50, **SMALL)
+    model = transformers.BertForSequenceClassification(config).eval()
+    model.save_pretrained("bert")
+    run("export", "bert", "--max-length=20", "--max-batch=3", "--target=portable")
+    module = vkd.load("bert.vkd")
+    for size in ((1, 1), (3, 20)):
+        words, mask = ids(50, *size), torch.ones(size, dtype=torch.int64)
+        assert_close(module(words, attention_mask=mask).logits, model(words).logits.detach())
+
+
+def test_an_image_model_takes_its_own_size(run):
+    model = transformers.ViTModel(
+        transformers.ViTConfig(image_size=8, patch_size=4, **SMALL)
+    ).eval()
+    model.save_pretrained("vit")
+    run("export", "vit", "--target=portable")
+    x = r(1, 3, 8, 8)
+    assert_close(vkd.load("vit.vkd")(x)[0], model(x)[0].detach())
+
+
+def test_a_language_model_gets_its_cache(run):
+    config = transformers.GPT2Config(vocab_size=30, n_embd=8, n_layer=1, n_head=2, eos_token_id=0)
+    model = transformers.GPT2LMHeadModel(config).eval()
+    model.save_pretrained("gpt")
+    run("export", "gpt", "--max-length=8", "--target=portable")
+    expected = model(torch.tensor([[1, 2]])).logits[0, -1].argmax()
+    assert list(generate(vkd.load("gpt.vkd"), [1, 2], 1)) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fault"),
+    [
+        ("export missing.pt2", "there is no file missing.pt2"),
+        ("export damaged.pt2", "cannot read damaged.pt2 as a file from torch.export.save"),
+        ("export weights.pth", "neither a .vkd file nor a .pt2 file"),
+        ("export saved.vkd -o other.vkd", "has no PyTorch model in it"),
+        ("export damaged.pt2 -o damaged.pt2", "is the model itself"),
+        ("export damaged.pt2 -o no/such.vkd", "cannot write no/such.vkd"),
+        ("export damaged.pt2 --max-length 5", "--max-length does not apply"),
+        ("export empty", "cannot load the model 'empty'"),
+        ("bench saved.vkd --weights int8", "--weights does not apply"),
+        ("bench saved.vkd --method other", "no method 'other'"),
+        ("compare saved.vkd", "has no PyTorch model in it"),
+    ],
+)
+def test_a_bad_command_line_names_its_fault(arguments, fault, run, tmp_path):
+    (tmp_path / "damaged.pt2").write_bytes(b"PK nothing")
+    (tmp_path / "saved.vkd").write_bytes(probe.PROGRAM.read_bytes())
+    (tmp_path / "empty").mkdir()
+    assert fault in run(*arguments.split(), fails=True)
+    assert (tmp_path / "damaged.pt2").read_bytes() == b"PK nothing"

@@ -1,0 +1,141 @@
+"""Tags what the device takes in an ExecuTorch program."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from executorch.exir.backend.partitioner import DelegationSpec, Partitioner, PartitionResult
+from executorch.exir.delegate import executorch_call_delegate
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+
+from vkdelegate.backend import partitioner as native
+from vkdelegate.backend.targets import Wanted
+from vkdelegate.edge import constants, control_flow, graphs, host, ranges, torch_private
+from vkdelegate.edge.host import HostOperator
+from vkdelegate.edge.torch_private import OpOverload
+from vkdelegate.errors import ExportError, warn
+from vkdelegate.integrations.executorch import options, tags
+from vkdelegate.integrations.executorch.backend import VkdelegateBackend, compile_specs
+from vkdelegate.integrations.executorch.dialect import as_aten
+from vkdelegate.integrations.executorch.symbols import ranges_in
+from vkdelegate.passes import to_backend
+from vkdelegate.passes.decompose import decompose
+
+
+class VulkanPartitioner(Partitioner):
+    """Takes the arguments of ExecuTorch's partitioner of this name, then those of vkdelegate's.
+
+    A mutable buffer that one partition alone uses stays on the device, unless `keep_state` is off.
+    """
+
+    def __init__(
+        self,
+        compile_options: Mapping[str, Any] | None = None,
+        operator_blocklist: Iterable[Any] | None = None,
+        operator_allowlist: Iterable[Any] | None = None,
+        nn_module_blocklist: Iterable[str] | None = None,
+        nn_module_allowlist: Iterable[str] | None = None,
+        *,
+        precision: str | None = None,
+        weights: str | None = None,
+        targets: Iterable[Wanted] | None = None,
+        skip_ops: Iterable[Any] = (),
+        require_full: bool = False,
+        keep_state: bool = True,
+    ) -> None:
+        super().__init__()
+        self.options = dict(compile_options or {})
+        options.warn_of_idle_options(self.options)
+        precision = precision or ("fp16" if self.options.get("force_fp16") else "fp32")
+        skipped = [options.operator_names(each) or [] for each in (operator_blocklist, skip_ops)]
+        self._native = native.VulkanPartitioner(
+            precision, weights, targets, [*skipped[0], *skipped[1]], require_full
+        )
+        self._filters = options.Filters(
+            options.operator_names(operator_allowlist),
+            list(nn_module_blocklist or ()),
+            None if nn_module_allowlist is None else list(nn_module_allowlist),
+            bool(self.options.get("skip_bool_tensors")),
+        )
+        self._keep_state = keep_state
+        self.delegation_spec = DelegationSpec(
+            VkdelegateBackend.__name__, compile_specs(self._native)
+        )
+
+    def _refusal(self, program: ExportedProgram) -> Callable[[Node], str | None]:
+        known = ranges.ranges_of(program.graph_module, ranges_in(program))
+        return functools.partial(to_backend.refusal, self._native, known)
+
+    def ops_to_not_decompose(self, ep: ExportedProgram) -> tuple[list[OpOverload], None]:
+        """Those that the device takes whole in every call, since ExecuTorch raises for the rest."""
+        refusal, reachable = self._refusal(ep), set(_partitionable(ep.graph_module))
+        verdicts: dict[Any, bool] = {}
+        for node in graphs.all_nodes(ep.graph_module):
+            if _may_stay_whole(node.target) and verdicts.get(node.target, True):
+                verdicts[node.target] = node.graph.owning_module in reachable and not (
+                    self._filters.refusal(node) or refusal(node)
+                )
+        return [operator for operator, taken in verdicts.items() if taken], None
+
+    def partition(self, exported_program: ExportedProgram) -> PartitionResult:
+        mutated = constants.mutated_weights(exported_program)
+        names = constants.weights_of(exported_program).keys() - mutated.keys()
+        weights = [node for node in exported_program.graph.nodes if node.name in names]
+        refusal, left, count = self._refusal(exported_program), list[HostOperator](), 0
+        for module in _partitionable(as_aten(exported_program.graph_module)):
+            taken = self._taken(module, refusal, left)
+            for members in tags.partitions(module, taken, weights):
+                for node in members:
+                    node.meta[tags.KEY] = f"vkdelegate{count}"
+                count += 1
+        self._report(left)
+        tags.tag_constants(weights)
+        if self._keep_state:
+            tags.tag_state(exported_program)
+        specs = {f"vkdelegate{number}": self.delegation_spec for number in range(count)}
+        return PartitionResult(exported_program, specs)
+
+    def _taken(
+        self, module: GraphModule, refusal: Callable[[Node], str | None], left: list[HostOperator]
+    ) -> set[Node]:
+        """The calls that reach the device, whole or in parts. Adds the others to `left`."""
+        trial = graphs.copy_module(module)
+        calls = {n.meta["original"]: n for n in module.graph.nodes if host.is_operator(n)}
+        decompose(trial, refusal)
+        reasons = {n.meta.get("original"): n.meta.get("refusal") for n in trial.graph.nodes}
+        taken = set()
+        for original, node in calls.items():
+            if node.target is executorch_call_delegate:
+                continue
+            if reason := self._filters.refusal(node) or reasons.get(original):
+                name = str(host.operator_of(node))
+                left.append(HostOperator(name, reason, graphs.source_line(node)))
+            else:
+                taken.add(node)
+        return taken
+
+    def _report(self, left: list[HostOperator]) -> None:
+        listing = "".join(f"\n  {operator}" for operator in dict.fromkeys(left))
+        if left and self._native.require_full:
+            raise ExportError(f"require_full is set, but these stay on the CPU:{listing}")
+        if left:
+            warn(f"{len(left)} operator call(s) are left to ExecuTorch:{listing}")
+
+
+def _partitionable(graph_module: GraphModule) -> list[GraphModule]:
+    """The graphs in which ExecuTorch looks for tags: all but those of a `while_loop`."""
+    found = [graph_module]
+    for node in graph_module.graph.nodes:
+        for body in control_flow.bodies(node) if node.target is not control_flow.WHILE else ():
+            found += _partitionable(body.module)
+    return found
+
+
+def _may_stay_whole(target: Any) -> bool:
+    """The Edge dialect has no operator that may alias or write to an argument."""
+    if not isinstance(target, OpOverload):
+        return False
+    schema = torch_private.schema_of(target)
+    plain = not any(each.alias_info for each in (*schema.arguments, *schema.returns))
+    return plain and bool(schema.returns) and target not in tags.FOR_THE_FRAMEWORK

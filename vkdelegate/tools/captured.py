@@ -1,0 +1,112 @@
+"""An exported program, as the commands call it: with one array per input."""
+
+import copy
+import importlib
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+
+import vkdelegate as vkd
+from vkdelegate.edge import constants, graphs, ranges, signature
+from vkdelegate.edge.torch_private import pytree
+from vkdelegate.stages import planning_for
+
+
+def read_archive(path: str) -> ExportedProgram:
+    logger = logging.getLogger("torch.export")
+    level = logger.level
+    logger.setLevel(logging.ERROR)  # it logs a traceback for each format that it tries
+    try:
+        return _load_archive(path)
+    except Exception as error:
+        reason = " ".join(str(error.__context__ or error).split())[:400]
+        raise vkd.ExportError(
+            f"cannot read {path} as a file from torch.export.save: {reason}"
+        ) from error
+    finally:
+        logger.setLevel(level)
+
+
+def _load_archive(path: str) -> ExportedProgram:
+    with open(path, "rb") as file:
+        try:
+            return torch.export.load(file)
+        except Exception as error:
+            # Its outputs' classes are registered only once transformers has defined them.
+            if not _define_transformers_class(f"{error} {error.__context__}"):
+                raise
+    return _load_archive(path)
+
+
+def _define_transformers_class(message: str) -> bool:
+    words = (word.strip("'\".,") for word in message.split())
+    name = next((word for word in words if word.startswith("transformers.")), "")
+    module = name.rpartition(".")[0]
+    if not module or module in sys.modules:
+        return False
+    importlib.import_module(module)
+    return True
+
+
+class Captured:
+    def __init__(self, exported: ExportedProgram) -> None:
+        self.exported = exported
+        nodes = graphs.placeholders(exported.graph_module)
+        specs = exported.graph_signature.input_specs
+        self._inputs = [
+            n for n, s in zip(nodes, specs, strict=True) if s.kind is InputKind.USER_INPUT
+        ]
+        self._traced = graphs.value_of(self._inputs)
+
+    def program(self, partitioner: vkd.VulkanPartitioner, planning: str | None) -> vkd.Program:
+        module = self.exported.graph_module
+        known = ranges.ranges_of(module, self.exported.range_constraints)
+        edge = vkd.to_edge(self.exported).to_backend(partitioner)
+        return edge.to_program(planning or planning_for(module, known))
+
+    def example_arrays(self) -> list[Any] | None:
+        if self.exported.example_inputs is None:
+            return None
+        pairs = zip(pytree.tree_leaves(self.exported.example_inputs), self._traced, strict=True)
+        return [_array(example) for example, traced in pairs if signature.travels(traced)]
+
+    def leaves(self, arrays: Sequence[Any]) -> list[Any]:
+        """All flat inputs as PyTorch takes them, the fixed ones too. They are copies."""
+        rest = iter(arrays)
+
+        def leaf(traced: Any) -> Any:
+            if not signature.travels(traced):
+                return traced
+            array = np.asarray(next(rest))
+            if not isinstance(traced, torch.Tensor):
+                return array.item()
+            return torch.from_numpy(array.astype(array.dtype.newbyteorder("="))).to(traced.dtype)
+
+        return list(map(leaf, self._traced))
+
+    def eager(self, arrays: Sequence[Any]) -> Callable[[], Any]:
+        """Calls the model in PyTorch, with state of its own."""
+        exported = self.exported
+        has_state = bool(constants.mutated_weights(exported))
+        module = (copy.deepcopy(exported) if has_state else exported).module()
+        spec = exported.call_spec.in_spec
+
+        @torch.no_grad()
+        def call() -> Any:
+            args, kwargs = pytree.tree_unflatten(self.leaves(arrays), spec)
+            return module(*args, **kwargs)
+
+        return call
+
+
+def _array(example: Any) -> Any:
+    if not isinstance(example, torch.Tensor):
+        return np.asarray(example)
+    tensor = example.detach().cpu()
+    return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy()

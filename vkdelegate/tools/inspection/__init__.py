@@ -1,0 +1,1 @@
+"""Reads a saved program for `vkdelegate inspect`, without a device and without torch."""
