@@ -169,6 +169,15 @@ def test_branches_are_delegated_with_their_weights_as_inputs():
     check(Net(forward, layer=nn.Linear(4, 4)), *calls, delegates=2)
 
 
+@both_ways
+def test_the_users_program_keeps_its_constants(way):
+    model = Net(lambda s, x: x + s.table)
+    model.register_buffer("table", r(3), persistent=False)
+    program = exported(model, (r(3),))
+    assert Lowered(program, way).delegates
+    assert list(program.constants) == ["table"]
+
+
 def test_a_failing_call_is_an_error_and_the_next_one_works(capfd):
     model = nn.Embedding(5, 4)
     method = Lowered(exported(model, (t([1]),))).load()

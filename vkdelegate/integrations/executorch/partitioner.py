@@ -94,7 +94,7 @@ class VulkanPartitioner(Partitioner):
         if self._keep_state:
             tags.tag_state(exported_program)
         specs = {f"vkdelegate{number}": self.delegation_spec for number in range(count)}
-        return PartitionResult(exported_program, specs)
+        return PartitionResult(_with_own_constants(exported_program), specs)
 
     def _taken(
         self, module: GraphModule, refusal: Callable[[Node], str | None], left: list[HostOperator]
@@ -121,6 +121,12 @@ class VulkanPartitioner(Partitioner):
             raise ExportError(f"require_full is set, but these stay on the CPU:{listing}")
         if left:
             warn(f"{len(left)} operator call(s) are left to ExecuTorch:{listing}")
+
+
+def _with_own_constants(program: ExportedProgram) -> ExportedProgram:
+    """ExecuTorch removes those that a delegate takes, from a dict that is the user's too."""
+    parts = program.graph_module, program.graph_signature, dict(program.constants)
+    return torch_private.with_graph(program, *parts, program.range_constraints)
 
 
 def _partitionable(graph_module: GraphModule) -> list[GraphModule]:
