@@ -163,7 +163,7 @@ def test_dim_orders_and_dtypes_cross_the_boundary():
 
 def test_branches_are_delegated_with_their_weights_as_inputs():
     def forward(s, x, flag):
-        return torch.cond(flag, lambda x: s.layer(x).relu(), lambda x: x.sin(), (x,))
+        return torch.cond(flag, lambda x: s.layer(x).relu(), lambda x: x.sin() + 1, (x,))
 
     calls = [(r(2, 4), t(flag)) for flag in (True, False)]
     check(Net(forward, layer=nn.Linear(4, 4)), *calls, delegates=2)

@@ -110,6 +110,7 @@ def test_a_target_survives_its_file(target, tmp_path):
         ("[]", "the target cannot be"),
         ("{}", "incomplete"),
         ('{"name": "a", "lane": 4}', "no field 'lane'"),
+        ('{"name": "a", "winograd_cost": NaN}', "'winograd_cost' cannot be NaN"),
         ('{"name": "a", "lanes": "4"}', "'lanes' cannot be"),
         ('{"name": "a", "suits": {"vendorID": [1]}}', "'vendorID' cannot be"),
         ('{"name": "a", "tiles": [{"rows": 1, "columns": 3}]}', "multiple of 4"),

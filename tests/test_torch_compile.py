@@ -139,15 +139,25 @@ def test_with_gradients_enabled_it_runs_and_a_backward_pass_says_why_not(modules
         assert_close(compiled(model)(x), model(x))
 
 
-def test_changing_numbers_and_host_operators(modules):
+def test_numbers_that_change_stop_costing_exports(modules):
     def function(x, count, scale):
-        return torch.linalg.det((x[:count, :count] * scale).tanh()).abs() + count
+        return (x[:count] * (scale * 2)).tanh() + count
 
-    fast = compiled(function, require_full=False)
-    with pytest.warns(UserWarning, match="stay on the host"):
-        agree(fast, function, r(5, 5), 2, 0.5)
-    for count, scale in ((3, 1.5), (4, -2.0), (5, 0.25)):
+    fast = compiled(function)
+    for count, scale in ((2, 0.5), (3, 1.5), (4, -2.0), (2, 0.25), (3, 7.0)):
         agree(fast, function, r(5, 5), count, scale)
+    assert len(modules) == 2
+
+
+def test_an_operator_on_the_host_and_autocast(modules):
+    def function(x):
+        with torch.autocast("cpu"):
+            product = x @ x
+        return torch.linalg.det(x.tanh()).abs(), product
+
+    x = torch.randint(4, (3, 3)).float()
+    with pytest.warns(UserWarning, match="stay on the host"):
+        agree(compiled(function, require_full=False), function, x)
     assert modules
 
 

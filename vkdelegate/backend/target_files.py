@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 import types
 import typing
@@ -55,6 +56,9 @@ def _typed(value: Any, kind: Any, name: str) -> Any:
         return None if value is None else _typed(value, parts[0], name)
     if origin is typing.Literal and value in parts:
         return value
-    if type(value) is kind or (kind is float and type(value) is int):
+    if kind is float and type(value) in (int, float):
+        if math.isfinite(value):
+            return value
+    elif type(value) is kind:
         return value
     raise ValueError(f"{name} cannot be {json.dumps(value)[:60]}")

@@ -99,7 +99,8 @@ def inline(node: Node, number: Any) -> None:
 
 def has_effect(node: Node) -> bool:
     """Whether a node must run even if nothing uses it."""
-    nested = [graphs.submodule(n) for n in node.all_input_nodes if n.op == "get_attr"]
+    attributes = [graphs.submodule(n) for n in node.all_input_nodes if n.op == "get_attr"]
+    nested = [each for each in attributes if isinstance(each, GraphModule)]
     return (
         node.target in ASSERTIONS
         or graphs.is_random(node)

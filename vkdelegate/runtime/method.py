@@ -61,6 +61,13 @@ class Method:
         self._results: list[Any] = []
         self._alive: list[object] = []
         self._in_torch = False
+        # For outputs of a fixed shape, by index and by whether they are torch's.
+        self._allocators: dict[tuple[int, bool], Callable[[], Any]] = {}
+        in_order = [
+            self._parameters.get(name) for name in self._positional[: len(self._parameters)]
+        ]
+        flat = [{"kind": "tensor", "index": index} for index in range(len(self._parameters))]
+        self._takes_plain_tensors = in_order == flat and not self._mutated
         self._call = self._make_call()
 
     def _ports(self, ask: Callable[..., int], count: int, roots: list[trees.Tree]) -> list[Port]:
@@ -155,6 +162,8 @@ class Method:
         return trees.unflatten(self._result, results)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        if self._takes_plain_tensors and not kwargs and len(args) == len(self.inputs):
+            return list(args)
         given = dict(zip(self._positional, args, strict=False))
         if len(args) > len(self._positional):
             self._refuse(f"got {len(args)} positional arguments")
@@ -191,14 +200,18 @@ class Method:
         for index, port in enumerate(self._outputs):
             if port.shape is None:
                 self._output_slots[index].clear()
+            elif make := self._allocators.get((index, self._in_torch)):
+                self._results[index] = make()
+                self._output_slots[index].refill(self._results[index])
             else:
-                self._allocate(index, port.shape)
+                self._allocators[index, self._in_torch] = self._allocate(index, port.shape)
 
-    def _allocate(self, index: int, shape: tuple[int, ...]) -> None:
+    def _allocate(self, index: int, shape: tuple[int, ...]) -> Callable[[], Any]:
         port = self._outputs[index]
-        result = tensors.allocate(port.dtype, shape, port.dim_order, self._in_torch)
-        self._results[index] = result
-        self._output_slots[index].fill(result, port.name, port.dtype)
+        make = tensors.allocator(port.dtype, shape, port.dim_order, self._in_torch)
+        self._results[index] = make()
+        self._output_slots[index].fill(self._results[index], port.name, port.dtype)
+        return make
 
     def _finish(self, port: Port, result: Any) -> Any:
         if port.is_number:

@@ -1,7 +1,8 @@
 """NumPy arrays and torch tensors as the C API's `vkd_tensor`."""
 
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,6 +13,7 @@ from vkdelegate.errors import InputError
 from vkdelegate.runtime.native import dtype_names, ffi, library, new
 
 Array = NDArray[Any]
+_POINTER, _BYTES = ffi.typeof("void*"), ffi.typeof("char[]")
 
 
 def is_torch(value: object) -> bool:
@@ -59,7 +61,7 @@ def describe(tensor: Any, value: Any, label: str, dtype: str | None = None) -> t
     tensor.rank = value.ndim
     tensor.shape = tuple(value.shape)
     tensor.strides = strides
-    tensor.data = ffi.cast("void*", _address(value))
+    tensor.data = _pointer(value)
     return value, strides
 
 
@@ -84,7 +86,7 @@ class Slot:
         ):
             layout = None, value.dtype, value.shape, value.stride(), dtype
         if layout is not None and layout == self._layout:
-            self.tensor.data = ffi.cast("void*", _address(value))
+            self.refill(value)
             return value
         self._layout = None
         described, self._strides = describe(self.tensor, value, label, dtype)
@@ -92,12 +94,20 @@ class Slot:
             self._layout = layout
         return described
 
+    def refill(self, value: Any) -> None:
+        """For a value that is laid out as the last one was."""
+        self.tensor.data = _pointer(value)
+
     def clear(self) -> None:
         self._layout, self.tensor.data = None, ffi.NULL
 
 
-def _address(value: Any) -> int:
-    return value.ctypes.data if isinstance(value, np.ndarray) else value.data_ptr()
+def _pointer(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return ffi.cast(_POINTER, value.data_ptr())
+    # NumPy's `ctypes` takes several times as long as the buffer protocol.
+    plain = value.flags.c_contiguous
+    return ffi.from_buffer(_BYTES, value) if plain else ffi.cast(_POINTER, value.ctypes.data)
 
 
 def _as_bytes(value: Any) -> Array | None:
@@ -137,16 +147,18 @@ def why_not_writable(value: Any, others: Sequence[Any]) -> str | None:
     return None
 
 
-def allocate(dtype: str, shape: Sequence[int], dim_order: Sequence[int], in_torch: bool) -> Any:
-    """An empty tensor or array in the given layout. NumPy holds bfloat16 as its bits."""
-    row_major = tuple(dim_order) == tuple(range(len(shape)))
+def allocator(
+    dtype: str, shape: Sequence[int], dim_order: Sequence[int], in_torch: bool
+) -> Callable[[], Any]:
+    """Makes empty tensors or arrays in the given layout. NumPy holds bfloat16 as its bits."""
     if in_torch:
         torch = sys.modules["torch"]
-        if row_major:
-            return torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
-        return torch.empty_permuted(shape, dim_order, dtype=getattr(torch, dtype), device="cpu")
-    dtype = "uint16" if dtype == "bfloat16" else dtype
-    if row_major:
-        return np.empty(shape, dtype)
-    stored = np.empty([shape[axis] for axis in dim_order], dtype)
-    return stored.transpose([list(dim_order).index(axis) for axis in range(len(shape))])
+        kind = {"dtype": getattr(torch, dtype), "device": torch.device("cpu")}
+        if tuple(dim_order) == tuple(range(len(shape))):
+            return functools.partial(torch.empty, shape, **kind)
+        return functools.partial(torch.empty_permuted, shape, dim_order, **kind)
+    stored = [shape[axis] for axis in dim_order], np.dtype(dtype.replace("bfloat16", "uint16"))
+    axes = [list(dim_order).index(axis) for axis in range(len(shape))]
+    if axes == sorted(axes):
+        return functools.partial(np.empty, *stored)
+    return lambda: np.empty(*stored).transpose(axes)

@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 
 from vkdelegate.backend import partitioner as native
 from vkdelegate.backend.targets import Wanted
-from vkdelegate.edge import constants, control_flow, graphs, host, ranges, torch_private
+from vkdelegate.edge import constants, graphs, host, ranges, torch_private
 from vkdelegate.edge.host import HostOperator
 from vkdelegate.edge.torch_private import OpOverload
 from vkdelegate.errors import ExportError, warn
@@ -69,13 +69,11 @@ class VulkanPartitioner(Partitioner):
 
     def ops_to_not_decompose(self, ep: ExportedProgram) -> tuple[list[OpOverload], None]:
         """Those that the device takes whole in every call, since ExecuTorch raises for the rest."""
-        refusal, reachable = self._refusal(ep), set(_partitionable(ep.graph_module))
+        refusal = self._refusal(ep)
         verdicts: dict[Any, bool] = {}
         for node in graphs.all_nodes(ep.graph_module):
             if _may_stay_whole(node.target) and verdicts.get(node.target, True):
-                verdicts[node.target] = node.graph.owning_module in reachable and not (
-                    self._filters.refusal(node) or refusal(node)
-                )
+                verdicts[node.target] = not (self._filters.refusal(node) or refusal(node))
         return [operator for operator, taken in verdicts.items() if taken], None
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
@@ -83,7 +81,7 @@ class VulkanPartitioner(Partitioner):
         names = constants.weights_of(exported_program).keys() - mutated.keys()
         weights = [node for node in exported_program.graph.nodes if node.name in names]
         refusal, left, count = self._refusal(exported_program), list[HostOperator](), 0
-        for module in _partitionable(as_aten(exported_program.graph_module)):
+        for module in graphs.nested_modules(as_aten(exported_program.graph_module)):
             taken = self._taken(module, refusal, left)
             for members in tags.partitions(module, taken, weights):
                 for node in members:
@@ -127,15 +125,6 @@ def _with_own_constants(program: ExportedProgram) -> ExportedProgram:
     """ExecuTorch removes those that a delegate takes, from a dict that is the user's too."""
     parts = program.graph_module, program.graph_signature, dict(program.constants)
     return torch_private.with_graph(program, *parts, program.range_constraints)
-
-
-def _partitionable(graph_module: GraphModule) -> list[GraphModule]:
-    """The graphs in which ExecuTorch looks for tags: all but those of a `while_loop`."""
-    found = [graph_module]
-    for node in graph_module.graph.nodes:
-        for body in control_flow.bodies(node) if node.target is not control_flow.WHILE else ():
-            found += _partitionable(body.module)
-    return found
 
 
 def _may_stay_whole(target: Any) -> bool:

@@ -12,7 +12,7 @@ from vkdelegate.edge import graphs, host, torch_private
 from vkdelegate.edge.method import flat_method
 from vkdelegate.errors import Error, ExportError, warn
 from vkdelegate.integrations.recompose import recompose
-from vkdelegate.integrations.torch_compile.views import split_off_views
+from vkdelegate.integrations.torch_compile.eager_ends import split_off_floats, split_off_views
 from vkdelegate.integrations.torch_compile.weights import Frozen
 from vkdelegate.runtime.module import Module, load
 from vkdelegate.stages import edge_of, own_target, partitioner_from
@@ -89,9 +89,9 @@ def _compiled(
     options: Mapping[str, Any],
 ) -> Callable[..., Any]:
     """The weights are fake until the first call, so that is what exports."""
-    whole = graphs.copy_module(functional)
-    recompose(whole)
-    core, views = split_off_views(whole)
+    core = graphs.copy_module(functional)
+    recompose(core)
+    floats, views = split_off_floats(core), split_off_views(core)
     if not any(map(host.is_operator, graphs.all_nodes(core))):
         return functional
     inputs = graphs.placeholders(core)
@@ -107,4 +107,9 @@ def _compiled(
         return load(program, device)
 
     frozen = Frozen(build, [i for i in weights if inputs[i].users], by_values=check == "values")
-    return lambda *arguments: views(*arguments, *frozen(arguments))
+
+    def run(*given: Any) -> Any:
+        arguments = *given, *floats(*given)
+        return views(*arguments, *frozen(arguments))
+
+    return run
