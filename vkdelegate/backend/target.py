@@ -10,6 +10,8 @@ from vkdelegate.errors import ExportError
 
 # The largest range that every device can bind as one storage buffer.
 WINDOW_BYTES = 128 << 20
+# lavapipe 22 silently ends an invocation's loops after 65,535 iterations in all.
+MOST_ITERATIONS = 60_000
 ANY = (1 << 63) - 1
 
 # A device property by Vulkan's name, with its least and greatest value.

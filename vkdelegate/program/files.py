@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Writing a file whole or not at all, and where cached ones go."""
 
 import errno
 import os
@@ -26,3 +26,9 @@ def replace_file(path: Path, pieces: Iterable[bytes], *, durable: bool = True) -
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("VKD_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "vkdelegate")

@@ -16,13 +16,12 @@ from vkdelegate.backend.ir.kernel import SUM, Attention, can_bind
 from vkdelegate.backend.ir.padding import at_or, pad_axis
 from vkdelegate.backend.ir.reductions import reduce
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, axes, replaced
+from vkdelegate.backend.target import MOST_ITERATIONS
 from vkdelegate.edge import sizes
 
 # An invocation keeps a row of the result in registers.
 _WIDEST = 128
 _MOST_PARTS = 16
-# lavapipe 22 ends an invocation's loops after 65,535 iterations in all.
-_MOST_ITERATIONS = 60_000
 # Scores that may take more than this are not stored on any target.
 _LARGE_SCORES = 32 << 20
 _FLOAT = torch.float32
@@ -84,14 +83,14 @@ def parts_for(graph: Graph, query: Tensor, value: Tensor, cached: bool) -> int |
         sizes.highest(query.shape[-1]) / 4 + 2
     )
     able = (
-        isinstance(width, int) and width <= _WIDEST and iterations <= _MOST_PARTS * _MOST_ITERATIONS
+        isinstance(width, int) and width <= _WIDEST and iterations <= _MOST_PARTS * MOST_ITERATIONS
     )
     if not able or not (large or cached or target.fuses_attention):
         return None
     busy = min(
         target.width // max(sizes.typical(queries), 1), sizes.typical(keys) // target.keys_at_once
     )
-    return max(min(busy, _MOST_PARTS), math.ceil(iterations / _MOST_ITERATIONS))
+    return max(min(busy, _MOST_PARTS), math.ceil(iterations / MOST_ITERATIONS))
 
 
 def _heads_per_key(key: Tensor, value: Tensor) -> int:

@@ -229,8 +229,7 @@ class Scatter(Kernel):
 
     @property
     def axes(self) -> list[Axis]:
-        # lavapipe 22 ends an invocation's loops after 65,535 iterations in all.
-        steps = Axis("step", self.step_count, longest=16384)
+        steps = Axis("step", self.step_count, longest=16384)  # well within MOST_ITERATIONS
         return [*super().axes, steps, Axis("line", self.line_count)]
 
     @property

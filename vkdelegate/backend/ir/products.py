@@ -14,12 +14,13 @@ from vkdelegate.backend.ir.kernel import SUM, Matmul, Product
 from vkdelegate.backend.ir.padding import pad_axis, zero_padded
 from vkdelegate.backend.ir.reductions import reduce
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor
+from vkdelegate.backend.target import MOST_ITERATIONS
 from vkdelegate.backend.tiles import Block, Problem, Tile
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
-# A step takes four values, and lavapipe 22 ends an invocation's loops after 65,535 steps in all.
-_MAX_TERMS = 4 * 60_000
+# A step takes four values.
+_MAX_TERMS = 4 * MOST_ITERATIONS
 _SPLIT_DEPTH = 32_768
 
 

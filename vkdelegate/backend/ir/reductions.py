@@ -19,7 +19,7 @@ from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
 # The most that one invocation reduces: short enough for accurate sums, for parallel work, and for
-# lavapipe 22, which ends an invocation's loops after 65,535 iterations in all.
+# MOST_ITERATIONS.
 _CHUNK = 4096
 _LONGEST_FUSED_ROW = 16384
 

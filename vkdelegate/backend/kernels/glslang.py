@@ -15,7 +15,7 @@ import xxhash
 
 from vkdelegate.backend.kernels.glslang_library import library_beside
 from vkdelegate.errors import ExportError
-from vkdelegate.program.files import replace_file
+from vkdelegate.program.files import cache_folder, replace_file
 from vkdelegate.progress import progress
 
 _FLAGS = ("-V", "-g0")
@@ -24,12 +24,6 @@ _DIGEST_BYTES = 16
 
 class CompileError(ExportError):
     """glslang refused a shader."""
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("VKD_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "vkdelegate")
 
 
 @functools.cache

@@ -16,9 +16,8 @@ from pathlib import Path
 import xxhash
 from executorch.runtime import Runtime
 
-from vkdelegate.backend.kernels.glslang import cache_folder
 from vkdelegate.errors import LoadError
-from vkdelegate.program.files import replace_file
+from vkdelegate.program.files import cache_folder, replace_file
 from vkdelegate.runtime import native
 
 _NAME = "VkdelegateBackend"
