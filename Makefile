@@ -12,13 +12,18 @@ endif
 
 .PHONY: demo test lint test-runtime test-python test-install dist conformance models operators probe bench drivers format
 .PHONY: generation bench-scaling bench-overhead bench-registers bench-language bench-integrations
+ifeq ($(MAKELEVEL),0)
 .NOTPARALLEL:
+endif
 .PRECIOUS: .venv/%.installed
 
 demo: system-demo .venv/demo.installed
 	$(BIN)/python examples/classify.py $(if $(IMAGE),"$(IMAGE)")
 
-test: lint test-runtime test-python
+# Installing and mypy use one core, so the C++ tests run beside them.
+test: system-test
+	$(MAKE) --jobs=2 --output-sync=line lint test-runtime
+	$(MAKE) test-python
 
 lint: system-test .venv/test.installed
 	$(BIN)/ruff check .
@@ -113,5 +118,5 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/%.installed: $(NATIVE) | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

@@ -123,6 +123,16 @@ def test_a_pt2_file_is_exported_and_timed_beside_eager(run, tmp_path):
     assert run("bench", "my model.pt2", "--seconds", 0)["eager"]["median_ms"] > 0
 
 
+def test_timing_starts_each_call_from_the_exported_state(run):
+    def forward(s, x):
+        return s.cache.index_copy_(0, s.length.add_(1) - 1, x).sum()
+
+    model = Net(forward, cache=r(2, 3), length=torch.zeros(1, dtype=torch.int64))
+    torch.export.save(exported(model, (r(1, 3),)), "m.pt2")
+    assert run("bench", "m.pt2", "--runs=5", "--target=portable")["eager"]["runs"] == 5
+    assert run("profile", "m.pt2", "--no-ceilings", "--target=portable")["dispatches"]
+
+
 def test_a_text_encoder_takes_every_length_and_batch(run):
     config = transformers.BertConfig(vocab_size=50, **SMALL)
     model = transformers.BertForSequenceClassification(config).eval()
@@ -164,6 +174,7 @@ def test_a_language_model_gets_its_cache(run):
         ("export damaged.pt2 -o no/such.vkd", "cannot write no/such.vkd"),
         ("export damaged.pt2 --max-length 5", "--max-length does not apply"),
         ("export empty", "cannot load the model 'empty'"),
+        ("profile saved.vkd --trace saved.vkd", "is the model itself"),
         ("bench saved.vkd --weights int8", "--weights does not apply"),
         ("bench saved.vkd --method other", "no method 'other'"),
         ("compare saved.vkd", "has no PyTorch model in it"),

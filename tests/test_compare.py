@@ -13,7 +13,7 @@ from tests.harness import INF, NAN, Net, exported, r, t
 from vkdelegate.backend import fusion
 from vkdelegate.backend.ops.registry import REGISTRY, Entry, aten, elementwise
 from vkdelegate.tools.command import main
-from vkdelegate.tools.divergence import difference
+from vkdelegate.tools.divergence import Tolerance, difference
 
 
 class Model(nn.Module):
@@ -54,7 +54,7 @@ def model():
 
 def test_a_right_model_agrees_on_its_examples_and_on_given_inputs(compare, tmp_path):
     status, text = compare(model())
-    assert (status, text.splitlines()[-1]) == (0, "all outputs agree with eager within 0.0001")
+    assert (status, text.splitlines()[-1]) == (0, "all outputs agree with eager")
     np.save(tmp_path / "x.npy", r(5, 6).numpy())
     status, report = compare(model(), "--json", "--input", str(tmp_path / "x.npy"))
     assert (status, report["first_divergence"], len(report["outputs"])) == (0, None, 2)
@@ -101,6 +101,14 @@ def test_it_looks_inside_a_branch_and_at_state(compare, monkeypatch):
     assert report["first_divergence"]["operator"] == "aten.tanh.default"
 
 
+def test_a_mutated_input_counts_and_a_given_tolerance_holds_for_16_bits(compare, monkeypatch):
+    plant(monkeypatch, aten.tanh.default, lambda x: x * 0.78)
+    program = exported(lambda x: x.tanh_().argmax(), (torch.ones(2, dtype=torch.bfloat16),))
+    assert compare(program)[0] == 0
+    report = compare(program, "--json", "--tolerance=1e-3")[1]
+    assert [each["is_within"] for each in report["outputs"]] == [True, False]
+
+
 @pytest.mark.parametrize(
     ("got", "expected", "error"),
     [
@@ -110,9 +118,10 @@ def test_it_looks_inside_a_branch_and_at_state(compare, monkeypatch):
         ([-INF], [INF], INF),
         ([0.5, 4.0], [0.0, 4.0], 0.125),
         ([2.0, -3e38], [1.0, -3e38], 1),
+        ([2.0, -1e4], [1.0, -1e4], 1),
         ([1 << 60], [(1 << 60) + 1], INF),
         ([1.0], [1.0, 1.0], INF),
     ],
 )
 def test_the_measure_of_error(got, expected, error):
-    assert difference("", t(got), t(expected), 1e-4).error == error
+    assert difference("", t(got), t(expected), Tolerance(1e-4, True)).error == error

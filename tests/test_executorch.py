@@ -12,8 +12,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from executorch.exir import to_edge, to_edge_transform_and_lower
+from executorch.exir import ExecutorchBackendConfig, to_edge, to_edge_transform_and_lower
 from executorch.exir.dialects._ops import ops as edge_ops
+from executorch.exir.passes import MemoryPlanningPass
 from torch import nn
 from torch.export import Dim
 from torch.utils._pytree import tree_leaves
@@ -115,6 +116,30 @@ def test_state_that_others_see_is_left_to_executorch(keep_state):
     skipped = {"operator_blocklist": [edge_ops.edge.aten.tanh.default], "keep_state": keep_state}
     on_cpu = ["aten::tanh", "aten::copy_"]
     check(model, (r(3),), (r(3),), (r(3),), delegates=2, on_cpu=on_cpu, **skipped)
+
+
+def test_state_that_only_the_cpu_sees_starts_as_exported():
+    model = Net(lambda s, x: x.sin() + s.count.add_(s.count).float(), count=t([3.0]).double())
+    check(model, (r(2),), (r(2),), on_cpu=["aten::add", "aten::copy_"])
+
+
+def test_methods_can_share_a_buffer_that_one_only_reads():
+    cache = torch.zeros(3)
+    methods = {
+        "write": exported(Net(lambda s, x: s.cache.add_(x) * 2, cache=cache), (r(3),)),
+        "read": exported(Net(lambda s, x: s.cache + x, cache=cache), (r(3),)),
+    }
+    with pytest.warns(UserWarning, match="own copy of the mutable buffer 'cache'"):
+        to_edge(methods).to_backend(VulkanPartitioner(targets="portable"))
+    lowered = to_edge(methods).to_backend(VulkanPartitioner(targets="portable", keep_state=False))
+    config = ExecutorchBackendConfig(
+        memory_planning_pass=MemoryPlanningPass(share_mutable_buffers=True),
+        emit_mutable_buffer_names=True,
+    )
+    for plan in lowered.to_executorch(config).executorch_program.execution_plan:
+        places = [getattr(value.val, "allocation_info", None) for value in plan.values]
+        assert plan.delegates
+        assert 2 in [place.memory_id for place in places if place]  # the shared memory
 
 
 @both_ways

@@ -5,7 +5,7 @@ from torch import nn
 
 import vkdelegate as vkd
 from tests.formats import v1
-from tests.harness import Net, check, export, exported, load, r, t
+from tests.harness import USUAL, Net, check, export, exported, load, r, t
 
 
 def counter(size=4):
@@ -132,3 +132,22 @@ def test_a_small_write_to_a_copy_of_state_leaves_the_state_alone():
 
     model = Net(step, cache=r(9, 4), other=r(9, 4))
     check(model, *[(t(positions), r(2, 4)) for positions in ([0, 1], [8, 1], [3, 2])])
+
+
+def test_writes_through_aliases_that_no_schema_declares():
+    def forward(s, x):
+        s.total.type_as(x).add_(x)
+        hidden = x * 2
+        nn.functional.dropout(hidden, training=False).add_(s.total)
+        return hidden + 0
+
+    check(Net(forward, total=r(3)), (r(3),), (r(3),), on=[(USUAL, "portable")])
+
+    def through_einsum(x):
+        hidden = x * 2
+        torch.einsum("ij->ji", hidden).add_(1)
+        return hidden + 0
+
+    with pytest.raises(vkd.ExportError, match=r"writes through a view from aten\.einsum"):
+        export(through_einsum, (r(2, 2),))
+    check(lambda x: torch.einsum("ij->ji", x * 2).add_(1), (r(2, 2),), on=[(USUAL, "portable")])

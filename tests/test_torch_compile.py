@@ -78,22 +78,29 @@ def test_a_graph_break_keeps_mutations_and_aliases(modules):
     assert len(modules) >= 3
 
 
+def fused_step(layer):
+    for parameter in layer.parameters():
+        parameter.grad = torch.ones_like(parameter)
+    torch.optim.Adam(layer.parameters(), lr=1, fused=True).step()
+
+
 CHANGES = {
     "in place": lambda layer: layer.weight.mul_(2),
-    "load_state_dict": lambda layer: layer.load_state_dict(nn.Linear(4, 4).state_dict()),
-    "new parameter": lambda layer: setattr(layer, "weight", nn.Parameter(r(4, 4))),
-    "new data": lambda layer: setattr(layer.weight, "data", r(4, 4)),
-    "through data": lambda layer: layer.bias.data.add_(1),
+    "load_state_dict": lambda layer: layer.load_state_dict(nn.Linear(70, 70).state_dict()),
+    "new parameter": lambda layer: setattr(layer, "weight", nn.Parameter(r(70, 70))),
+    "new data": lambda layer: setattr(layer.weight, "data", r(70, 70)),
+    "fused optimizer": fused_step,
+    "through data": lambda layer: layer.weight.data.add_(1),
     "through NumPy": lambda layer: layer.weight.detach().numpy().__setitem__((2, 1), 9.0),
 }
 
 
 @pytest.mark.parametrize(
     ("check", "change"),
-    [("values", name) for name in CHANGES] + [("versions", name) for name in list(CHANGES)[:4]],
+    [("values", name) for name in CHANGES] + [("versions", name) for name in list(CHANGES)[:5]],
 )
 def test_changed_weights_never_give_stale_results(check, change, modules):
-    model, x = nn.Linear(4, 4), r(3, 4)
+    model, x = nn.Linear(70, 70), r(3, 70)
     fast = compiled(model, check_weights=check)
     agree(fast, model, x)
     with torch.no_grad():
@@ -106,18 +113,52 @@ def test_changed_weights_never_give_stale_results(check, change, modules):
 def test_a_weight_that_keeps_changing_becomes_an_input(modules):
     model, x = nn.Linear(4, 4), r(3, 4)
     fast = compiled(model)
-    for _ in range(8):
-        agree(fast, model, x)
-        model.bias.data += 1
+
+    def steps(count):
+        for _ in range(count):
+            agree(fast, model, x)
+            model.bias.data += 1
+
+    with pytest.warns(UserWarning, match="1 weight.* keep changing"):
+        steps(8)
     assert [len(module.methods["forward"].inputs) for module in modules] == [1, 1, 2]
 
 
 def test_modules_of_one_class_keep_their_own_weights(modules):
     layers, x = [nn.Linear(4, 4) for _ in range(3)], r(3, 4)
+    for layer in layers:
+        layer.bias = layers[0].bias
     fast = compiled(lambda layer, x: layer(x))
     for layer in layers * 3:
         agree(fast, lambda layer, x: layer(x), layer, x)
-    assert len(modules) == 3
+    assert [len(module.methods["forward"].inputs) for module in modules] == [1, 1, 1]
+
+
+def test_a_tensor_attribute_of_the_same_bytes_in_another_shape():
+    model, x = Net(lambda s, x: x * s.mask.sum(1).max() + s.one, one=r(1, 4)[:, 2]), r(3)
+    fast = compiled(model)
+    for shape in ((2, 5), (3, 4), (2, 6), (4, 3)):
+        model.mask = torch.ones(shape)
+        agree(fast, model, x)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_pytorchs_fused_transformer_layers_reach_the_device(norm_first, modules):
+    def forward(s, x, padding, order):
+        masks = {"src_key_padding_mask": padding} if norm_first else {"src_mask": order}
+        y = s.layer(s.layer(x), **masks)
+        return s.attention(y, y, y, key_padding_mask=padding, average_attn_weights=norm_first)
+
+    activation = "gelu" if norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(
+        8, 2, 12, 0, activation, batch_first=True, norm_first=norm_first
+    )
+    model = Net(
+        forward, layer=layer, attention=nn.MultiheadAttention(8, 2, batch_first=True)
+    ).eval()
+    padding, order = torch.arange(5) > torch.tensor([[4], [2]]), torch.ones(5, 5).triu(1).bool()
+    agree(compiled(model), model, r(2, 5, 8), padding, order)
+    assert modules
 
 
 def test_a_mutated_buffer_stays_the_models_own(modules):
@@ -135,6 +176,11 @@ def test_with_gradients_enabled_it_runs_and_a_backward_pass_says_why_not(modules
     assert len(modules[0].methods["forward"].inputs) == 1
     with pytest.raises(vkd.Error, match="for inference"):
         (result.mul_(2).sum() + model.bias.sum()).backward()
+    hidden = model.bias * 1
+    compiled(lambda h: h.mul_(3).argmax())(hidden)
+    assert_close(hidden.detach(), model.bias.detach() * 3)
+    with pytest.raises(vkd.Error, match="for inference"):
+        hidden.sum().backward()
     with torch.inference_mode():
         assert_close(compiled(model)(x), model(x))
 

@@ -79,7 +79,7 @@ def mutated_weights(program: ExportedProgram) -> dict[str, str]:
     """The qualified name of each weight that the program changes, by its placeholder's name."""
     signature = program.graph_signature
     changed = {spec.target for spec in signature.output_specs if spec.kind in _MUTATIONS}
-    written = {root.name for node in program.graph.nodes for root in _written_in_place(node)}
+    written = {root.name for node in program.graph.nodes for root in written_in_place(node)}
     return {
         spec.arg.name: str(spec.target)
         for spec in signature.input_specs
@@ -87,7 +87,7 @@ def mutated_weights(program: ExportedProgram) -> dict[str, str]:
     }
 
 
-def _written_in_place(node: Node) -> list[Node]:
+def written_in_place(node: Node) -> list[Node]:
     """For a graph that is not functional yet: the tensors under the views that a call writes."""
     if not graphs.mutates(node):
         return []

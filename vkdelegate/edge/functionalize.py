@@ -4,13 +4,15 @@ import warnings
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
-from vkdelegate.edge import control_flow, graphs, host, torch_private
+from vkdelegate.edge import constants, control_flow, graphs, host, torch_private
 from vkdelegate.edge.torch_private import HigherOrderOperator, OpOverload, pytree
 from vkdelegate.errors import ExportError, warn
 
 aten = torch.ops.aten
+
+_DROPOUTS = (aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.feature_alpha_dropout)
 
 
 def functionalize(program: ExportedProgram) -> ExportedProgram:
@@ -81,9 +83,11 @@ def _refuse_repeated_examples(program: ExportedProgram) -> None:
 
 
 def _without_aliases(program: ExportedProgram) -> ExportedProgram:
-    """Clones where PyTorch's functionalization fails on a tensor that has two roles."""
+    """Clones where PyTorch's functionalization fails on a tensor that has two roles, and shows it
+    the aliases that it would miss."""
     graph_module = graphs.copy_module(program.graph_module)
     size = len(list(graphs.all_nodes(graph_module)))
+    declared = [_declare_aliases(module) for module in graphs.nested_modules(graph_module)]
 
     def clone(tensor: Node, user: Node) -> Node:
         return graphs.insert(user, aten.clone.default, (tensor,), like=tensor)
@@ -97,7 +101,7 @@ def _without_aliases(program: ExportedProgram) -> ExportedProgram:
             operands = [operand for _, operand in body.carried + body.shared]
             twice = [x for x in operands if isinstance(x, Node) and operands.count(x) > 1]
             node.update_arg(2, tuple(clone(x, node) if x in twice else x for _, x in body.carried))
-    if len(list(graphs.all_nodes(graph_module))) == size:
+    if len(list(graphs.all_nodes(graph_module))) == size and not any(declared):
         return program
     for module in graphs.nested_modules(graph_module):
         module.recompile()
@@ -105,3 +109,46 @@ def _without_aliases(program: ExportedProgram) -> ExportedProgram:
     return torch_private.with_graph(
         program, graph_module, program.graph_signature, program.constants, program.range_constraints
     )
+
+
+def _gives_its_input(node: Node) -> bool:
+    """In eager, though its schema does not say so."""
+    if not isinstance(node.target, OpOverload) or node.target.namespace != "aten":
+        return False
+    named = graphs.named_arguments(node)
+    if node.target is aten.type_as.default:
+        return node.meta["val"].dtype is graphs.value_of(node.args[0]).dtype
+    return node.target.overloadpacket in _DROPOUTS and (not named["train"] or named["p"] == 0)
+
+
+def _declare_aliases(module: GraphModule) -> bool:
+    """A write through any other hidden view, such as an `einsum`'s, is refused."""
+    nodes = list(module.graph.nodes)
+    if not any(map(graphs.mutates, nodes)):
+        return False
+    aliases = list(filter(_gives_its_input, nodes))
+    for node in aliases:
+        node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
+    for write in filter(graphs.mutates, nodes):
+        for root in constants.written_in_place(write):
+            if _hides_a_write(root, write):
+                raise ExportError(
+                    f"{write.target} ({graphs.source_line(write)}) writes through a view from "
+                    f"{root.target}, which torch.export would lose; clone it, or use a plain view"
+                )
+    return bool(aliases)
+
+
+def _hides_a_write(view: Node, write: Node) -> bool:
+    """Whether `view` has the memory of an earlier tensor, which is looked at after `write`."""
+
+    def shares(node: Node) -> bool:
+        pair = graphs.value_of((view, node))
+        both = all(isinstance(value, torch.Tensor) for value in pair)
+        return both and pair[0].untyped_storage() is pair[1].untyped_storage()
+
+    is_plain = isinstance(view.target, OpOverload) and not graphs.mutates(view)
+    if not is_plain or not any(map(shares, view.all_input_nodes)):
+        return False
+    earlier = [node for node in view.graph.nodes if node < view and shares(node)]
+    return any(n.op == "placeholder" or any(user > write for user in n.users) for n in earlier)

@@ -98,6 +98,7 @@ def version_of(tensor: torch.Tensor) -> int:
 def ahead_of_time(
     graph_module: GraphModule,
     examples: Sequence[Any],
+    decompositions: dict[Any, Callable[..., Any]],
     compiler: Callable[[GraphModule, list[int]], Callable[..., Any]],
 ) -> Callable[..., Any]:
     """Makes a graph of TorchDynamo's functional, and wraps what `compiler` makes of that.
@@ -113,7 +114,9 @@ def ahead_of_time(
         weights = [i for i in facts.static_input_indices if not facts.input_info[i].mutates_data]
         return make_boxed_func(compiler(functional, weights))
 
-    return aot_autograd(fw_compiler=compile_graph)(graph_module, examples)
+    return aot_autograd(fw_compiler=compile_graph, decompositions=decompositions)(
+        graph_module, examples
+    )
 
 
 @contextlib.contextmanager

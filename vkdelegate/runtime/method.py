@@ -53,7 +53,7 @@ class Method:
         self._positional: list[str] = signature["positional"]
         self._defaults: dict[str, Any] = signature["defaults"]
         self._result: trees.Tree = signature["result"]
-        self._mutated: list[int] = signature["mutated_inputs"]
+        self.mutated_inputs: list[int] = signature["mutated_inputs"]
         self.inputs = self._ports(
             lib.vkd_get_input_info, info.input_count, list(self._parameters.values())
         )
@@ -67,7 +67,7 @@ class Method:
             self._parameters.get(name) for name in self._positional[: len(self._parameters)]
         ]
         flat = [{"kind": "tensor", "index": index} for index in range(len(self._parameters))]
-        self._takes_plain_tensors = in_order == flat and not self._mutated
+        self._takes_plain_tensors = in_order == flat and not self.mutated_inputs
         self._call = self._make_call()
 
     def _ports(self, ask: Callable[..., int], count: int, roots: list[trees.Tree]) -> list[Port]:
@@ -119,17 +119,15 @@ class Method:
         return self._run(self._flat(arrays), ffi.NULL)
 
     def profile_flat(self, arrays: Sequence[Any]) -> list[DispatchTime]:
-        """The same for `profile`."""
-        return self._profile(self._flat(arrays))
+        """The same for `profile`. The arrays stay as they are."""
+        return self._profile(self._flat(copy.deepcopy(arrays)))
 
     def _flat(self, arrays: Sequence[Any]) -> list[Any]:
-        """The caller's arrays stay as they are."""
         if len(arrays) != len(self.inputs):
             names = ", ".join(port.name for port in self.inputs)
             raise InputError(f"expected {len(self.inputs)} inputs ({names}), got {len(arrays)}")
         pairs = zip(self.inputs, arrays, strict=True)
-        values = [x.item() if port.is_number and x.size == 1 else x for port, x in pairs]
-        return [copy.deepcopy(x) if i in self._mutated else x for i, x in enumerate(values)]
+        return [x.item() if port.is_number and x.size == 1 else x for port, x in pairs]
 
     def _profile(self, values: list[Any]) -> list[DispatchTime]:
         times: list[DispatchTime] = []
@@ -156,8 +154,8 @@ class Method:
             finally:
                 handle.is_running = False
                 self._results, self._alive = [], []
-        updates = results[len(results) - len(self._mutated) :]
-        for index, result in zip(self._mutated, updates, strict=True):
+        updates = results[len(results) - len(self.mutated_inputs) :]
+        for index, result in zip(self.mutated_inputs, updates, strict=True):
             _write_back(values[index], result)
         return trees.unflatten(self._result, results)
 
@@ -182,7 +180,7 @@ class Method:
                 trees.flatten(tree, given[name], name, values)
             elif tree != default:
                 self._refuse(f"is missing '{name}'")
-        for index in self._mutated:
+        for index in self.mutated_inputs:
             others = values[:index] + values[index + 1 :]
             if fault := tensors.why_not_writable(values[index], others):
                 self._refuse(f"writes to '{self.inputs[index].name}', which {fault}")

@@ -1,6 +1,8 @@
 """Times a model's load and its calls, beside eager PyTorch if it is not a .vkd file."""
 
 import argparse
+import copy
+import functools
 import statistics
 import time
 from collections.abc import Callable
@@ -30,13 +32,14 @@ def _milliseconds(work: Callable[[], Any]) -> tuple[Any, float, float]:
 
 
 def _timed(
-    call: Callable[[], Any], options: argparse.Namespace, reset: Callable[[], None] = lambda: None
+    reset: Callable[[], None], bound: Callable[[], Callable[[], Any]], options: argparse.Namespace
 ) -> dict[str, float]:
-    first, walls, cpus = _milliseconds(call)[1], list[float](), list[float]()
+    """`bound` gives a call on fresh inputs."""
+    first, walls, cpus = _milliseconds(bound())[1], list[float](), list[float]()
     end = time.perf_counter() + (0 if options.runs else options.seconds)
     while len(walls) < (options.runs or _LEAST_RUNS) or time.perf_counter() < end:
         reset()  # or a cache would fill up
-        _, wall, cpu = _milliseconds(call)
+        _, wall, cpu = _milliseconds(bound())
         walls.append(wall)
         cpus.append(cpu)
     return {
@@ -57,11 +60,16 @@ def run(options: argparse.Namespace) -> None:
         method = module.methods[options.method]
         inputs = subject.inputs(method)
         arguments.say(f"timing on {module.device}")
-        rows = {"vkdelegate": _timed(lambda: method.call_flat(inputs), options, module.reset)}
+
+        def bound() -> Callable[[], Any]:
+            return functools.partial(method.call_flat, copy.deepcopy(inputs))
+
+        rows = {"vkdelegate": _timed(module.reset, bound, options)}
         held = module.statistics()
     if not subject.is_saved:
         arguments.say("timing eager PyTorch on the CPU")
-        rows["eager"] = _timed(subject.captured.eager(inputs), options)
+        eager, leaves = subject.eager(), subject.captured.leaves
+        rows["eager"] = _timed(eager.reset, lambda: eager.bound(leaves(inputs)), options)
     memory = held.constant_bytes + held.memory_bytes
     if options.json:
         where = {"device": module.device.name, "target": module.target}

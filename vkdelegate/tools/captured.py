@@ -3,6 +3,7 @@
 import copy
 import importlib
 import logging
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -59,10 +60,10 @@ class Captured:
         self.exported = exported
         nodes = graphs.placeholders(exported.graph_module)
         specs = exported.graph_signature.input_specs
-        self._inputs = [
-            n for n, s in zip(nodes, specs, strict=True) if s.kind is InputKind.USER_INPUT
-        ]
-        self._traced = graphs.value_of(self._inputs)
+        inputs = [n for n, s in zip(nodes, specs, strict=True) if s.kind is InputKind.USER_INPUT]
+        self._traced = graphs.value_of(inputs)
+        # Among the flat inputs, those that are ports of the program.
+        self.ports = [at for at, traced in enumerate(self._traced) if signature.travels(traced)]
 
     def program(self, partitioner: vkd.VulkanPartitioner, planning: str | None) -> vkd.Program:
         module = self.exported.graph_module
@@ -73,8 +74,8 @@ class Captured:
     def example_arrays(self) -> list[Any] | None:
         if self.exported.example_inputs is None:
             return None
-        pairs = zip(pytree.tree_leaves(self.exported.example_inputs), self._traced, strict=True)
-        return [_array(example) for example, traced in pairs if signature.travels(traced)]
+        examples = pytree.tree_leaves(self.exported.example_inputs)
+        return [_array(examples[at]) for at in self.ports]
 
     def leaves(self, arrays: Sequence[Any]) -> list[Any]:
         """All flat inputs as PyTorch takes them, the fixed ones too. They are copies."""
@@ -90,19 +91,25 @@ class Captured:
 
         return list(map(leaf, self._traced))
 
-    def eager(self, arrays: Sequence[Any]) -> Callable[[], Any]:
-        """Calls the model in PyTorch, with state of its own."""
-        exported = self.exported
-        has_state = bool(constants.mutated_weights(exported))
-        module = (copy.deepcopy(exported) if has_state else exported).module()
-        spec = exported.call_spec.in_spec
 
-        @torch.no_grad()
-        def call() -> Any:
-            args, kwargs = pytree.tree_unflatten(self.leaves(arrays), spec)
-            return module(*args, **kwargs)
+class Eager:
+    """The model in PyTorch, with state of its own."""
 
-        return call
+    def __init__(self, captured: Captured) -> None:
+        self._captured, exported = captured, captured.exported
+        names = constants.mutated_weights(exported).values()
+        self._module = (copy.deepcopy(exported) if names else exported).module()
+        self._state = {
+            name: operator.attrgetter(name)(self._module).detach().clone() for name in names
+        }
+
+    def reset(self) -> None:
+        for name, value in self._state.items():
+            operator.attrgetter(name)(self._module).detach().copy_(value)
+
+    def bound(self, leaves: Sequence[Any]) -> Callable[[], Any]:
+        args, kwargs = pytree.tree_unflatten(leaves, self._captured.exported.call_spec.in_spec)
+        return torch.no_grad()(lambda: self._module(*args, **kwargs))
 
 
 def _array(example: Any) -> Any:

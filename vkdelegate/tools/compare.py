@@ -39,9 +39,9 @@ def run(options: argparse.Namespace) -> int:
     captured = subject.captured
     with needing("export"):
         from vkdelegate.tools import divergence
-    tolerance = options.tolerance
-    if tolerance is None:
-        tolerance = _TOLERANCES[options.weights or options.precision or "fp32"]
+    usual = _TOLERANCES[options.weights or options.precision or "fp32"]
+    is_given = options.tolerance is not None
+    tolerance = divergence.Tolerance(options.tolerance if is_given else usual, is_given)
     with vkd.load(subject.for_the_device(), options.device) as module:
         inputs = subject.inputs(module.methods["forward"])
         outputs = divergence.compare_outputs(captured, module, inputs, tolerance)
@@ -56,16 +56,17 @@ def run(options: argparse.Namespace) -> int:
         report = {
             "device": module.device.name,
             "target": module.target,
-            "tolerance": tolerance,
             "agrees": agrees,
-            "outputs": list(map(dataclasses.asdict, outputs)),
+            "outputs": [
+                {**dataclasses.asdict(each), "is_within": each.is_within} for each in outputs
+            ],
             "first_divergence": culprit and dataclasses.asdict(culprit),
         }
         arguments.print_json(_plain(report))
         return 0 if agrees else _DIVERGES
     print(f"{module.device}, target {module.target}", *outputs, sep="\n")
     if agrees:
-        print(f"all outputs agree with eager within {tolerance:g}")
+        print("all outputs agree with eager" if outputs else "the model has no outputs to compare")
     else:
         print(
             culprit

@@ -1,6 +1,7 @@
 """Finds the first operator whose result on the device is not eager's."""
 
 import bisect
+import copy
 import math
 import operator
 import warnings
@@ -23,24 +24,39 @@ from vkdelegate.edge.torch_private import pytree
 from vkdelegate.runtime import trees
 from vkdelegate.stages import edge_of
 from vkdelegate.tools.arguments import say
-from vkdelegate.tools.captured import Captured
+from vkdelegate.tools.captured import Captured, Eager
 
-# Masks hold such values, beside which any error would look small.
-_VAST = 1e30
+# A mask holds such values, beside which any error would look small.
+_MASKED, _VAST = -9e3, 1e30
 # Eager rounds a 16-bit model after every operator, and the device does not.
 _ROUNDINGS = 8
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    value: float
+    is_given: bool  # by the user, and so for every dtype
+
+    def of(self, dtype: torch.dtype) -> float:
+        if self.is_given or not dtype.is_floating_point or dtype.itemsize > 2:
+            return self.value
+        return max(self.value, _ROUNDINGS * torch.finfo(dtype).eps)
 
 
 @dataclass(frozen=True)
 class Difference:
     name: str
     error: float  # as a share of the largest value; infinite where integers or NaNs differ
-    is_within: bool
+    tolerance: float
     worst: str
 
+    @property
+    def is_within(self) -> bool:
+        return self.error <= self.tolerance
+
     def __str__(self) -> str:
-        verdict = "" if self.is_within else f", too much; {self.worst}"
-        return f"{self.name}: error {self.error:.1e}{verdict}"
+        verdict = f"within {self.tolerance:g}" if self.is_within else f"too much; {self.worst}"
+        return f"{self.name}: error {self.error:.1e}, {verdict}"
 
 
 @dataclass(frozen=True)
@@ -61,42 +77,49 @@ class Culprit:
         return "\n  ".join(lines)
 
 
-def difference(name: str, got: Any, expected: Any, tolerance: float) -> Difference:
+def difference(name: str, got: Any, expected: Any, tolerance: Tolerance) -> Difference:
     ours, theirs = torch.as_tensor(got), torch.as_tensor(expected)
+    allowed = tolerance.of(theirs.dtype)
     if ours.shape != theirs.shape:
         worst = f"its shape is {list(ours.shape)}, and eager's {list(theirs.shape)}"
-        return Difference(name, math.inf, False, worst)
+        return Difference(name, math.inf, allowed, worst)
     if not theirs.numel():
-        return Difference(name, 0, True, "it is empty")
+        return Difference(name, 0, allowed, "it is empty")
     same = (ours == theirs) | (ours.isnan() & theirs.isnan())
     errors = torch.where(same, 0, math.inf)
     if theirs.is_floating_point() or theirs.is_complex():
         wide = torch.promote_types(theirs.dtype, torch.float64)
         sizes = theirs.to(wide).abs()
-        scale = sizes.where(sizes < _VAST, 0).max().clamp(min=1e-30)
+        is_mask = theirs.to(wide).real <= _MASKED
+        is_mask &= (ours.to(wide) - theirs.to(wide)).abs() <= sizes * 1e-6
+        scale = sizes.where((sizes < _VAST) & ~is_mask, 0).max().clamp(min=1e-30)
         shares = (ours.to(wide) - theirs.to(wide)).abs() / sizes.clamp(min=scale)
         errors = shares.nan_to_num(math.inf, math.inf).where(~same, 0)
-        if theirs.element_size() == 2:
-            tolerance = max(tolerance, _ROUNDINGS * torch.finfo(theirs.dtype).eps)
     at = tuple(map(int, np.unravel_index(int(errors.argmax()), errors.shape)))
     worst = f"at {list(at)} it is {ours[at].item():.6g}, and eager's {theirs[at].item():.6g}"
-    return Difference(name, float(errors[at]), bool(errors[at] <= tolerance), worst)
+    return Difference(name, float(errors[at]), allowed, worst)
 
 
 def compare_outputs(
-    captured: Captured, module: vkd.Module, arrays: Sequence[Any], tolerance: float
+    captured: Captured, module: vkd.Module, arrays: Sequence[Any], tolerance: Tolerance
 ) -> list[Difference]:
-    """A model with state is called twice, so that what it keeps counts too."""
-    method, found = module.methods["forward"], []
-    eager = captured.eager(arrays)
-    for call in ("", " of the second call")[
-        : 1 + bool(constants.mutated_weights(captured.exported))
-    ]:
+    """With the inputs that the model writes to. One with state is called twice."""
+    method, eager, found = module.methods["forward"], Eager(captured), []
+    has_state = bool(constants.mutated_weights(captured.exported))
+    for call in ("", " of the second call")[: 1 + has_state]:
+        ours, theirs = copy.deepcopy(arrays), captured.leaves(arrays)
         torch.manual_seed(0)
-        got = _leaves(method.call_flat(arrays))
+        got = _leaves(method.call_flat(ours))
         torch.manual_seed(0)
-        pairs = enumerate(zip(got, _leaves(eager()), strict=True))
+        try:
+            expected = _leaves(eager.bound(theirs)())
+        except Exception as error:
+            raise vkd.Error(f"eager PyTorch fails on these inputs: {error}") from error
+        pairs = enumerate(zip(got, expected, strict=True))
         found += [difference(f"output {i}{call}", a, b, tolerance) for i, (a, b) in pairs]
+        for i in method.mutated_inputs:
+            name = f"input '{method.inputs[i].name}'{call}"
+            found.append(difference(name, ours[i], theirs[captured.ports[i]], tolerance))
     return found
 
 
@@ -138,7 +161,7 @@ class Search:
 
     options: Mapping[str, Any]
     device: vkd.Device
-    tolerance: float
+    tolerance: Tolerance
 
     def in_program(self, exported: ExportedProgram, inputs: Sequence[Any]) -> Culprit | None:
         program, rest = functionalize(exported), iter(inputs)

@@ -53,8 +53,8 @@ def _for_generating(subject: subjects.Subject) -> "vkd.Program":
 
 
 def run(options: argparse.Namespace) -> None:
-    subject, source = subjects.Subject(options), Path(options.model).resolve()
-    output = options.output or Path(f"{source.name if subject.is_pretrained else source.stem}.vkd")
+    subject = subjects.Subject(options)
+    output = options.output or subject.default_output(".vkd")
     arguments.check_writable(output, options.model)
     if _generates(subject):
         program = _for_generating(subject)

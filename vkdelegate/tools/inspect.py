@@ -27,7 +27,7 @@ def run(options: argparse.Namespace) -> None:
     with needing("inspect"):
         from vkdelegate.tools.inspection import contents, page, text
     subject, name = subjects.Subject(options), Path(options.model).resolve().name
-    output = Path(f"{Path(name).stem}.html") if options.html == Path() else options.html
+    output = subject.default_output(".html") if options.html == Path() else options.html
     arguments.check_writable(output, options.model)
     source = Path(options.model) if subject.is_saved else bytes(subject.exported(options.target))
     found = contents.read(source, subject.target)

@@ -84,12 +84,17 @@ def _giga(*rates: float) -> list[str]:
 
 
 def run(options: argparse.Namespace) -> None:
-    arguments.check_writable(options.trace)
+    arguments.check_writable(options.trace, options.model)
     subject = subjects.Subject(options)
     with vkd.load(subject.for_the_device(), options.device, target=subject.target) as module:
         method = module.methods[options.method]
         inputs = subject.inputs(method)
-        times = fastest(lambda: method.profile_flat(inputs), options.runs)
+
+        def profile() -> list[DispatchTime]:
+            module.reset()  # or a cache would fill up
+            return method.profile_flat(inputs)
+
+        times = fastest(profile, options.runs)
     if options.trace:
         replace_file(options.trace, [json.dumps(_trace(times, module, method.name)).encode()])
         arguments.say(f"wrote {options.trace}")

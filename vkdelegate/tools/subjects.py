@@ -15,7 +15,7 @@ from vkdelegate.tools import arguments
 from vkdelegate.tools.arguments import positive
 
 if TYPE_CHECKING:
-    from vkdelegate.tools.captured import Captured
+    from vkdelegate.tools.captured import Captured, Eager
 
 _SOURCES = "a .pt2 file from torch.export.save, or a transformers model's name or folder"
 _FOR_EXPORT = ("precision", "weights", "skip_op", "require_full")
@@ -96,6 +96,16 @@ class Subject:
             from vkdelegate.integrations.transformers.capturing import capture_pretrained
         sizes = (getattr(self.options, name) for name in _FOR_PRETRAINED)
         return captured.Captured(capture_pretrained(self.name, *sizes))
+
+    def eager(self) -> "Eager":
+        from vkdelegate.tools.captured import Eager
+
+        return Eager(self.captured)
+
+    def default_output(self, suffix: str) -> Path:
+        """In the current folder. A model's name may have dots of its own."""
+        path = Path(self.name).resolve()
+        return Path((path.name if self.is_pretrained else path.stem) + suffix)
 
     def exported(self, targets: Any, memory_planning: str | None = None) -> "vkd.Program":
         captured = self.captured

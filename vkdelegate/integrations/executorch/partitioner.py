@@ -26,7 +26,8 @@ from vkdelegate.passes.decompose import decompose
 class VulkanPartitioner(Partitioner):
     """Takes the arguments of ExecuTorch's partitioner of this name, then those of vkdelegate's.
 
-    A mutable buffer that one partition alone uses stays on the device, unless `keep_state` is off.
+    A mutable buffer that one partition alone uses stays on the device. Without `keep_state`, every
+    buffer is left to ExecuTorch.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class VulkanPartitioner(Partitioner):
             bool(self.options.get("skip_bool_tensors")),
         )
         self._keep_state = keep_state
+        self._used, self._written = set[str](), set[str]()  # buffers, in the methods so far
         self.delegation_spec = DelegationSpec(
             VkdelegateBackend.__name__, compile_specs(self._native)
         )
@@ -77,9 +79,7 @@ class VulkanPartitioner(Partitioner):
         return [operator for operator, taken in verdicts.items() if taken], None
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
-        mutated = constants.mutated_weights(exported_program)
-        names = constants.weights_of(exported_program).keys() - mutated.keys()
-        weights = [node for node in exported_program.graph.nodes if node.name in names]
+        weights = self._weights(exported_program)
         refusal, left, count = self._refusal(exported_program), list[HostOperator](), 0
         for module in graphs.nested_modules(as_aten(exported_program.graph_module)):
             taken = self._taken(module, refusal, left)
@@ -93,6 +93,32 @@ class VulkanPartitioner(Partitioner):
             tags.tag_state(exported_program)
         specs = {f"vkdelegate{number}": self.delegation_spec for number in range(count)}
         return PartitionResult(_with_own_constants(exported_program), specs)
+
+    def _weights(self, program: ExportedProgram) -> list[Node]:
+        """Those that a delegate may take as constants."""
+        buffers, mutated = (
+            program.graph_signature.inputs_to_buffers,
+            constants.mutated_weights(program),
+        )
+        used = {
+            buffers[node.name]
+            for node in program.graph.nodes
+            if node.name in buffers and node.users
+        }
+        written = set(mutated.values())
+        shared = (used & self._written) | (written & self._used)
+        self._used, self._written = self._used | used, self._written | written
+        if shared and self._keep_state:
+            warn(
+                f"each method gets its own copy of the mutable buffer '{min(shared)}'; to share "
+                "it with share_mutable_buffers, pass keep_state=False"
+            )
+        # Another method may write to a buffer that this one only reads.
+        names = constants.weights_of(program).keys() - {
+            *mutated,
+            *(() if self._keep_state else buffers),
+        }
+        return [node for node in program.graph.nodes if node.name in names]
 
     def _taken(
         self, module: GraphModule, refusal: Callable[[Node], str | None], left: list[HostOperator]

@@ -61,17 +61,23 @@ def _load_own() -> None:
     ]
     inputs = [repr(arguments).encode(), *(path.read_bytes() for path in (source, *libraries[1:]))]
     kept = cache_folder() / "executorch" / f"{xxhash.xxh3_128_hexdigest(b''.join(inputs))}.so"
-    if kept.is_file():
+    if _is_whole(kept):
         return _load(kept)
     with tempfile.TemporaryDirectory() as folder:
         built = Path(folder, kept.name)
         _compile([*arguments, "-o", str(built)])
         try:
             kept.parent.mkdir(parents=True, exist_ok=True)
-            replace_file(kept, [built.read_bytes()])
+            replace_file(kept, [code := built.read_bytes(), xxhash.xxh3_64_digest(code)])
         except OSError:  # a cache that is broken only costs time
             kept = built
         return _load(kept)
+
+
+def _is_whole(path: Path) -> bool:
+    """A kept library ends in its checksum, which the loader ignores."""
+    stored = path.read_bytes() if os.access(path, os.R_OK) else b""
+    return xxhash.xxh3_64_digest(stored[:-8]) == stored[-8:]
 
 
 def _compile(arguments: list[str]) -> None:

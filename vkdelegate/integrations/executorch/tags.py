@@ -81,6 +81,6 @@ def tag_state(program: ExportedProgram) -> None:
         found = {user.meta.get(KEY) for user in users}
         if old.users and len(found) == 1 and None not in found and results.count(new) == 1:
             old.meta[KEY] = found.pop()
-        elif found != {None}:
+        else:
             # ExecuTorch keeps it, and would else start it from arbitrary values.
             old.meta["et_init_buffer"] = True

@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
-from vkdelegate.edge import graphs, host, torch_private
+from vkdelegate.edge import graphs, host, sizes, torch_private
 from vkdelegate.edge.method import flat_method
-from vkdelegate.errors import Error, ExportError, warn
+from vkdelegate.errors import ExportError, warn
 from vkdelegate.integrations.recompose import recompose
 from vkdelegate.integrations.torch_compile.eager_ends import split_off_floats, split_off_views
+from vkdelegate.integrations.torch_compile.fast_paths import DECOMPOSITIONS
+from vkdelegate.integrations.torch_compile.gradients import without_gradients
 from vkdelegate.integrations.torch_compile.weights import Frozen
 from vkdelegate.runtime.module import Module, load
 from vkdelegate.stages import edge_of, own_target, partitioner_from
@@ -38,46 +40,11 @@ def backend(
         if isinstance(x, torch.Tensor) and not x.is_cpu:
             raise ExportError(f"the model has a tensor on {x.device}; move it to the CPU")
 
-    tracked = [_requires_grad(result) for result in graphs.outputs(graph_module)]
-    _detach_inputs(graph_module)
     compiler = functools.partial(_compiled, device=device, check=check, options=chosen)
-    run = torch_private.ahead_of_time(graph_module, examples, compiler)
-    if not any(tracked):
-        return run
-    anchor = torch.empty(0, requires_grad=True)
-
-    def refusing_gradients(*inputs: Any) -> list[Any]:
-        pairs = zip(run(*inputs), tracked, strict=True)
-        return [_NoGradient.apply(anchor, [x]) if wanted else x for x, wanted in pairs]
-
-    return refusing_gradients
-
-
-class _NoGradient(torch.autograd.Function):
-    """Without it, a backward pass would silently leave out the compiled part."""
-
-    @staticmethod
-    def forward(_: Any, anchor: torch.Tensor, boxed: list[torch.Tensor]) -> torch.Tensor:
-        return boxed[0].detach()
-
-    @staticmethod
-    def backward(*_: Any) -> Any:
-        raise Error("the 'vkdelegate' backend is for inference, and gives no gradients")
-
-
-def _requires_grad(node: Any) -> bool:
-    example = node.meta.get("example_value") if isinstance(node, Node) else None
-    return bool(getattr(example, "requires_grad", False))
-
-
-def _detach_inputs(graph_module: GraphModule) -> None:
-    """So that PyTorch traces for inference, also where gradients are enabled."""
-    inputs, graph = graphs.placeholders(graph_module), graph_module.graph
-    for node in filter(_requires_grad, inputs):
-        with graph.inserting_after(inputs[-1]):
-            detached = graph.call_method("detach", (node,))
-        node.replace_all_uses_with(detached, lambda user: user is not detached)  # noqa: B023
-    graph_module.recompile()
+    return without_gradients(
+        graph_module,
+        lambda: torch_private.ahead_of_time(graph_module, examples, DECOMPOSITIONS, compiler),
+    )
 
 
 def _compiled(
@@ -106,7 +73,8 @@ def _compiled(
         program = edge_of({"forward": method}).to_backend(partitioner).to_program("full_dynamic")
         return load(program, device)
 
-    frozen = Frozen(build, [i for i in weights if inputs[i].users], by_values=check == "values")
+    fixed = [i for i in weights if inputs[i].users and not sizes.symbols_of(inputs[i].meta["val"])]
+    frozen = Frozen(build, fixed, by_values=check == "values")
 
     def run(*given: Any) -> Any:
         arguments = *given, *floats(*given)

@@ -11,25 +11,29 @@ import torch
 import xxhash
 
 from vkdelegate.edge import torch_private
+from vkdelegate.errors import warn
 from vkdelegate.runtime.module import Module
 
 # TorchDynamo gives one graph to all modules of a class, each with weights of its own.
 _MOST_MODULES = 64
 # An export that served fewer calls did not pay. A weight that wastes two becomes an input.
 _CALLS_THAT_PAY = 100
+_SMALL = 4096  # elements
 
 
 def _values(tensor: torch.Tensor) -> Hashable:
     """A write through `.data` or NumPy leaves no other trace."""
     order = sorted(range(tensor.dim()), key=tensor.stride().__getitem__, reverse=True)
-    flat = tensor.detach().permute(order).reshape(-1).contiguous()
-    return xxhash.xxh3_128_digest(flat.view(torch.uint8).numpy().data)
+    flat = tensor.detach().permute(order).contiguous().as_strided((tensor.numel(),), (1,))
+    digest = xxhash.xxh3_128_digest(flat.view(torch.uint8).numpy().data)
+    return tensor.dtype, tensor.shape, tensor.stride(), digest
 
 
 def _version(tensor: torch.Tensor) -> Hashable:
-    if tensor.is_inference():  # these have no version
+    """Norms and fused optimizers write without counting, but change small tensors too."""
+    if tensor.numel() <= _SMALL or tensor.is_inference():  # those have no version
         return _values(tensor)
-    return id(tensor), tensor.data_ptr(), torch_private.version_of(tensor)
+    return id(tensor), tensor.data_ptr(), tensor.stride(), torch_private.version_of(tensor)
 
 
 @dataclass(eq=False)
@@ -39,9 +43,14 @@ class _Loaded:
     marks: dict[int, Hashable]
     calls: int = 0
 
-    def is_outdated_by(self, weights: Mapping[int, torch.Tensor]) -> bool:
-        """Whether its owner is gone, or is the one that now has other weights."""
-        return any(old() is None or old() is weights[at] for at, old in self.weights.items())
+    def is_outdated_by(
+        self, weights: Mapping[int, torch.Tensor], marks: Mapping[int, Hashable]
+    ) -> bool:
+        """Whether one of its weights is gone, or has been written to."""
+        return any(
+            old() is None or (old() is weights[at] and self.marks[at] != marks[at])
+            for at, old in self.weights.items()
+        )
 
 
 class Frozen:
@@ -82,11 +91,14 @@ class Frozen:
         return self._loaded[-1]
 
     def _drop_outdated(self, weights: dict[int, torch.Tensor], marks: dict[int, Hashable]) -> None:
-        outdated = [loaded for loaded in self._loaded if loaded.is_outdated_by(weights)]
+        outdated = [loaded for loaded in self._loaded if loaded.is_outdated_by(weights, marks)]
         outdated = outdated or self._loaded[: len(self._loaded) // _MOST_MODULES]
         brief = [loaded for loaded in outdated if loaded.calls < _CALLS_THAT_PAY]
         self._wasted.update({at for old in brief for at in marks if old.marks[at] != marks[at]})
         positions = [at for at in self._positions if self._wasted[at] < 2]
-        kept = [] if positions != self._positions else self._loaded
+        kept = self._loaded
+        if count := len(self._positions) - len(positions):
+            warn(f"{count} weight(s) keep changing, and are now uploaded in every call")
+            kept = []
         self._loaded = [loaded for loaded in kept if loaded not in outdated]
         self._positions = positions
