@@ -38,7 +38,7 @@ test-runtime: system-test
 	ctest --test-dir build/sanitized --output-on-failure --parallel 2
 
 test-python: system-test .venv/test.installed
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 # Builds the packages from what is committed, and installs them into new environments.
 test-install: system-test .venv/test.installed

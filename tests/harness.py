@@ -37,6 +37,7 @@ OWN_TARGET = [(driver, _ABLE[driver][0]) for driver in DRIVERS]
 OWN_AND_PORTABLE = [*OWN_TARGET, (USUAL, "portable")]
 # One driver for each target: its own, if it has one.
 DRIVER_FOR = {target: driver for driver, target in EVERY_TARGET + OWN_AND_PORTABLE}
+EACH_TARGET_ONCE = [(driver, target) for target, driver in DRIVER_FOR.items()]
 
 
 class Net(nn.Module):

@@ -251,8 +251,8 @@ def test_a_bad_pipeline_cache_only_costs_time(doubling, driver, tmp_path, monkey
 
 
 def test_the_library_needs_only_the_c_and_cxx_runtimes_and_exports_only_its_api():
-    folder = native._native_folder()
-    command = ["readelf", "--wide", "--dynamic", "--dyn-syms", folder / "libvkdelegate.so"]
+    folder = native.library_path().parent
+    command = ["readelf", "--wide", "--dynamic", "--dyn-syms", native.library_path()]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     needed = set(re.findall(r"Shared library: \[(?:lib)?([a-z_+]+)", listing))
     assert {"c"} <= needed <= {"c", "m", "dl", "pthread", "ld", "stdc++", "gcc_s"}

@@ -236,3 +236,8 @@ def test_long_sums_stay_below_the_loop_limit_of_lavapipe_22():
 
 def test_a_grid_beyond_65535_workgroups_is_folded():
     check(lambda x: ~x, (r(17_000_003) > 0,), on=OWN_TARGET)
+
+
+def test_a_sine_is_not_copied_into_each_sum_of_a_product():
+    model, x = Net(lambda s, x: (s.layer(x) * 30).sin(), layer=nn.Linear(8, 16)), r(9, 8)
+    assert len(load(check(model, (x,)), target="portable").profile(x)) == 2

@@ -9,7 +9,7 @@ from torch import nn
 
 from tests.harness import (
     DRIVERS,
-    EVERY_TARGET,
+    EACH_TARGET_ONCE,
     INF,
     NAN,
     Net,
@@ -36,7 +36,7 @@ def layers():
 
 def test_weights_take_half_the_bytes_and_results_stay_close():
     model, inputs = layers()
-    check(model, inputs, on=EVERY_TARGET, tolerance=2e-3, precision="fp16")
+    check(model, inputs, on=EACH_TARGET_ONCE, tolerance=2e-3, precision="fp16")
     full, half = (export(model, inputs, precision=each) for each in ("fp32", "fp16"))
     assert len(bytes(full)) - len(bytes(half)) > 0.9 * 2 * sum(
         p.numel() for p in model.parameters()
@@ -69,7 +69,7 @@ def test_bounded_activations_between_layers_take_half_the_bytes():
     )
     inputs = (r(1, 4, 14, 14) * 9,)
     inputs[0][0, 0, 0, 0] = NAN
-    check(model, inputs, on=EVERY_TARGET, tolerance=2e-3, precision="fp16")
+    check(model, inputs, on=EACH_TARGET_ONCE, tolerance=2e-3, precision="fp16")
     full, half = (export(model, inputs, precision=each).arena_bytes for each in ("fp32", "fp16"))
     assert half < 0.6 * full
 

@@ -50,6 +50,8 @@ def _merged(graph: Graph, producer: Kernel, consumer: Pointwise) -> Kernel | Non
         value = Rewriter({producer.position: place})(producer.result)
     elif consumer.output.dtype is not torch.float32:
         return None
+    elif isinstance(producer, Matmul) and ex.is_bulky(consumer.result):
+        return None  # a copy for each sum of a tile takes drivers many seconds to compile
     elif one_each and place is consumer.position and isinstance(producer, Rows | Matmul):
         moved = {place: producer.written}
     elif isinstance(producer, Rows) and _spreads_totals(producer, consumer, place):

@@ -267,6 +267,11 @@ def stands_alone(*roots: Expr) -> bool:
     return any(isinstance(e, Op) and (e.name == "check" or loops(e)) for e in walk(*roots))
 
 
+def is_bulky(*roots: Expr) -> bool:
+    """Whether these call a function whose code is long."""
+    return any(isinstance(e, Op) and e.name in ("sin", "cos", "pow", "atan2") for e in walk(*roots))
+
+
 class Rewriter:
     """Rebuilds expressions with variables and `known` parts replaced, and simplifies their indices.
 
