@@ -19,8 +19,11 @@ add_compile_options(-Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${VKD_WARNINGS_
 # Only headers and a generator: nothing but the C and C++ runtimes is linked. The headers are the
 # same for every platform, so a cross build may take those of the machine that it runs on.
 set(anywhere CMAKE_FIND_ROOT_PATH_BOTH PATHS /usr/include /usr/local/include /opt/homebrew/include)
-find_program(VKD_FLATC flatc)
 find_path(VKD_FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h ${anywhere})
+# The flatc that goes with those headers comes first. ExecuTorch's wheel puts another on the PATH.
+find_program(VKD_FLATC flatc PATHS ${VKD_FLATBUFFERS_INCLUDE}/../bin NO_DEFAULT_PATH
+             NO_CMAKE_FIND_ROOT_PATH)
+find_program(VKD_FLATC flatc)
 find_path(VKD_VULKAN_INCLUDE vulkan/vulkan.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include ${anywhere})
 find_path(VKD_XXHASH_INCLUDE xxhash.h ${anywhere})
 set(needs VKD_FLATC VKD_FLATBUFFERS_INCLUDE VKD_VULKAN_INCLUDE VKD_XXHASH_INCLUDE)

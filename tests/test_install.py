@@ -75,7 +75,7 @@ def test_the_wheel_exports_and_without_its_extra_runs(dist, tmp_path_factory):
 
 
 def test_a_git_url_exports_and_runs(tmp_path):
-    programs = installed(tmp_path, f"vkdelegate[export] @ git+{ROOT.as_uri()}")
+    programs = installed(tmp_path, f"vkdelegate[export] @ git+file://localhost{ROOT}")
     run(programs / "python", "-c", EXAMPLE + KEEP, cwd=tmp_path)
     run(programs / "python", "-c", RUN, cwd=tmp_path)
     run(programs / "vkdelegate", "inspect", "model.vkd", "--html", cwd=tmp_path)

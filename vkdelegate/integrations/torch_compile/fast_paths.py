@@ -57,8 +57,8 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *arguments: Any) -> Tensor
     mask, mask_type = (*arguments[15:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:
-        options = {"mask": mask, "need_weights": False, "mask_type": mask_type}
-        return _attention(x, x, x, width, heads, *projections, **options)[0]
+        given: Any = *projections, mask, False, False, mask_type
+        return _attention(x, x, x, width, heads, *given)[0]
 
     def feed(x: Tensor) -> Tensor:
         hidden = F.linear(x, *layers[0])
