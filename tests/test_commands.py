@@ -144,6 +144,15 @@ def test_a_text_encoder_takes_every_length_and_batch(run):
         assert_close(module(words, attention_mask=mask).logits, model(words).logits.detach())
 
 
+def test_a_pt2_file_of_a_transformers_model_opens_in_a_new_process(tmp_path):
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=50, **SMALL)).eval()
+    inputs = {"attention_mask": torch.ones(1, 5, dtype=torch.int64), "input_ids": ids(50, 1, 5)}
+    torch.export.save(torch.export.export(model, (), inputs), tmp_path / "m.pt2")
+    words = [sys.executable, "-m", "vkdelegate", "compare", tmp_path / "m.pt2", "--target=portable"]
+    process = subprocess.run(words, capture_output=True, text=True)
+    assert process.stdout.endswith("all outputs agree with eager\n"), process.stderr
+
+
 def test_an_image_model_takes_its_own_size(run):
     model = transformers.ViTModel(
         transformers.ViTConfig(image_size=8, patch_size=4, **SMALL)

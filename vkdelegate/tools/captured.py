@@ -4,6 +4,7 @@ import copy
 import importlib
 import logging
 import operator
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,42 +17,41 @@ from torch.export.graph_signature import InputKind
 import vkdelegate as vkd
 from vkdelegate.edge import constants, graphs, ranges, signature
 from vkdelegate.edge.torch_private import pytree
+from vkdelegate.errors import needing
 from vkdelegate.stages import planning_for
 
 
 def read_archive(path: str) -> ExportedProgram:
-    logger = logging.getLogger("torch.export")
-    level = logger.level
-    logger.setLevel(logging.ERROR)  # it logs a traceback for each format that it tries
-    try:
-        return _load_archive(path)
-    except Exception as error:
-        reason = " ".join(str(error.__context__ or error).split())[:400]
-        raise vkd.ExportError(
-            f"cannot read {path} as a file from torch.export.save: {reason}"
-        ) from error
-    finally:
-        logger.setLevel(level)
+    causes: list[BaseException] = []
 
-
-def _load_archive(path: str) -> ExportedProgram:
-    with open(path, "rb") as file:
-        try:
-            return torch.export.load(file)
-        except Exception as error:
-            # Its outputs' classes are registered only once transformers has defined them.
-            if not _define_transformers_class(f"{error} {error.__context__}"):
-                raise
-    return _load_archive(path)
-
-
-def _define_transformers_class(message: str) -> bool:
-    words = (word.strip("'\".,") for word in message.split())
-    name = next((word for word in words if word.startswith("transformers.")), "")
-    module = name.rpartition(".")[0]
-    if not module or module in sys.modules:
+    def keep(record: logging.LogRecord) -> bool:
+        """PyTorch logs the cause with its traceback, and raises an error that points at the log."""
+        causes.extend(filter(None, [record.exc_info and record.exc_info[1]]))
         return False
-    importlib.import_module(module)
+
+    logger = logging.getLogger("torch.export")
+    logger.addFilter(keep)
+    try:
+        with open(path, "rb") as file:
+            return torch.export.load(file)
+    except Exception as error:
+        reason = " ".join(str([*causes, error][0]).split())
+        if not _defines_a_transformers_class(reason):
+            raise vkd.ExportError(
+                f"cannot read {path} as a file from torch.export.save: {reason[:400]}"
+            ) from error
+    finally:
+        logger.removeFilter(keep)
+    return read_archive(path)
+
+
+def _defines_a_transformers_class(reason: str) -> bool:
+    """The class of a model's outputs is registered only once its module is imported."""
+    found = re.search(r"\b(transformers(\.\w+)+)\.\w+", reason)
+    if not found or found[1] in sys.modules:
+        return False
+    with needing("transformers"):
+        importlib.import_module(found[1])
     return True
 
 
