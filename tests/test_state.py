@@ -151,3 +151,6 @@ def test_writes_through_aliases_that_no_schema_declares():
     with pytest.raises(vkd.ExportError, match=r"writes through a view from aten\.einsum"):
         export(through_einsum, (r(2, 2),))
     check(lambda x: torch.einsum("ij->ji", x * 2).add_(1), (r(2, 2),), on=[(USUAL, "portable")])
+    check(
+        lambda x: torch.tensor([1.0, 2.0]).add_(x) * 2, (r(2),), (r(2),), on=[(USUAL, "portable")]
+    )

@@ -122,7 +122,7 @@ def _gives_its_input(node: Node) -> bool:
 
 
 def _declare_aliases(module: GraphModule) -> bool:
-    """A write through any other hidden view, such as an `einsum`'s, is refused."""
+    """A write through a view from `einsum`, which has no plain form here, is refused."""
     nodes = list(module.graph.nodes)
     if not any(map(graphs.mutates, nodes)):
         return False
@@ -147,8 +147,9 @@ def _hides_a_write(view: Node, write: Node) -> bool:
         both = all(isinstance(value, torch.Tensor) for value in pair)
         return both and pair[0].untyped_storage() is pair[1].untyped_storage()
 
-    is_plain = isinstance(view.target, OpOverload) and not graphs.mutates(view)
-    if not is_plain or not any(map(shares, view.all_input_nodes)):
+    changes_values = torch.Tag.inplace_view not in getattr(write.target, "tags", ())
+    is_einsum = view.target is aten.einsum.default
+    if not (changes_values and is_einsum and any(map(shares, view.all_input_nodes))):
         return False
     earlier = [node for node in view.graph.nodes if node < view and shares(node)]
     return any(n.op == "placeholder" or any(user > write for user in n.users) for n in earlier)
