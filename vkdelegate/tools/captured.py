@@ -26,7 +26,8 @@ def read_archive(path: str) -> ExportedProgram:
 
     def keep(record: logging.LogRecord) -> bool:
         """PyTorch logs the cause with its traceback, and raises an error that points at the log."""
-        causes.extend(filter(None, [record.exc_info and record.exc_info[1]]))
+        if record.exc_info and (cause := record.exc_info[1]):
+            causes.append(cause)
         return False
 
     logger = logging.getLogger("torch.export")
