@@ -25,11 +25,12 @@ def library_path() -> Path:
 
 @functools.cache
 def library() -> Any:
-    header = library_path().with_name("vkdelegate.h").read_text()
+    path = library_path()
+    header = path.with_name("vkdelegate.h").read_text()
     header = re.sub(r"#ifdef __cplusplus.*?#endif", "", header, flags=re.DOTALL)
     ffi.cdef(re.sub(r"^#.*|VKD_API", "", header, flags=re.MULTILINE))
     try:
-        return ffi.dlopen(str(library_path()))
+        return ffi.dlopen(str(path))
     except OSError as error:
         raise LoadError(
             f"cannot load the runtime library; build it on this system: {error}"

@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
     agrees, culprit = all(each.is_within for each in outputs), None
     if not agrees:
         arguments.say("the outputs differ; looking for the first operator that does")
-        chosen = {**subject.partitioner_options, "targets": subject.device_target()}
+        chosen = {**subject.partitioner_options, "targets": subject.device_target}
         search = divergence.Search(chosen, module.device, tolerance)
         culprit = search.in_program(captured.exported, captured.leaves(inputs))
 

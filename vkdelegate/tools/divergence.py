@@ -89,11 +89,11 @@ def difference(name: str, got: Any, expected: Any, tolerance: Tolerance) -> Diff
     errors = torch.where(same, 0, math.inf)
     if theirs.is_floating_point() or theirs.is_complex():
         wide = torch.promote_types(theirs.dtype, torch.float64)
-        sizes = theirs.to(wide).abs()
-        is_mask = theirs.to(wide).real <= _MASKED
-        is_mask &= (ours.to(wide) - theirs.to(wide)).abs() <= sizes * 1e-6
+        exact = theirs.to(wide)
+        sizes, gaps = exact.abs(), (ours.to(wide) - exact).abs()
+        is_mask = (exact.real <= _MASKED) & (gaps <= sizes * 1e-6)
         scale = sizes.where((sizes < _VAST) & ~is_mask, 0).max().clamp(min=1e-30)
-        shares = (ours.to(wide) - theirs.to(wide)).abs() / sizes.clamp(min=scale)
+        shares = gaps / sizes.clamp(min=scale)
         errors = shares.nan_to_num(math.inf, math.inf).where(~same, 0)
     at = tuple(map(int, np.unravel_index(int(errors.argmax()), errors.shape)))
     worst = f"at {list(at)} it is {ours[at].item():.6g}, and eager's {theirs[at].item():.6g}"

@@ -113,6 +113,7 @@ class Subject:
         partitioner = vkd.VulkanPartitioner(targets=targets, **self.partitioner_options)
         return captured.program(partitioner, memory_planning)
 
+    @functools.cached_property
     def device_target(self) -> str:
         with needing("export"):
             from vkdelegate.stages import own_target
@@ -121,15 +122,14 @@ class Subject:
 
     def for_the_device(self) -> Any:
         """What `load` takes."""
-        return self.name if self.is_saved else bytes(self.exported(self.device_target()))
-
-    def given_inputs(self) -> list[Any] | None:
-        return self.options.input and list(map(_read, self.options.input))
+        return self.name if self.is_saved else bytes(self.exported(self.device_target))
 
     def inputs(self, method: Method) -> list[Any]:
         """One array per port."""
-        given = self.given_inputs() or (None if self.is_saved else self.captured.example_arrays())
-        return given or list(map(_invented, method.inputs))
+        if self.options.input:
+            return list(map(_read, self.options.input))
+        examples = None if self.is_saved else self.captured.example_arrays()
+        return examples or list(map(_invented, method.inputs))
 
 
 def _invented(port: Port) -> Any:

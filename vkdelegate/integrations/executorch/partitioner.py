@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import torch
 from executorch.exir.backend.partitioner import DelegationSpec, Partitioner, PartitionResult
 from executorch.exir.delegate import executorch_call_delegate
 from torch.export import ExportedProgram
@@ -21,6 +22,9 @@ from vkdelegate.integrations.executorch.dialect import as_aten
 from vkdelegate.integrations.executorch.symbols import ranges_in
 from vkdelegate.passes import to_backend
 from vkdelegate.passes.decompose import decompose
+
+# ExecuTorch's passes must find the decompositions of these.
+_ALWAYS_DECOMPOSED = (torch.ops.aten._unsafe_view.default, torch.ops.aten.lift_fresh_copy.default)
 
 
 class VulkanPartitioner(Partitioner):
@@ -159,4 +163,4 @@ def _may_stay_whole(target: Any) -> bool:
         return False
     schema = torch_private.schema_of(target)
     plain = not any(each.alias_info for each in (*schema.arguments, *schema.returns))
-    return plain and bool(schema.returns) and target not in tags.FOR_THE_FRAMEWORK
+    return plain and bool(schema.returns) and target not in _ALWAYS_DECOMPOSED

@@ -4,18 +4,13 @@ import operator
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from vkdelegate.edge import control_flow, graphs, host, scalars, sizes
 from vkdelegate.passes.partition import free_to_repeat, levels_of
 
-aten = torch.ops.aten
-
 KEY = "delegation_tag"
-# ExecuTorch's passes must find the decompositions of these.
-FOR_THE_FRAMEWORK = (aten._unsafe_view.default, aten.lift_fresh_copy.default)
 
 
 def partitions(

@@ -63,7 +63,6 @@ class Frozen:
         by_values: bool,
     ) -> None:
         self._build, self._positions = build, list(positions)
-        self._mark = _values if by_values else _version
         self._by_values = by_values
         self._loaded: list[_Loaded] = []
         self._wasted: Counter[int] = Counter()
@@ -76,7 +75,8 @@ class Frozen:
         return loaded.module(*(x for at, x in enumerate(arguments) if at not in loaded.marks))
 
     def _for(self, weights: dict[int, torch.Tensor]) -> _Loaded:
-        marks = {at: self._mark(tensor) for at, tensor in weights.items()}
+        mark = _values if self._by_values else _version
+        marks = {at: mark(tensor) for at, tensor in weights.items()}
         for loaded in self._loaded:
             # A new tensor may have the id and the address of one that is gone.
             alive = self._by_values or all(old() is not None for old in loaded.weights.values())
