@@ -164,6 +164,7 @@ def test_loading_again_leaves_no_file_or_thread(doubling, driver):
         for _ in range(2):
             with vkd.load(sys.argv[1]) as module:
                 module(ones)
+            time.sleep(0.2)  # a thread is still listed for a moment after it was joined
             print(len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task")))
     """
     first, second = in_child(script, doubling)

@@ -71,10 +71,13 @@ VkResult Submissions::await_oldest(Interruption& interruption) {
   const Clock::time_point start = Clock::now();
   // A discrete GPU may be done sooner than a sleeping thread wakes, so it is polled at first. Other
   // devices share their cores or their battery with the host.
-  while (device_.description.type == VKD_DEVICE_DISCRETE_GPU && Clock::now() < start + kPolling) {
-    const VkResult result = device_.vk.GetFenceStatus(device_.handle, fence);
-    if (result < 0) return result;
-    if (result == VK_SUCCESS) break;
+  // It is asked at least once, so which functions a run calls does not depend on the scheduler.
+  if (device_.description.type == VKD_DEVICE_DISCRETE_GPU) {
+    VkResult status;
+    do {
+      status = device_.vk.GetFenceStatus(device_.handle, fence);
+    } while (status == VK_NOT_READY && Clock::now() < start + kPolling);
+    if (status < 0) return status;
   }
   const nanoseconds slice = std::min<nanoseconds>(
       device_.timeout, interruption.is_possible() ? Interruption::kInterval : nanoseconds::max());
