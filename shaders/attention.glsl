@@ -1,15 +1,17 @@
 {#
   One invocation takes one query and one part of the keys, a few keys at a turn. It keeps the
   weighted sum of their values in registers, relative to the greatest score so far, so no score is
-  ever stored. A workgroup has neighbouring queries of the heads that read the same keys.
+  ever stored. A workgroup has neighbouring queries of the heads that read the same keys. Without
+  `steps`, the products are written out, and the query stays in registers too.
 
   The output is [batch, part, query, head, value]. With several parts, the sums are left
   undivided, and the greatest score and the total weight follow each row.
 #}
 {% include "include/prelude.glsl" %}
+{% import "include/sums.glsl" as sums with context %}
 
 {% set group = range(target.keys_at_once) %}
-{% set quads = range(values[0][0] | length) %}
+{% set quads = range(values | length) %}
 layout(local_size_x = {{ target.queries_at_once }}) in;
 
 void main() {
@@ -30,15 +32,26 @@ void main() {
   vec4 {% for q in quads %}sum{{ q }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
   float peak = -F32_INF, total = 0.0;
 
-  for (int turn = part * turns; turn * {{ group | length }} < end; ++turn) {
+  {{ sums.open_fences() }}
+  int first_turn = part * turns, end_turn = int(uint(end + {{ group | length - 1 }}) / {{ group | length }}u);
+
+{% macro multiply(loads, query, keys) %}
+      {{ loads | indent(6) }}
+  {% for j in group %}
+      {{ sums.add("product%d" % j, "float", zip(query, keys[j])) }}
+  {% endfor %}
+{% endmacro %}
+{% call sums.repeat("turn", "first_turn", "end_turn") %}
     {{ per_turn | indent(4) }}
     float {% for j in group %}product{{ j }} = 0.0{{ ";" if loop.last else ", " }}{% endfor +%}
-    for (int step = 0; step < {{ steps }}; ++step) {
-      {{ per_step | indent(6) }}
-{% for j in group %}
-      product{{ j }} = product{{ j }}{% for k in range(4) %} + {{ query[k] }} * {{ key[j][k] }}{% endfor %};
-{% endfor %}
-    }
+{% if steps is none %}
+  {% for step in products %}
+{{ multiply(*step) }}
+      {{ sums.fence(names("product{}", group)) }}
+  {% endfor %}
+{% else %}
+  {% call sums.repeat("step", 0, steps) %}{{ multiply(*products[0]) }}{% endcall +%}
+{% endif %}
     {{ scoring | indent(4) }}
     // The peak need not heed a NaN, which reaches the result through the weights.
     float before = peak;
@@ -46,20 +59,21 @@ void main() {
     peak = max(peak, {{ score }});
 {% endfor %}
     float base = mix(peak, 0.0, floatBitsToUint(peak) == 0xFF800000u);
-    float fading = f32_exp(before - base), weight;
+    float fading = f32_exp(before - base);
     total *= fading;
-{% for q in quads %}
-    sum{{ q }} *= fading;
+{% for score in scores %}
+    float weight{{ loop.index0 }} = f32_exp({{ score }} - base);
+    total += weight{{ loop.index0 }};
 {% endfor %}
-{% for vectors, loads in values %}
-    weight = f32_exp({{ scores[loop.index0] }} - base);
-    total += weight;
+{% for loads, vectors in values %}
+  {% set sum = "sum%d" % loop.index0 %}
     {{ loads | indent(4) }}
-  {% for vector in vectors %}
-    sum{{ loop.index0 }} += weight * vec4({{ vector | join(", ") }});
-  {% endfor %}
+    {{ sum }} *= fading;
+    {{ sums.add(sum, "vec4", zip(names("weight{}", group), vectors)) }}
+    {{ sums.fence([sum]) }}
 {% endfor %}
-  }
+{% endcall +%}
+  {{ sums.close_fences("sum0.x") }}
 
   if (own_row != row) return;
 {% if parts == 1 %}

@@ -12,6 +12,7 @@
   The output is dense, [batch, row, column], and passes through the fused epilogue.
 #}
 {% include "include/prelude.glsl" %}
+{% import "include/sums.glsl" as sums with context %}
 
 layout(local_size_x = {{ target.lanes }}, local_size_y = {{ target.panels }}) in;
 
@@ -52,9 +53,9 @@ void main() {
   slab += {{ panel_start }};
   int batch = 0, panel = slab;
 {% endif %}
-  int at = ({{ first_weight }} >> 2) + slab * {{ slab_vectors }};
+  int slab_at = ({{ first_weight }} >> 2) + slab * {{ slab_vectors }};
 {% if sharers > 1 %}
-  at += int(gl_SubgroupInvocationID) & {{ sharers - 1 }};
+  slab_at += int(gl_SubgroupInvocationID) & {{ sharers - 1 }};
 {% endif %}
 {{ name_rows() }}
   {{ per_tile | indent(2) }}
@@ -62,35 +63,42 @@ void main() {
   vec4 {% for q in quad_range %}sum{{ m }}_{{ q }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
 {% endfor %}
 
-  {{ "for (int tap = 0; tap < %s; ++tap) {" % taps if has_taps else "{" }}
+{% macro one_tap() %}
     {{ per_tap | indent(4) }}
-    for (int step = 0; step < {{ steps }}; ++step, at += {{ tile.columns }}) {
+    int at = slab_at{{ " + tap * steps * %d" % tile.columns if has_taps }};
+  {# A counter that may differ between lanes stays a vector, which is the cheaper to test. #}
+  {% call sums.repeat("step", "int(never)" if target.fences else 0, "steps", at_least_once=true) %}
       {{ per_step | indent(6) }}
-{% for q in quad_range %}
-  {% for v in range(4 * q, 4 * q + 4) %}
-    {% if sharers == 1 %}
-      vec4 w{{ v }} = {{ fetch("at + %d" % v) }};
-    {% else %}
-      {% if v % sharers == 0 %}
-      vec4 part{{ v // sharers }} = {{ fetch("at + %d" % v) }};
-      {% endif %}
-      {% set share = "subgroupQuadBroadcast" if target.weights == "quad" else "subgroupShuffle" %}
+    {% for q in quad_range %}
+      {% for v in range(4 * q, 4 * q + 4) %}
+        {% if sharers == 1 %}
+      vec4 w{{ v }} = {{ weights[v] }};
+        {% else %}
+          {% if v % sharers == 0 %}
+      vec4 part{{ v // sharers }} = {{ weights[v] }};
+          {% endif %}
+          {% set share = "subgroupQuadBroadcast" if target.weights == "quad" else "subgroupShuffle" %}
       vec4 w{{ v }} = {{ share }}(part{{ v // sharers }}, {{ v % sharers }}u);
-    {% endif %}
-  {% endfor %}
-  {% for m in rows %}
-    {% set sum = "sum%d_%d" % (m, q) %}
-    {% if target.fma %}
-      {% for k in range(4) %}
-      {{ sum }} = fma(vec4({{ left[m][k] }}), w{{ 4 * q + k }}, {{ sum }});
+        {% endif %}
       {% endfor %}
-    {% else %}
-      {{ sum }} = {{ sum }}{% for k in range(4) %} + {{ left[m][k] }} * w{{ 4 * q + k }}{% endfor %};
-    {% endif %}
-  {% endfor %}
-{% endfor %}
-    }
+      {% for m in rows %}
+      {{ sums.add("sum%d_%d" % (m, q), "vec4", zip(left[m], names("w{}", range(4 * q, 4 * q + 4)))) }}
+      {% endfor %}
+      {{ sums.fence(names("sum{}_%d" % q, rows)) }}
+    {% endfor %}
+      at += {{ tile.columns }};
+  {% endcall %}
+{% endmacro %}
+  int steps = {{ steps }};
+  {{ sums.open_fences() }}
+  if ({{ "min(steps, %s)" % taps if has_taps else "steps" }} > 0) {
+{% if has_taps %}
+  {% call sums.repeat("tap", 0, taps, at_least_once=true) %}{{ one_tap() }}{% endcall +%}
+{% else %}
+{{ one_tap() }}
+{% endif %}
   }
+  {{ sums.close_fences("sum0_0.x") }}
 
   int quad = panel * {{ tile.columns // 4 }};
 {% for q in quad_range %}

@@ -8,6 +8,7 @@
   memory. The output is dense, [batch, row, column], and passes through the fused epilogue.
 #}
 {% include "include/prelude.glsl" %}
+{% import "include/sums.glsl" as sums with context %}
 
 {% set lanes = target.strip_lanes %}
 {% set tile_rows = range(tile.rows) %}
@@ -54,24 +55,26 @@ void main() {
   vec4 {% for q in tile_quads %}sum{{ m }}_{{ q }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
 {% endfor %}
 
-  for (int tap = 0; tap < {{ taps }}; ++tap) {
+  {{ sums.open_fences() }}
+{% call sums.repeat("tap", 0, taps) %}
     {{ per_tap | indent(4) }}
-    for (int step = {{ "int(gl_LocalInvocationID.y)" if slices > 1 else 0 }}; step < {{ steps }}; step += {{ slices }}) {
-{% for statements, left, weights in terms %}
+  {% call sums.repeat("step", "int(gl_LocalInvocationID.y)" if slices > 1 else 0, steps, slices) %}
+    {% for four in terms | batch(4) %}
+      {% for statements, _, _ in four %}
       {{ statements | indent(6) }}
-  {% for q in tile_quads %}
-    {% for m in tile_rows %}
-      {% set sum = "sum%d_%d" % (m, q) %}
-      {% if target.fma %}
-      {{ sum }} = fma(vec4({{ left[m] }}), {{ weights[q] }}, {{ sum }});
-      {% else %}
-      {{ sum }} += {{ left[m] }} * {{ weights[q] }};
-      {% endif %}
+      {% endfor %}
+      {% for m in tile_rows %}
+        {% for q in tile_quads %}
+          {% for _, left, weights in four %}
+      {{ sums.add("sum%d_%d" % (m, q), "vec4", [(left[m], weights[q])]) }}
+          {% endfor %}
+      {{ sums.fence(["sum%d_%d" % (m, q)]) }}
+        {% endfor %}
+      {% endfor %}
     {% endfor %}
-  {% endfor %}
-{% endfor %}
-    }
-  }
+  {% endcall +%}
+{% endcall +%}
+  {{ sums.close_fences("sum0_0.x") }}
 
 {% if slices > 1 %}
   int slice = int(gl_LocalInvocationID.y);

@@ -2,6 +2,8 @@
 
 import dataclasses
 import re
+import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,20 +15,23 @@ from torch.export import Dim
 
 from tests.harness import (
     DRIVER_FOR,
+    DRIVERS,
     EVERY_TARGET,
     INF,
     NAN,
     OWN_TARGET,
+    USUAL,
     Net,
     assert_close,
     check,
     export,
     load,
     r,
+    run_runner,
     t,
     trained,
 )
-from vkdelegate.backend.targets import BUILT_IN
+from vkdelegate.backend.targets import BUILT_IN, Tile
 
 RUNNABLE = [target for target in BUILT_IN if target.name in DRIVER_FOR]
 
@@ -102,6 +107,27 @@ def test_every_tile_at_awkward_sizes(target, tile):
         targets=[dataclasses.replace(target, **{"blocks" if target.blocks else "tiles": (tile,)})],
     )
     assert_close(load(program, DRIVER_FOR[target.name])(x), model(x).detach())
+
+
+@pytest.mark.software
+def test_no_load_through_an_address_leaves_its_buffer(tmp_path):
+    source = Path(__file__).parent.parent / "runtime/tests/guard_pages.c"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "guard.so"], check=True)
+    # With the runtime's padding, these weights end where a page does.
+    model, x = nn.Linear(40, 96, bias=False), r(8, 40)
+    target = dataclasses.replace(BUILT_IN[0], tiles=(Tile(1, 96),))
+    assert target.weights == "address"
+    export(model, (x,), targets=[target]).save(tmp_path / "m.vkd")
+    process, outputs = run_runner(
+        tmp_path,
+        tmp_path / "m.vkd",
+        inputs=[x.numpy()],
+        VK_ICD_FILENAMES=str(DRIVERS.get("lavapipe26", DRIVERS[USUAL])),
+        VKD_VALIDATE="0",  # the layer does not load behind the system's C++ library
+        LD_PRELOAD=str(tmp_path / "guard.so"),
+    )
+    assert process.returncode == 0, process.stderr
+    assert_close(torch.from_numpy(outputs[0]), model(x).detach())
 
 
 @settings(max_examples=8)
@@ -209,6 +235,19 @@ def test_attention_reads_only_the_keys_that_its_mask_leaves(additive):
     program = check(attend, (q, k, v, mask), (q, k, v, blind))
     beyond = v.index_fill(2, torch.arange(64, 200), NAN)
     assert_close(load(program)(q, k, beyond, mask), attend(q, k, v, mask))
+
+
+@pytest.mark.software
+def test_fused_attention_with_heads_too_deep_to_write_out():
+    inputs = r(2, 1, 5, 132), r(2, 1, 17, 132), r(2, 1, 17, 8)
+    on = [(DRIVER_FOR["lavapipe26"], "lavapipe26")]
+    assert kernel_counts(check(F.scaled_dot_product_attention, inputs, on=on)) == {1}
+
+
+def test_a_product_whose_depth_turns_out_empty_is_zero():
+    depth = Dim("depth", min=0, max=9)
+    calls = [(r(5, n), r(n, 7)) for n in (9, 0, 1)]
+    check(torch.matmul, *calls, shapes=({1: depth}, {0: depth}))
 
 
 def test_the_memory_of_attention_is_linear_in_the_length():

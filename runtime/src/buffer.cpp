@@ -5,6 +5,10 @@
 namespace vkd {
 namespace {
 
+// Files exist whose products read up to so far beyond their weights on lavapipe 26, and nothing
+// checks a load through an address.
+constexpr uint64_t kOverreadBytes = 1024;
+
 std::string amount(uint64_t nbytes) {
   return concat(nbytes, " bytes (", (nbytes + 500'000) / 1'000'000, " MB)");
 }
@@ -28,7 +32,8 @@ Buffer::Buffer(Device& device, uint64_t size, VkBuffer borrowed)
 Buffer::Buffer(Device& device, uint64_t size, Home home)
     : nbytes(size), serial(++device.counters.buffers), device_(device) {
   // Shaders use whole vectors, and even an empty range at the very end is bound with one.
-  const uint64_t padded = std::max(size, align_up(size) + kAlignment);
+  const uint64_t spare = device.has_addresses ? kOverreadBytes : kAlignment;
+  const uint64_t padded = std::max(size, align_up(size) + spare);
   const uint64_t limit = device.property("maxMemoryAllocationSize");
   if (padded > limit) {
     fail(VKD_OUT_OF_MEMORY, "the program needs ", amount(padded), " in one piece, and ",

@@ -1,7 +1,7 @@
 {# What every shader starts with: extensions, operands, push constants and helpers. #}
 #version 450
 #pragma vulkan({{ "1.2" if target.preserves_specials else "1.1" }})
-{% if target.blocks %}
+{% if target.blocks or target.fences %}
 #extension GL_EXT_control_flow_attributes : require
 {% endif %}
 {% if cooperative is defined %}
@@ -59,6 +59,14 @@ layout(push_constant) uniform Parameters {
 // The runtime folds a large grid into two axes, and may add a few workgroups in doing so.
 int workgroup() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
 
+{% if addressed %}
+// An address so many bytes further on. A constant index from there costs no arithmetic of its own.
+uvec2 advanced(uvec2 address, int bytes) {
+  uint carry, low = uaddCarry(address.x, uint(bytes), carry);
+  return uvec2(low, address.y + carry + uint(bytes >> 31));
+}
+
+{% endif %}
 // Element i of an array, given the vector that holds it.
 float pick(vec4 four, int i) {
   vec2 two = mix(four.xy, four.zw, bvec2((i & 2) != 0));

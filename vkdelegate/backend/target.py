@@ -81,6 +81,9 @@ class Target:
     vector_columns: int = 4
     slices: int = 4
     strip: Tile = field(default=Tile(4, 4))
+    # Whether branches that are never taken make the compiler finish a few sums at a time, and
+    # attention has no loop inside its turns. This is for a CPU, which has few registers.
+    fences: bool = False
 
     def __post_init__(self) -> None:
         if self.weights not in ("own", "address", "quad", "shuffle"):

@@ -31,7 +31,7 @@ def _candidates(base: vkd.Target) -> list[Any]:
         blocks = itertools.starmap(Block, shapes)
         found: list[Any] = [b for b in blocks if b.is_sound and b.invocations in (128, 256)]
     else:
-        sides = itertools.product((1, 2, 3, 4, 6, 7, 8), (4, 8, 16, 32, 48, 64))
+        sides = itertools.product((1, 2, 3, 4, 6, 7, 8), (4, 8, 16, 24, 32, 48, 64, 96))
         found = [Tile(m, n) for m, n in sides if m * n <= 256 and n % base.sharers == 0]
     return list(
         dict.fromkeys(_at_speed(each, 1) for each in (*(base.blocks or base.tiles), *found))

@@ -13,6 +13,8 @@ from vkdelegate.backend.kernels.printer import Printer
 from vkdelegate.backend.kernels.templates import render
 from vkdelegate.edge import sizes
 
+_MOST_UNROLLED = 32  # steps, of four terms each
+
 
 def build(kernel: Attention, interface: Interface) -> Dispatch:
     printer, runs = Printer(interface, shared=False, addresses=True), interface.split.runs
@@ -36,12 +38,22 @@ def build(kernel: Attention, interface: Interface) -> Dispatch:
         at = [Rewriter({along: first + lane, key: at_key})(expr) for lane in range(4)]
         return [printer.value(each).text for each in at]
 
-    printer.enter()
-    step = ix.variable("step", steps)
-    printer.bind(step, "step", uniform=True)
-    fields["query"] = vector(kernel.query, depth, step * 4, ix.ZERO)
-    fields["key"] = [vector(kernel.key, depth, step * 4, each) for each in keys]
-    fields["per_step"], fields["per_turn"] = printer.leave(), printer.take()
+    def product_at(step: ix.Index) -> tuple[str, list[str], list[list[str]]]:
+        """Four terms of the query and of each key, after the statements that load them."""
+        query = vector(kernel.query, depth, step * 4, ix.ZERO)
+        terms = [vector(kernel.key, depth, step * 4, each) for each in keys]
+        return printer.take(), query, terms
+
+    if interface.target.fences and isinstance(steps, int) and steps <= _MOST_UNROLLED:
+        # The query is then loaded once, before the first turn.
+        fields["products"] = [product_at(ix.index(step)) for step in range(steps)]
+        fields["steps"] = None
+    else:
+        printer.enter()
+        printer.bind(step := ix.variable("step", steps), "step", uniform=True)
+        fields["products"] = [product_at(step)]
+        printer.leave()
+    fields["per_turn"] = printer.take()
 
     fields["scores"] = []
     for j, (place, each) in enumerate(zip(places, keys, strict=True)):
@@ -53,11 +65,10 @@ def build(kernel: Attention, interface: Interface) -> Dispatch:
         )
     fields["scoring"] = printer.take()
     quads = range(kernel.width // 4)
-    # Each with the statements that load it, so that no more than one row is held at a time.
-    fields["values"] = [
-        ([vector(kernel.value, column, ix.index(4 * q), each) for q in quads], printer.take())
-        for each in keys
-    ]
+    fields["values"] = []
+    for q in quads:
+        rows = [vector(kernel.value, column, ix.index(4 * q), each) for each in keys]
+        fields["values"].append((printer.take(), [f"vec4({', '.join(row)})" for row in rows]))
     printer.leave()
     fields["setup"] = printer.take()
 

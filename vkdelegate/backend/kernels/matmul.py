@@ -37,7 +37,6 @@ class _Builder:
         kernel, product, printer = self.kernel, self.product, self.printer()
         weights, shift = self.interface.reading(kernel.right, uniform=True)
         halves = kernel.right.rounded
-        weights.views["uvec2" if halves else "vec4"] = None
         numbers = {
             "row_start": self.runs["rows"][0],
             "row_end": sum(self.runs["rows"]),
@@ -57,7 +56,6 @@ class _Builder:
             del numbers["batch_start"], numbers["panel_count"], numbers["panels"]
         # Always pushed, each in a place of its own, so that no size changes the source.
         fields: dict[str, Any] = {k: self.interface.own_parameter(n) for k, n in numbers.items()}
-        fields["fetch"] = lambda at: printer.fetch(weights, "vec4", at, halves)
         fields["has_taps"], fields["has_batches"] = product.taps != 1, product.batches != 1
 
         step = ix.variable("step", self.steps)
@@ -65,6 +63,11 @@ class _Builder:
         printer.bind(product.variable("taps"), "tap")
         printer.enter()
         printer.bind(step, "step")
+        printer.bind(first := ix.variable("first vector", kernel.right.count), "at")
+        fields["weights"] = [
+            printer.fetch_ahead(weights, "vec4", printer.index(first), vector, halves)
+            for vector in range(kernel.tile.columns)
+        ]
 
         def left(row: ix.Index, lane: int) -> str:
             at = {product.variable("rows"): row, product.variable("depth"): step * 4 + lane}

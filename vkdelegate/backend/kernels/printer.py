@@ -206,6 +206,18 @@ class Printer:
             return f"widen_four({self._view(operand, 'uvec2')}[{index}])"
         return f"{self._view(operand, kind)}[{index}]"
 
+    def fetch_ahead(
+        self, operand: Operand, kind: str, base: Ref, ahead: int, halves: bool = False
+    ) -> str:
+        """The same for the vector of four at `base + ahead`."""
+        if operand.binding != "Address" or ahead < 0:
+            return self.fetch(operand, kind, f"{base} + {ahead}" if ahead else base, halves)
+        view, nbytes = ("uvec2", 8) if halves else (kind, 16)
+        operand.views[view] = None
+        address = self._let("uvec2", f"advanced({operand.name}, {base} * {nbytes})", base)
+        vector = f"Pointer_{operand.name}_{view}({address}).v[{ahead}]"
+        return f"widen_four({vector})" if halves else vector
+
     def _shifted(self, at: Ref, shift: Size, grouped: bool) -> Ref:
         if shift == 0:
             return at
@@ -217,15 +229,21 @@ class Printer:
         lane, stored = load.index % 4, load.buffer.dtype
         # Where the place in a group of four is known, one load serves all four.
         grouped = not lane.terms and isinstance(lane.offset, int) and stored is not torch.int64
-        at = self.index(load.index // 4 if grouped else load.index)
-        operand, shift = self.interface.reading(load.buffer, at.uniform and self._addresses)
+        index = load.index // 4 if grouped else load.index
+        uniform = self._addresses and all(self._atom(atom).uniform for atom, _ in index.terms)
+        operand, shift = self.interface.reading(load.buffer, uniform)
+        # Loads through an address that are a constant apart share their arithmetic.
+        apart = grouped and stored.itemsize == 4 and operand.binding == "Address"
+        ahead = index.offset if apart and not self._shared and isinstance(index.offset, int) else 0
+        at = self.index(index - ahead)
         at, kind = self._shifted(at, shift, grouped), glsl.TYPES[load.dtype]
         if stored.itemsize < 4 and not (grouped and load.buffer.rounded):
             bits = self._field(operand, at, lane.offset if grouped else None, stored.itemsize)
             return self._let(kind, glsl.from_field(stored).format(bits), bits)
         if grouped:
             vector = "vec4" if stored.is_floating_point else "ivec4"
-            four = self._let(vector, self.fetch(operand, vector, at, load.buffer.rounded), at)
+            text = self.fetch_ahead(operand, vector, at, ahead, load.buffer.rounded)
+            four = self._let(vector, text, at)
             return Ref(f"{four}.{'xyzw'[lane.offset]}", four.level, four.uniform)
         if operand.binding == "Texels":
             return self._let(

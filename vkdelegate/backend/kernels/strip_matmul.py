@@ -1,6 +1,5 @@
 """Builds `shaders/strip_matmul.glsl`."""
 
-import math
 from typing import Any
 
 from vkdelegate.backend.ir import index as ix
@@ -65,8 +64,15 @@ def _sums(kernel: Matmul, interface: Interface, tile: Tile, slices: int) -> dict
     }
 
 
+def _width(most: int, lanes: int, panel: int) -> int:
+    """The columns of an invocation. It is best if a workgroup reads whole panels, which then
+    stream through the cache."""
+    widths = [width for width in range(4, most + 1, 4) if panel % width == 0]
+    return max(widths, key=lambda width: (lanes * width % panel == 0, width))
+
+
 def _build(kernel: Matmul, interface: Interface, tile: Tile, slices: int) -> Dispatch:
-    tile = Tile(tile.rows, math.gcd(tile.columns, kernel.tile.columns))
+    tile = Tile(tile.rows, _width(tile.columns, interface.target.strip_lanes, kernel.tile.columns))
     fields = _sums(kernel, interface, tile, slices)
     printer = Printer(interface, shared=False)
     rows = _bound_rows(printer, kernel, tile.rows)

@@ -1,6 +1,7 @@
 """Fills in the GLSL templates of `shaders/`."""
 
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,24 @@ from vkdelegate.backend.kernels.interface import PUSH_WORDS, Interface
 from vkdelegate.errors import ExportError
 
 
+def _names(pattern: str, numbers: Iterable[int]) -> list[str]:
+    return [pattern.format(number) for number in numbers]
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     package = Path(vkdelegate.__file__).parent
     # Inside the package once it is installed, and beside it in a checkout.
     loader = jinja2.FileSystemLoader([package / "shaders", package.parent / "shaders"])
-    return jinja2.Environment(
+    environment = jinja2.Environment(
         loader=loader,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.globals.update(zip=zip, names=_names)
+    return environment
 
 
 def render(template: str, interface: Interface, **fields: Any) -> str:
