@@ -17,7 +17,7 @@ from executorch.runtime import Runtime
 import vkdelegate as vkd
 from benchmarks import models
 from vkdelegate.integrations.executorch import VulkanPartitioner, register_runtime
-from vkdelegate.stages import own_target
+from vkdelegate.integrations.own_target import own_target
 
 _ROUNDS, _TOLERANCE = 30, 1e-4
 

@@ -18,8 +18,8 @@ import transformers
 
 import vkdelegate as vkd
 from benchmarks.engines import peak_bytes
+from vkdelegate.integrations.own_target import own_target
 from vkdelegate.integrations.transformers import export, generate, load_model
-from vkdelegate.stages import own_target
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WIDTHS = {"fp32": None, "int8": "int8", "int4": "int4"}

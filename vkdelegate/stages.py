@@ -1,8 +1,6 @@
 """The stages of an export: `to_edge`, `to_backend` and `to_program`."""
 
-import functools
 import inspect
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,11 +9,10 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from vkdelegate.backend.partitioner import VulkanPartitioner
-from vkdelegate.edge import graphs, host, signature, sizes
+from vkdelegate.edge import graphs, host, signature
 from vkdelegate.edge.delegate import Partitioner
 from vkdelegate.edge.functionalize import check_training, repeats_a_tensor
 from vkdelegate.edge.method import Method, methods_of
-from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.torch_private import pytree
 from vkdelegate.errors import ExportError, warn
 from vkdelegate.passes import (
@@ -30,7 +27,6 @@ from vkdelegate.passes import (
 from vkdelegate.passes.pin_dim_orders import pin_dim_orders
 from vkdelegate.program.emitter import emit
 from vkdelegate.program.program import Program
-from vkdelegate.runtime.module import load
 
 
 class EdgeProgram:
@@ -152,24 +148,6 @@ def partitioner_from(options: Mapping[str, Any]) -> VulkanPartitioner:
     if unknown := options.keys() - known:
         raise ExportError(f"export has no option '{min(unknown)}'; there are {', '.join(known)}")
     return VulkanPartitioner(**options)
-
-
-def planning_for(graph_module: GraphModule, ranges: Ranges) -> str:
-    """The `memory_planning` that a graph's inputs allow, "upper_bound" if they all have one."""
-    symbols = sizes.symbols_of(graphs.value_of(graphs.placeholders(graph_module)))
-    bounded = all(math.isfinite(sizes.highest(sizes.ranged(s, ranges))) for s in symbols)
-    return "upper_bound" if bounded else "full_dynamic"
-
-
-def own_target(device: int | str | None, precision: str = "fp32") -> str:
-    """The built-in target that a device picks. A program for that alone exports soonest."""
-    with load(_probe(precision), device) as module:
-        return module.target
-
-
-@functools.cache
-def _probe(precision: str) -> bytes:
-    return bytes(export(torch.nn.ReLU(), (torch.ones(1),), precision=precision))
 
 
 def _each_tensor_once(examples: Any) -> Any:

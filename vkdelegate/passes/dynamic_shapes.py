@@ -65,3 +65,10 @@ class DynamicShapePropPass(PassBase):
                         f"axis {highs.index(math.inf)} of input '{name}' has no upper bound; give "
                         'its Dim a max, or use memory_planning="full_dynamic"'
                     )
+
+
+def planning_for(graph_module: GraphModule, ranges: Ranges) -> str:
+    """The `memory_planning` that a graph's inputs allow, "upper_bound" if they all have one."""
+    symbols = sizes.symbols_of(graphs.value_of(graphs.placeholders(graph_module)))
+    bounded = all(math.isfinite(sizes.highest(sizes.ranged(s, ranges))) for s in symbols)
+    return "upper_bound" if bounded else "full_dynamic"

@@ -18,7 +18,7 @@ import vkdelegate as vkd
 from vkdelegate.edge import constants, graphs, ranges, signature
 from vkdelegate.edge.torch_private import pytree
 from vkdelegate.errors import needing
-from vkdelegate.stages import planning_for
+from vkdelegate.passes.dynamic_shapes import planning_for
 
 
 def read_archive(path: str) -> ExportedProgram:

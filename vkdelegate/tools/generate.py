@@ -63,8 +63,8 @@ def _prompt(options: argparse.Namespace, tokenizer: Any) -> list[int]:
 
 def _exported(options: argparse.Namespace, config: Any, prompt: int, source: int) -> "vkd.Program":
     """For a prompt and a source of so many tokens."""
+    from vkdelegate.integrations.own_target import own_target
     from vkdelegate.integrations.transformers.exporting import longest_sequence
-    from vkdelegate.stages import own_target
 
     most = longest_sequence(config) or sys.maxsize
     length = options.max_length or (

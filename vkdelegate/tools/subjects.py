@@ -116,7 +116,7 @@ class Subject:
     @functools.cached_property
     def device_target(self) -> str:
         with needing("export"):
-            from vkdelegate.stages import own_target
+            from vkdelegate.integrations.own_target import own_target
         precision = self.partitioner_options["precision"]
         return self.options.target or own_target(self.options.device, precision)
 

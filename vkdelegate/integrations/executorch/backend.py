@@ -17,7 +17,8 @@ from vkdelegate.errors import ExportError
 from vkdelegate.integrations.executorch.dialect import as_aten
 from vkdelegate.integrations.executorch.symbols import ranges_in, with_own_symbols
 from vkdelegate.integrations.recompose import recompose
-from vkdelegate.stages import edge_of, planning_for
+from vkdelegate.passes.dynamic_shapes import planning_for
+from vkdelegate.stages import edge_of
 
 _KEY = "vkdelegate"
 

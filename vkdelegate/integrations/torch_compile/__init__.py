@@ -11,13 +11,14 @@ from torch.fx import GraphModule
 from vkdelegate.edge import graphs, host, sizes, torch_private
 from vkdelegate.edge.method import flat_method
 from vkdelegate.errors import ExportError, warn
+from vkdelegate.integrations.own_target import own_target
 from vkdelegate.integrations.recompose import recompose
 from vkdelegate.integrations.torch_compile.eager_ends import split_off_floats, split_off_views
 from vkdelegate.integrations.torch_compile.fast_paths import DECOMPOSITIONS
 from vkdelegate.integrations.torch_compile.gradients import without_gradients
 from vkdelegate.integrations.torch_compile.weights import Frozen
 from vkdelegate.runtime.module import Module, load
-from vkdelegate.stages import edge_of, own_target, partitioner_from
+from vkdelegate.stages import edge_of, partitioner_from
 
 __all__ = ["backend"]
 
