@@ -185,3 +185,15 @@ def test_rank_eight():
         )
 
     check(deep, (r(2, 1, 3, 2, 2, 3, 2, 2), ids(3, 2, 3, 2, 3, 1, 2, 2, 2)))
+
+
+@pytest.mark.parametrize("with_self", [True, False])
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int8])
+def test_an_integer_mean_needs_no_more_bindings_than_every_device_has(dtype, with_self):
+    def mean(x, places, values):
+        return x.scatter_reduce(0, places, values, "mean", include_self=with_self)
+
+    # 256 terms meet at place 0, which is a count of 0 in int8.
+    places = torch.cat([torch.zeros(256 - with_self, dtype=torch.int64), ids(2, 9) + 1])
+    x, values = ((ids(40, n) - 25).to(dtype) for n in (4, len(places)))
+    check(mean, (x, places, values))

@@ -34,11 +34,16 @@ def truncated(a: Expr, b: Expr) -> Expr:
     return _checked(ex.apply("quotient", a, b), b)
 
 
+def floored_by_nonzero(a: Expr, b: Expr) -> Expr:
+    """For integers. It has no check, which would take a binding."""
+    return ex.apply("quotient", a, b) - _crosses_zero(_rest(a, b), b).to(a.dtype)
+
+
 def floored(a: Expr, b: Expr) -> Expr:
+    if not a.dtype.is_floating_point:
+        return _checked(floored_by_nonzero(a, b), b)
     rest = _rest(a, b)
     lower = _crosses_zero(rest, b).to(a.dtype)
-    if not a.dtype.is_floating_point:
-        return _checked(ex.apply("quotient", a, b) - lower, b)
     result = fn.round_even(fn.divide(a - rest, b) - lower)
     return where(b.equals(0), a / b, where(result.equals(0), fn.copysign(result, a / b), result))
 

@@ -15,7 +15,7 @@ from vkdelegate.backend.ir.scans import scan
 from vkdelegate.backend.ir.scatters import NOWHERE, accumulate, last_writers
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
 from vkdelegate.backend.ir.updates import update
-from vkdelegate.backend.ops.division import floored
+from vkdelegate.backend.ops.division import floored_by_nonzero
 from vkdelegate.backend.ops.indexing import Selection, checked_positions
 from vkdelegate.backend.ops.reductions import extreme
 from vkdelegate.backend.ops.registry import aten, lowers
@@ -80,8 +80,10 @@ def _scatter(
 
     def finish(old: Expr, new: Expr, count: Expr) -> Expr:
         if reduction == "mean":
-            divide = fn.divide if x.dtype.is_floating_point else floored
-            new = divide(new, fn.maximum(count + int(with_self), 1).to(x.dtype))
+            divide = fn.divide if x.dtype.is_floating_point else floored_by_nonzero
+            # As in eager, the count has the tensor's dtype, in which it may wrap to 0.
+            terms = (count + int(with_self)).to(x.dtype)
+            new = divide(new, ex.where(terms.equals(0), 1, terms))
         return ex.where(count > 0, new, old)
 
     return graph.map(finish, x, result, combined(positions, ones, operator.add, 0), shape=x.shape)
