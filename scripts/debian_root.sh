@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# usage: debian_root.sh FOLDER ARCHITECTURE SUITE PACKAGE...
+# Unpacks Debian's packages into FOLDER, with all that they depend on. SUITE is a name such as sid, or
+# "system" for this system's release. They come from the mirror that apt is configured with. apt keeps
+# its lists in FOLDER too, so this needs no root and leaves the system's packages alone.
+set -euo pipefail
+root=$(realpath -m "$1") architecture=$2 suite=$3 request=${*:2}
+shift 3
+[ "$(cat "$root/ready" 2>/dev/null)" != "$request" ] || exit 0
+
+release=$(. /etc/os-release && echo "${VERSION_CODENAME:-}")
+[ "$suite" != system ] || suite=$release
+mirror=$(apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' 'Component: main' |
+  sed -nE "s/^($release|(old)*stable|testing|unstable|sid) //p" | sed -n 1p) || true
+keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+if [ -z "$mirror" ] || [ ! -e $keyring ]; then
+  echo "This needs Debian: apt's sources name no mirror of it." >&2
+  exit 1
+fi
+
+mkdir -p "$root"/apt/{lists,archives}/partial
+touch "$root/apt/status"
+echo "deb [signed-by=$keyring] $mirror $suite main" >"$root/apt/sources.list"
+apt=(apt-get -qq -o APT::Architecture="$architecture" -o APT::Architectures="$architecture"
+  -o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)" -o Acquire::Languages=none -o Acquire::Retries=3
+  -o Dir::State="$root/apt" -o Dir::Cache="$root/apt" -o Dir::State::status="$root/apt/status"
+  -o Dir::Etc::SourceList="$root/apt/sources.list" -o Dir::Etc::SourceParts=-)
+echo "Downloading from Debian $suite for $architecture, into $root: $*"
+"${apt[@]}" update --error-on=any
+rm -f "$root"/apt/archives/*.deb
+"${apt[@]}" install --yes --download-only --no-install-recommends "$@"
+for package in "$root"/apt/archives/*.deb; do
+  dpkg-deb --extract "$package" "$root"
+  dpkg-deb --show "$package"
+done >"$root/versions"
+rm "$root"/apt/archives/*.deb
+echo "$request" >"$root/ready"
