@@ -223,6 +223,9 @@ std::map<std::string_view, PFN_vkVoidFunction> all_functions() {
   VKD_SET(GetBufferMemoryRequirements, [](auto, auto buffer, auto needs) {
     *needs = {as<NullBuffer>(buffer).nbytes, 256, 3};
   })
+  VKD_SET(GetBufferDeviceAddress, [](auto, auto info) {
+    return reinterpret_cast<VkDeviceAddress>(as<NullBuffer>(info->buffer).memory->bytes.get());
+  })
   VKD_SET(BindBufferMemory, [](auto, auto buffer, auto memory, auto) {
     as<NullBuffer>(buffer).memory = &as<NullMemory>(memory);
     return VK_SUCCESS;

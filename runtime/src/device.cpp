@@ -31,11 +31,23 @@ Device::Device(Instance& instance, size_t index, std::filesystem::path cache, ui
   } else {
     open();
   }
-#define VKD_LOAD(name) \
-  vk.name = reinterpret_cast<PFN_vk##name>(instance.vk.GetDeviceProcAddr(handle, "vk" #name));
-  VKD_DEVICE_FUNCTIONS(VKD_LOAD)
+  try {
+    load_functions();
+    if (!is_borrowed()) vk.GetDeviceQueue(handle, physical.queue_family, 0, &queue_);
+    check_given(queue_ != VK_NULL_HANDLE, "get a queue");
+  } catch (...) {
+    close();
+    throw;
+  }
+}
+
+void Device::load_functions() {
+#define VKD_LOAD(name)                      \
+  vk.name = reinterpret_cast<PFN_vk##name>( \
+      required(instance_.vk.GetDeviceProcAddr(handle, "vk" #name), "vk" #name));
+  VKD_CORE_DEVICE_FUNCTIONS(VKD_LOAD)
+  if (has_addresses) VKD_LOAD(GetBufferDeviceAddress)
 #undef VKD_LOAD
-  if (!is_borrowed()) vk.GetDeviceQueue(handle, physical.queue_family, 0, &queue_);
 }
 
 void Device::open() {
@@ -62,11 +74,15 @@ void Device::open() {
   info.pQueueCreateInfos = &queue_info;
   info.enabledExtensionCount = static_cast<uint32_t>(extensions.size());
   info.ppEnabledExtensionNames = extensions.data();
-  check(instance_.vk.CreateDevice(physical.handle, &info, nullptr, &handle), "open the device");
+  handle = obtain<VkDevice>("open the device", [&](VkDevice* made) {
+    return instance_.vk.CreateDevice(physical.handle, &info, nullptr, made);
+  });
 }
 
-Device::~Device() {
-  if (handle && !is_borrowed()) vk.DestroyDevice(handle, nullptr);
+Device::~Device() { close(); }
+
+void Device::close() noexcept {
+  if (handle && !is_borrowed() && vk.DestroyDevice) vk.DestroyDevice(handle, nullptr);
 }
 
 VkResult Device::submit(const VkSubmitInfo& info, VkFence fence) {

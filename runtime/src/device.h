@@ -31,9 +31,8 @@ class Device {
                                                  const VkAllocationCallbacks*, Handle*),
                        typename Owned<Handle>::Destroy destroy, const Info& info,
                        const char* action) const {
-    Handle made;
-    check(make(handle, &info, nullptr, &made), action);
-    return {&handle, made, destroy};
+    const auto call = [&](Handle* made) { return make(handle, &info, nullptr, made); };
+    return {&handle, obtain<Handle>(action, call), destroy};
   }
 
   VkResult submit(const VkSubmitInfo& info, VkFence fence);
@@ -55,6 +54,8 @@ class Device {
 
  private:
   void open();
+  void load_functions();
+  void close() noexcept;
 
   Instance& instance_;
   VkQueue queue_ = VK_NULL_HANDLE;

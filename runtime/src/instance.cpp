@@ -10,17 +10,6 @@
 namespace vkd {
 namespace {
 
-// Runs one of Vulkan's "ask for the count, then for the items" functions.
-template <typename Item, typename Query>
-std::vector<Item> enumerate(const char* action, Query query) {
-  uint32_t count = 0;
-  check(query(&count, nullptr), action);
-  std::vector<Item> items(count);
-  check(query(&count, items.data()), action);
-  items.resize(count);
-  return items;
-}
-
 bool has_extension(const std::vector<VkExtensionProperties>& extensions, const char* name) {
   return std::any_of(extensions.begin(), extensions.end(), [&](const auto& extension) {
     return std::strcmp(extension.extensionName, name) == 0;
@@ -129,7 +118,7 @@ Instance::Instance(Log sink, PFN_vkGetInstanceProcAddr find, std::optional<vkd_v
   if (uses_loader) find = open_loader();
   if (borrowed) {
     verify_borrowed(*borrowed);
-    load_functions(find, borrowed->instance);
+    load_functions(find, borrowed->instance, false);
     add_if_usable(borrowed->physical_device);
     if (!devices.empty()) return;
     fail(VKD_UNSUPPORTED, "vulkan_device needs Vulkan 1.1, and a queue family that can compute");
@@ -148,18 +137,19 @@ void Instance::add_all() {
     return result;
   };
   for (VkPhysicalDevice handle : enumerate<VkPhysicalDevice>("list devices", query)) {
-    add_if_usable(handle);
+    if (handle) add_if_usable(handle);
   }
   if (devices.empty()) no_driver();
 }
 
 Instance::Handles::~Handles() {
   if (messenger) vk.DestroyDebugUtilsMessengerEXT(instance, messenger, nullptr);
-  if (is_owned) vk.DestroyInstance(instance, nullptr);
+  if (is_owned && vk.DestroyInstance) vk.DestroyInstance(instance, nullptr);
 }
 
 void Instance::create(PFN_vkGetInstanceProcAddr find, bool validate) {
-#define VKD_FIND(instance, name) reinterpret_cast<PFN_vk##name>(find(instance, "vk" #name))
+#define VKD_FIND(instance, name) \
+  reinterpret_cast<PFN_vk##name>(required(find(instance, "vk" #name), "vk" #name))
   const auto available =
       enumerate<VkExtensionProperties>("list extensions", [&](uint32_t* count, auto items) {
         return VKD_FIND(nullptr, EnumerateInstanceExtensionProperties)(nullptr, count, items);
@@ -199,17 +189,21 @@ void Instance::create(PFN_vkGetInstanceProcAddr find, bool validate) {
     fail(VKD_UNSUPPORTED, "VKD_VALIDATE needs ", layer, " (Debian: vulkan-validationlayers)");
   }
   check(result, "create an instance");
-  load_functions(find, instance);
+  check_given(instance != VK_NULL_HANDLE, "create an instance");
   handles_.is_owned = true;
+  load_functions(find, instance, validate);
 }
 
-void Instance::load_functions(PFN_vkGetInstanceProcAddr find, VkInstance instance) {
+void Instance::load_functions(PFN_vkGetInstanceProcAddr find, VkInstance instance, bool validate) {
+  handles_.instance = instance;
 #define VKD_LOAD(name) vk.name = VKD_FIND(instance, name);
-  VKD_INSTANCE_FUNCTIONS(VKD_LOAD)
+  VKD_CORE_INSTANCE_FUNCTIONS(VKD_LOAD)
+  if (validate) {
+    VKD_VALIDATION_FUNCTIONS(VKD_LOAD)
+  }
 #undef VKD_LOAD
 #undef VKD_FIND
   vk.GetInstanceProcAddr = find;
-  handles_.instance = instance;
 }
 
 void Instance::listen_to_validation() {
@@ -220,10 +214,10 @@ void Instance::listen_to_validation() {
   info.messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT;
   info.pfnUserCallback = on_validation_message;
   info.pUserData = const_cast<Log*>(&log);
-  VkDebugUtilsMessengerEXT made;
-  check(vk.CreateDebugUtilsMessengerEXT(handles_.instance, &info, nullptr, &made),
-        "listen to the validation layer");
-  handles_.messenger = made;
+  handles_.messenger =
+      obtain<VkDebugUtilsMessengerEXT>("listen to the validation layer", [&](auto* made) {
+        return vk.CreateDebugUtilsMessengerEXT(handles_.instance, &info, nullptr, made);
+      });
 }
 
 void Instance::add_if_usable(VkPhysicalDevice handle) {

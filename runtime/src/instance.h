@@ -54,7 +54,7 @@ class Instance {
   };
 
   void create(PFN_vkGetInstanceProcAddr find, bool validate);
-  void load_functions(PFN_vkGetInstanceProcAddr find, VkInstance instance);
+  void load_functions(PFN_vkGetInstanceProcAddr find, VkInstance instance, bool validate);
   void listen_to_validation();
   void add_all();
   void add_if_usable(VkPhysicalDevice handle);

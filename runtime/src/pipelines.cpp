@@ -51,6 +51,7 @@ void Pipelines::want(const schema::Dispatch& dispatch, File& file) {
     expect(built->second.bindings == pipeline.bindings, "a shader is bound in two ways");
     return;
   }
+  pipeline.label = text(dispatch.label());
   lay_out(pipeline);
   load_shader(device_, file, dispatch.shader(), pipeline);
   by_shader_.emplace(dispatch.shader(), std::move(pipeline));
@@ -87,10 +88,17 @@ void Pipelines::compile(Pipeline& pipeline, VkPipelineCache cache) const {
   info.stage.module = *pipeline.shader;
   info.stage.pName = "main";
   info.layout = *pipeline.layout;
-  VkPipeline made;
-  check(device_.vk.CreateComputePipelines(device_.handle, cache, 1, &info, nullptr, &made),
-        "build a pipeline");
-  pipeline.handle = {&device_.handle, made, device_.vk.DestroyPipeline};
+  const std::string action = concat("build the shader of ", pipeline.label);
+  const auto call = [&](VkPipeline* made) {
+    return device_.vk.CreateComputePipelines(device_.handle, cache, 1, &info, nullptr, made);
+  };
+  try {
+    pipeline.handle = {&device_.handle, obtain<VkPipeline>(action.c_str(), call),
+                       device_.vk.DestroyPipeline};
+  } catch (const Error& error) {
+    if (error.status != VKD_DEVICE_ERROR) throw;
+    fail(error.status, error.what(), "; another target may work (VKD_TARGET picks one)");
+  }
   pipeline.shader = {};
 }
 

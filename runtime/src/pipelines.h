@@ -10,6 +10,7 @@ namespace vkd {
 constexpr uint32_t kPushBytes = 128;
 
 struct Pipeline {
+  std::string label;  // of the first dispatch that uses it
   std::vector<VkDescriptorType> bindings;
   Owned<VkDescriptorSetLayout> set_layout;
   Owned<VkPipelineLayout> layout;

@@ -64,8 +64,9 @@ void keep_drivers_loaded() {
 void check(VkResult result, const char* action) {
   switch (result) {
     case VK_SUCCESS:
-    case VK_INCOMPLETE:
       return;
+    case VK_INCOMPLETE:  // Adreno's answer when its compiler fails
+      fail(VKD_DEVICE_ERROR, "Vulkan could not ", action, ": the driver gave up (VK_INCOMPLETE)");
     case VK_ERROR_OUT_OF_HOST_MEMORY:
       fail(VKD_OUT_OF_MEMORY, "Vulkan could not ", action, ": out of host memory");
     case VK_ERROR_OUT_OF_DEVICE_MEMORY:
@@ -82,6 +83,17 @@ void check(VkResult result, const char* action) {
     default:
       fail(VKD_DEVICE_ERROR, "Vulkan could not ", action, ": VkResult ", static_cast<int>(result));
   }
+}
+
+void check_given(bool is_given, const char* action) {
+  if (is_given) return;
+  fail(VKD_DEVICE_ERROR, "Vulkan could not ", action,
+       ": the driver reported success, but returned null");
+}
+
+PFN_vkVoidFunction required(PFN_vkVoidFunction function, const char* name) {
+  if (!function) fail(VKD_UNSUPPORTED, "the Vulkan driver lacks the function ", name);
+  return function;
 }
 
 }  // namespace vkd

@@ -7,19 +7,22 @@
 #include <vulkan/vulkan.h>
 
 #include <utility>
+#include <vector>
 
 // clang-format off
-#define VKD_INSTANCE_FUNCTIONS(X) \
+#define VKD_CORE_INSTANCE_FUNCTIONS(X) \
   X(DestroyInstance) X(EnumeratePhysicalDevices) X(EnumerateDeviceExtensionProperties) \
   X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFeatures2) \
   X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceQueueFamilyProperties) \
-  X(CreateDevice) X(GetInstanceProcAddr) X(GetDeviceProcAddr) \
-  X(CreateDebugUtilsMessengerEXT) X(DestroyDebugUtilsMessengerEXT)
+  X(CreateDevice) X(GetDeviceProcAddr)
+#define VKD_VALIDATION_FUNCTIONS(X) X(CreateDebugUtilsMessengerEXT) X(DestroyDebugUtilsMessengerEXT)
+#define VKD_INSTANCE_FUNCTIONS(X) \
+  VKD_CORE_INSTANCE_FUNCTIONS(X) VKD_VALIDATION_FUNCTIONS(X) X(GetInstanceProcAddr)
 
-#define VKD_DEVICE_FUNCTIONS(X) \
+#define VKD_CORE_DEVICE_FUNCTIONS(X) \
   X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) \
   X(CreateFence) X(DestroyFence) X(WaitForFences) X(ResetFences) X(GetFenceStatus) \
-  X(CreateBuffer) X(DestroyBuffer) X(GetBufferMemoryRequirements) X(GetBufferDeviceAddress) \
+  X(CreateBuffer) X(DestroyBuffer) X(GetBufferMemoryRequirements) \
   X(AllocateMemory) X(FreeMemory) X(BindBufferMemory) X(MapMemory) \
   X(FlushMappedMemoryRanges) X(InvalidateMappedMemoryRanges) \
   X(CreateBufferView) X(DestroyBufferView) X(CreateShaderModule) X(DestroyShaderModule) \
@@ -33,6 +36,7 @@
   X(CreatePipelineCache) X(DestroyPipelineCache) X(GetPipelineCacheData) \
   X(CreateQueryPool) X(DestroyQueryPool) X(GetQueryPoolResults) \
   X(CmdResetQueryPool) X(CmdWriteTimestamp)
+#define VKD_DEVICE_FUNCTIONS(X) VKD_CORE_DEVICE_FUNCTIONS(X) X(GetBufferDeviceAddress)
 // clang-format on
 
 namespace vkd {
@@ -53,8 +57,42 @@ PFN_vkGetInstanceProcAddr open_loader();
 // each instance, and they leak memory and files each time.
 void keep_drivers_loaded();
 
-// Throws unless `result` is a success. `action` completes "Vulkan could not ...".
+// Throws unless `result` is VK_SUCCESS. Vulkan's other positive results mean that a call did not do
+// all that it was asked to. `action` completes "Vulkan could not ...".
 void check(VkResult result, const char* action);
+// Throws if a call that claimed success gave a null handle, pointer or address.
+void check_given(bool is_given, const char* action);
+
+// The handle or pointer that `call` writes through its argument.
+template <typename Handle, typename Call>
+Handle obtain(const char* action, Call call) {
+  Handle handle{};
+  check(call(&handle), action);
+  check_given(handle != Handle{}, action);
+  return handle;
+}
+
+// Runs one of Vulkan's "ask for the count, then for the items" functions. VK_INCOMPLETE says that
+// the list grew in between. If it keeps saying so, the items that did come are still valid.
+template <typename Item, typename Query>
+std::vector<Item> enumerate(const char* action, Query query) {
+  constexpr int kAttempts = 4;
+  const auto is_whole = [&](VkResult result) {
+    if (result != VK_INCOMPLETE) check(result, action);
+    return result == VK_SUCCESS;
+  };
+  for (int attempt = 1;; ++attempt) {
+    uint32_t count = 0;
+    const bool is_counted = is_whole(query(&count, nullptr));
+    std::vector<Item> items(count);
+    const bool is_filled = count == 0 || is_whole(query(&count, items.data()));
+    if (count < items.size()) items.resize(count);
+    if ((is_counted && is_filled) || attempt == kAttempts) return items;
+  }
+}
+
+// Throws if the driver lacks a function that it must have.
+PFN_vkVoidFunction required(PFN_vkVoidFunction function, const char* name);
 
 // A zeroed Vulkan struct of the given type.
 template <typename Struct>

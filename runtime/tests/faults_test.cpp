@@ -18,7 +18,22 @@ constexpr Fault kFaults[] = {
     {VK_ERROR_OUT_OF_DEVICE_MEMORY, VKD_OUT_OF_MEMORY, "out of device memory"},
     {VK_ERROR_DEVICE_LOST, VKD_DEVICE_ERROR, "the device was lost"},
     {VK_TIMEOUT, VKD_DEVICE_ERROR, "timed out"},
+    {VK_INCOMPLETE, VKD_DEVICE_ERROR, "VK_INCOMPLETE"},
+    {VK_PIPELINE_COMPILE_REQUIRED_EXT, VKD_DEVICE_ERROR, "VkResult 1000297000"},
+    {kEmptySuccess, VKD_DEVICE_ERROR, "returned null"},
 };
+
+bool starts_with(const std::string& name, const char* start) { return name.rfind(start, 0) == 0; }
+
+// Whether the fault must make a call of this function fail.
+bool applies(const Fault& fault, const std::string& function) {
+  if (fault.result == VK_TIMEOUT) return function == "WaitForFences";
+  if (fault.result == kEmptySuccess) {
+    return starts_with(function, "Create");
+  }
+  // A list is asked for again, and polling is followed by a wait.
+  return fault.result < 0 || !(starts_with(function, "Enumerate") || function == "GetFenceStatus");
+}
 
 using OnStatus = std::function<void(vkd_status)>;
 // Does its work on a module, and passes on the status of each call.
@@ -78,9 +93,10 @@ size_t sweep(const Scenario& scenario, bool each_call) {
   for (size_t call = 0; call < calls.size() && !testing::Test::HasFailure(); ++call) {
     const bool waits = calls[call] == "WaitForFences";
     for (const Fault& fault : kFaults) {
-      if (fault.result == VK_TIMEOUT && !waits) continue;
+      if (!applies(fault, calls[call])) continue;
       const bool takes_turn = waits || calls[call] == "QueueSubmit" || &fault == &kFaults[call % 3];
-      if (!each_call && !(is_last(call) && takes_turn)) continue;
+      const bool is_sampled = is_last(call) && (takes_turn || (each_call && fault.result > 0));
+      if (!is_sampled && !(each_call && (fault.result < 0 || waits || is_thorough()))) continue;
       SCOPED_TRACE(scenario.path + ", call " + std::to_string(call) + ", " + fault.words);
       play(scenario, call, &fault);
       ++count;
@@ -102,6 +118,71 @@ TEST(NullFaults, EachIsReportedAndLeaksNothing) {
     ++turn;
   }
   EXPECT_GT(count, 500u);
+}
+
+// Loads a program that has prepacked weights, on the null driver.
+vkd_status load_weights() {
+  const vkd_load_options options = exercise_options(FaultyVulkan::find, kNullDevices[0]);
+  const std::string path = kRoot / "runtime/fuzz/seeds/program/weights.vkd";
+  vkd_module* module = nullptr;
+  const vkd_status status = vkd_load_file(path.c_str(), &options, &module);
+  vkd_destroy(module);
+  return status;
+}
+
+size_t first_call_of(const std::string& function) {
+  const FaultyVulkan vulkan(null_vulkan);
+  EXPECT_EQ(load_weights(), VKD_OK);
+  const auto& calls = vulkan.calls;
+  return static_cast<size_t>(std::find(calls.begin(), calls.end(), function) - calls.begin());
+}
+
+TEST(NullFaults, AShaderThatDoesNotBuildIsNamed) {
+  const size_t call = first_call_of("CreateComputePipelines");
+  for (const VkResult answer : {VK_INCOMPLETE, kEmptySuccess, VK_ERROR_UNKNOWN}) {
+    FaultyVulkan vulkan(null_vulkan);
+    vulkan.fail_call(call, answer);
+    EXPECT_EQ(load_weights(), VKD_DEVICE_ERROR);
+    EXPECT_TRUE(error_says("could not build the shader of ") && error_says("aten.") &&
+                error_says("VKD_TARGET"))
+        << vkd_last_error();
+    EXPECT_TRUE(vulkan.handles.empty());
+  }
+}
+
+TEST(NullFaults, AnIncompleteListIsAskedForAgain) {
+  const size_t counting = first_call_of("EnumeratePhysicalDevices");
+  for (const size_t call : {counting, counting + 1}) {
+    FaultyVulkan vulkan(null_vulkan);
+    vulkan.fail_call(call, VK_INCOMPLETE);
+    EXPECT_EQ(load_weights(), VKD_OK) << vkd_last_error();
+    EXPECT_EQ(vulkan.failed, "EnumeratePhysicalDevices");
+  }
+}
+
+TEST(NullFaults, AMissingFunctionIsNamed) {
+#define VKD_NAME(name) "vk" #name,
+  for (const std::string name :
+       {VKD_CORE_INSTANCE_FUNCTIONS(VKD_NAME) VKD_DEVICE_FUNCTIONS(VKD_NAME) "vkCreateInstance"}) {
+#undef VKD_NAME
+    // Without these two, what was made cannot be freed.
+    if (name == "vkDestroyInstance" || name == "vkDestroyDevice") continue;
+    FaultyVulkan vulkan(null_vulkan);
+    vulkan.missing = name;
+    EXPECT_EQ(load_weights(), VKD_UNSUPPORTED) << name;
+    EXPECT_EQ(vkd_last_error(), "the Vulkan driver lacks the function " + name);
+    EXPECT_TRUE(vulkan.handles.empty()) << name;
+  }
+}
+
+TEST(NullFaults, ANullQueueIsRefused) {
+  for (const char* name : {"GetDeviceQueue"}) {
+    FaultyVulkan vulkan(null_vulkan);
+    vulkan.idle = name;
+    EXPECT_EQ(load_weights(), VKD_DEVICE_ERROR) << name;
+    EXPECT_TRUE(error_says("returned null")) << vkd_last_error();
+    EXPECT_TRUE(vulkan.handles.empty()) << name;
+  }
 }
 
 TEST(Faults, LeaveAModuleThatIsRightOrRefusesToRun) {

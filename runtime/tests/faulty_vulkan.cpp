@@ -41,11 +41,12 @@ struct Hook<kId, Result(VKAPI_PTR*)(Arguments...)> {
         // Only the chosen wait times out, however slow the driver is.
         if (fault == VK_SUCCESS) return finish(arguments...), VK_SUCCESS;
       }
-      if (fault != VK_SUCCESS) return fault;
+      if (fault != VK_SUCCESS) return fault == kEmptySuccess ? VK_SUCCESS : fault;
       const VkResult result = real(arguments...);
       if (result == VK_SUCCESS) current->count(name);
       return result;
     } else {
+      if (current->idle == name) return Result();
       current->count(name);
       return real(arguments...);
     }
@@ -67,7 +68,7 @@ struct Hook<kId, Result(VKAPI_PTR*)(Arguments...)> {
 namespace {
 
 PFN_vkVoidFunction hooked(PFN_vkVoidFunction function, const char* wanted) {
-  if (!function) return nullptr;
+  if (!function || current->missing == wanted) return nullptr;
 #define VKD_HOOK(name)                  \
   if (!std::strcmp(wanted, "vk" #name)) \
     return Hook<__COUNTER__, PFN_vk##name>::wrap(function, #name);
@@ -87,7 +88,8 @@ FaultyVulkan::~FaultyVulkan() { current = nullptr; }
 
 PFN_vkVoidFunction FaultyVulkan::find(VkInstance instance, const char* name) {
   const PFN_vkVoidFunction function = current->driver_(instance, name);
-  if (std::strcmp(name, "vkGetDeviceProcAddr") != 0) return hooked(function, name);
+  if (std::strcmp(name, "vkGetDeviceProcAddr") != 0 || current->missing == name)
+    return hooked(function, name);
   current->find_on_device_ = reinterpret_cast<PFN_vkGetDeviceProcAddr>(function);
   const PFN_vkGetDeviceProcAddr find_on_device = [](VkDevice device, const char* wanted) {
     return hooked(current->find_on_device_(device, wanted), wanted);

@@ -10,6 +10,9 @@
 
 namespace vkd {
 
+// A fault that is no result: the call reports success, and writes no handle.
+constexpr VkResult kEmptySuccess = VK_RESULT_MAX_ENUM;
+
 // One may exist at a time.
 class FaultyVulkan {
  public:
@@ -24,6 +27,8 @@ class FaultyVulkan {
   void recover() { fault_ = VK_SUCCESS; }
 
   bool stays_stuck = false;
+  std::string missing;  // a function, such as "vkCreateFence", that the driver does not have
+  std::string idle;     // one without a VkResult, such as "GetDeviceQueue", that gives nothing
   std::vector<std::string> calls;  // of the functions that can fail
   std::string failed;              // the name of the one that did
   // Of each kind that has any.
