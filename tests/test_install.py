@@ -1,5 +1,6 @@
 """The packages, built from what is committed and installed outside the checkout."""
 
+import importlib.metadata
 import json
 import os
 import subprocess
@@ -14,6 +15,7 @@ from tests.test_docs import ROOT, blocks
 
 pytestmark = pytest.mark.install
 
+TORCH = f"torch=={importlib.metadata.version('torch').partition('+')[0]}"
 EXAMPLE = blocks(ROOT / "README.md", "python")[0]
 RUN = """
 import sys, numpy as np, vkdelegate as vkd
@@ -34,10 +36,10 @@ def run(*command, cwd, **changes):
     return process.stdout
 
 
-def installed(folder, requirement):
+def installed(folder, *requirements):
     """The `bin` of a new environment."""
     run(sys.executable, "-m", "venv", "env", cwd=folder)
-    run(folder / "env/bin/pip", "install", requirement, cwd=folder)
+    run(folder / "env/bin/pip", "install", *requirements, cwd=folder)
     return folder / "env/bin"
 
 
@@ -63,7 +65,7 @@ def test_the_packages_hold_what_they_must(dist):
 
 def test_the_wheel_exports_and_without_its_extra_runs(dist, tmp_path_factory):
     work, bare = tmp_path_factory.mktemp("work"), tmp_path_factory.mktemp("bare")
-    programs = installed(work, f"{dist[1]}[export]")
+    programs = installed(work, f"{dist[1]}[export]", TORCH)
     run(programs / "python", "-c", EXAMPLE + KEEP + COMPILE, cwd=work)
 
     programs = installed(bare, dist[1])
@@ -75,7 +77,7 @@ def test_the_wheel_exports_and_without_its_extra_runs(dist, tmp_path_factory):
 
 
 def test_a_git_url_exports_and_runs(tmp_path):
-    programs = installed(tmp_path, f"vkdelegate[export] @ git+file://localhost{ROOT}")
+    programs = installed(tmp_path, f"vkdelegate[export] @ git+file://localhost{ROOT}", TORCH)
     run(programs / "python", "-c", EXAMPLE + KEEP, cwd=tmp_path)
     run(programs / "python", "-c", RUN, cwd=tmp_path)
     run(programs / "vkdelegate", "inspect", "model.vkd", "--html", cwd=tmp_path)

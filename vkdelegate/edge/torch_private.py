@@ -5,6 +5,7 @@ import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import sympy
 import torch
@@ -140,8 +141,18 @@ def tracing(mode: FakeTensorMode, *, new_guards: bool = True) -> Iterator[None]:
         if mode.shape_env is not None:
             stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())
             if not new_guards:
-                stack.enter_context(mode.shape_env.error_on_new_guards())
+                stack.enter_context(_refusing_guards(mode.shape_env))
         yield
+
+
+def _refusing_guards(shape_env: ShapeEnv) -> contextlib.AbstractContextManager[Any]:
+    """Does what `ShapeEnv.error_on_new_guards` does, which PyTorch 2.11 lacks."""
+
+    def refuse(expression: sympy.Basic, value: sympy.Basic) -> None:
+        assumed = expression if value is sympy.true else f"{expression} is {value}"
+        raise RuntimeError(f"it would hold only for sizes where {assumed}")
+
+    return mock.patch.object(shape_env, "_check_frozen", refuse)
 
 
 @functools.cache

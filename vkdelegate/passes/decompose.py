@@ -1,6 +1,7 @@
 """Decomposes what a backend does not take whole, where that gets it onto the device."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -17,6 +18,21 @@ Refusal = Callable[[Node], str | None]
 _MAX_DEPTH = 6
 
 
+class _NotApplicable(Exception):
+    """PyTorch's decomposition does not take these arguments."""
+
+
+@contextlib.contextmanager
+def _pytorch_may_refuse() -> Iterator[None]:
+    """PyTorch has no one error for "not for these arguments". So this goes around its code alone:
+    a fault in ours must not pass for an operator that the device cannot run."""
+    try:
+        yield
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise _NotApplicable(f"{type(error).__name__}: {reason}") from error
+
+
 def decompose(graph_module: GraphModule, refusal: Refusal) -> None:
     """Sets each operator's `meta["refusal"]` to why it stays whole on the host, or to None.
 
@@ -25,8 +41,8 @@ def decompose(graph_module: GraphModule, refusal: Refusal) -> None:
     for node in list(filter(host.is_operator, graph_module.graph.nodes)):
         if obstacle := _obstacle(node, refusal, 0):
             part, reason = obstacle
-            if part is not node:
-                node.meta["refusal"] = f"it needs {host.operator_of(part)}, and {reason}"
+            needs = "" if part is node else f"it needs {host.operator_of(part)}, and "
+            node.meta["refusal"] = needs + reason
 
 
 def _obstacle(node: Node, refusal: Refusal, depth: int) -> tuple[Node, str] | None:
@@ -34,7 +50,11 @@ def _obstacle(node: Node, refusal: Refusal, depth: int) -> tuple[Node, str] | No
     reason = node.meta["refusal"] = refusal(node)
     if reason is None:
         return None
-    parts = None if node.meta.get("skipped") or depth == _MAX_DEPTH else _trace(node)
+    try:
+        parts = None if node.meta.get("skipped") or depth == _MAX_DEPTH else _trace(node)
+    except _NotApplicable as error:
+        detail = f", and PyTorch's decomposition of it fails here ({error})"
+        return node, reason + (detail if reason == NO_LOWERING else "")
     if parts is None:
         return node, reason
     for part in list(filter(host.is_operator, parts.graph.nodes)):
@@ -64,20 +84,22 @@ def _trace(node: Node) -> GraphModule | None:
         args, kwargs = pytree.tree_map_only(
             Node, given.__getitem__, _plain((node.args, node.kwargs))
         )
-        result = function(*args, **{k: v for k, v in kwargs.items() if k != "dim_order"})
+        kwargs.pop("dim_order", None)
+        with _pytorch_may_refuse():
+            result = function(*args, **kwargs)
+        if result is NotImplemented:
+            raise _NotApplicable("it is not implemented for these arguments")
         if used is None:
             return result
         return [each if number in used else None for number, each in enumerate(result)]
 
-    mode = torch_private.fake_mode_of([node])
-    try:
-        # A decomposition that assumes something of a size would be wrong for other sizes.
-        with torch_private.tracing(mode, new_guards=False):
-            parts: GraphModule = make_fx(run)(*graphs.value_of(sources))
-            if any(map(graphs.mutates, parts.graph.nodes)):
-                parts = make_fx(torch.func.functionalize(parts))(*graphs.value_of(sources))
-    except Exception:  # PyTorch has no one error for "not for these arguments"
-        return None
+    examples = graphs.value_of(sources)
+    # A decomposition that assumes something of a size would be wrong for other sizes.
+    with torch_private.tracing(torch_private.fake_mode_of([node]), new_guards=False):
+        parts: GraphModule = make_fx(run)(*examples)
+        if any(map(graphs.mutates, parts.graph.nodes)):
+            with _pytorch_may_refuse():
+                parts = make_fx(torch.func.functionalize(parts))(*examples)
     nodes = parts.graph.nodes
     if any(graphs.mutates(n) or scalars.has_effect(n) or n.target in scalars.READS for n in nodes):
         return None
