@@ -52,15 +52,16 @@ Buffer::Buffer(Device& device, uint64_t size, Home home)
   check(vk.BindBufferMemory(device.handle, handle_, *memory_, 0), "bind memory");
 
   if (is_mapped(flags, device.description.type, home)) {
-    void* pointer;
-    check(vk.MapMemory(device.handle, *memory_, 0, VK_WHOLE_SIZE, 0, &pointer), "map memory");
-    mapped = static_cast<uint8_t*>(pointer);
+    mapped = static_cast<uint8_t*>(obtain<void*>("map memory", [&](void** pointer) {
+      return vk.MapMemory(device.handle, *memory_, 0, VK_WHOLE_SIZE, 0, pointer);
+    }));
     is_coherent_ = flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
   }
   if (device.has_addresses) {
     auto query = blank<VkBufferDeviceAddressInfo>(VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO);
     query.buffer = handle_;
     address = vk.GetBufferDeviceAddress(device.handle, &query);
+    check_given(address != 0, "find a buffer's address");
   }
   ++device.counters.allocations;
   counted_ = home == Home::kHost ? 0 : size;
@@ -80,10 +81,11 @@ VkMemoryPropertyFlags Buffer::allocate(Home home) {
        memory_types(memory, device_.description.type, needs.memoryTypeBits, home)) {
     if (needs.size > memory.memoryHeaps[memory.memoryTypes[type].heapIndex].size) continue;
     info.memoryTypeIndex = type;
-    VkDeviceMemory made;
+    VkDeviceMemory made = VK_NULL_HANDLE;
     const VkResult result = device_.vk.AllocateMemory(device_.handle, &info, nullptr, &made);
     if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY) continue;
     check(result, "allocate memory");
+    check_given(made != VK_NULL_HANDLE, "allocate memory");
     memory_ = {&device_.handle, made, device_.vk.FreeMemory};
     return memory.memoryTypes[type].propertyFlags;
   }

@@ -50,11 +50,9 @@ std::vector<std::string> matrix_properties(const InstanceFunctions& vk, VkInstan
       vk.GetInstanceProcAddr(instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
   if (!list || !wanted.are_all_set()) return {};
 
-  uint32_t count = 0;
-  check(list(device, &count, nullptr), "list cooperative matrices");
-  std::vector<Shape> shapes(count);
-  check(list(device, &count, shapes.data()), "list cooperative matrices");
-  shapes.resize(count);
+  const auto shapes =
+      enumerate<Shape>("list cooperative matrices",
+                       [&](uint32_t* count, Shape* items) { return list(device, count, items); });
   std::vector<std::string> names;
   for (const Shape& it : shapes) {
     if (it.left == kFloat16 && it.right == kFloat16 && it.sums == kFloat32 &&

@@ -78,9 +78,10 @@ void Recording::begin_part() {
     auto info = blank<VkCommandBufferAllocateInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO);
     info.commandPool = *commands_;
     info.commandBufferCount = 1;
-    VkCommandBuffer made;
-    check(device_.vk.AllocateCommandBuffers(device_.handle, &info, &made), "allocate commands");
-    parts_.push_back({made, 0});
+    const auto commands = obtain<VkCommandBuffer>("allocate commands", [&](VkCommandBuffer* made) {
+      return device_.vk.AllocateCommandBuffers(device_.handle, &info, made);
+    });
+    parts_.push_back({commands, 0});
   }
   parts_[part_count_++].cost = 0;
   const auto info = blank<VkCommandBufferBeginInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO);
@@ -129,8 +130,9 @@ VkDescriptorSet Recording::bind(const Launch& launch) {
   info.descriptorPool = *descriptors_;
   info.descriptorSetCount = 1;
   info.pSetLayouts = &*launch.pipeline->set_layout;
-  VkDescriptorSet set;
-  check(vk.AllocateDescriptorSets(device_.handle, &info, &set), "allocate descriptors");
+  const auto set = obtain<VkDescriptorSet>("allocate descriptors", [&](VkDescriptorSet* made) {
+    return vk.AllocateDescriptorSets(device_.handle, &info, made);
+  });
 
   for (uint32_t index = 0; index < launch.bound.size(); ++index) {
     const Span& span = launch.bound[index];

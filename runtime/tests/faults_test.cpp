@@ -29,7 +29,8 @@ bool starts_with(const std::string& name, const char* start) { return name.rfind
 bool applies(const Fault& fault, const std::string& function) {
   if (fault.result == VK_TIMEOUT) return function == "WaitForFences";
   if (fault.result == kEmptySuccess) {
-    return starts_with(function, "Create");
+    return starts_with(function, "Create") || starts_with(function, "Allocate") ||
+           function == "MapMemory";
   }
   // A list is asked for again, and polling is followed by a wait.
   return fault.result < 0 || !(starts_with(function, "Enumerate") || function == "GetFenceStatus");
@@ -175,8 +176,8 @@ TEST(NullFaults, AMissingFunctionIsNamed) {
   }
 }
 
-TEST(NullFaults, ANullQueueIsRefused) {
-  for (const char* name : {"GetDeviceQueue"}) {
+TEST(NullFaults, ANullQueueOrAddressIsRefused) {
+  for (const char* name : {"GetDeviceQueue", "GetBufferDeviceAddress"}) {
     FaultyVulkan vulkan(null_vulkan);
     vulkan.idle = name;
     EXPECT_EQ(load_weights(), VKD_DEVICE_ERROR) << name;
