@@ -9,8 +9,11 @@ from dataclasses import dataclass
 
 # The largest offset alignment that a device may ask for.
 ALIGNMENT = 256
-# Below the 1 GiB allocation that every device allows, with room for the runtime's padding.
-ARENA_LIMIT = (1 << 30) - (1 << 20)
+# The largest allocation that every device allows, and the largest that the runtime makes.
+GUARANTEED_BYTES = 1 << 30
+LOADABLE_BYTES = 1 << 36
+# Leaves room for the runtime's padding.
+ARENA_LIMIT = GUARANTEED_BYTES - (1 << 20)
 # Follows each block when a plan is being debugged.
 GUARD_BYTES = 256
 

@@ -9,7 +9,8 @@ from torch.fx.passes.infra.pass_base import PassBase, PassResult
 from vkdelegate.edge import control_flow, graphs, sizes
 from vkdelegate.edge.delegate import delegate_calls
 from vkdelegate.edge.method import state_updates
-from vkdelegate.edge.spec import DEDICATED, TensorSpec, require_specs, specs_of
+from vkdelegate.edge.spec import DEDICATED, Dynamism, TensorSpec, require_specs, specs_of
+from vkdelegate.errors import ExportError, warn
 from vkdelegate.passes import allocation
 from vkdelegate.passes.allocation import GUARD_BYTES, Lifetime, PlanOptions
 from vkdelegate.passes.liveness import Liveness
@@ -43,6 +44,7 @@ class MemoryPlanningPass(PassBase):
 
     def call(self, graph_module: GraphModule) -> PassResult:
         require_specs(graphs.all_nodes(graph_module))
+        _check_largest_block(graph_module)
         liveness = Liveness.of(graph_module)
         before = [(spec.mem_obj_id, spec.mem_offset) for spec in liveness.first]
         state = specs_of([n for n in graphs.placeholders(graph_module) if "state" in n.meta])
@@ -89,6 +91,33 @@ class MemoryPlanningPass(PassBase):
                 spec.mem_obj_id = spec.overwrites.mem_obj_id
                 spec.mem_offset = spec.overwrites.mem_offset
         return plan
+
+
+def _check_largest_block(graph_module: GraphModule) -> None:
+    """Says now what loading would find: a tensor or a block of scratch is one allocation."""
+    blocks = [
+        (spec.upper_bound_nbytes or 0, spec, node)
+        for node in graphs.all_nodes(graph_module)
+        for spec in (*specs_of(node), *node.meta.get("scratch_specs", ()))
+        if spec.dynamism is Dynamism.DYNAMIC_BOUND
+    ]
+    if not blocks:
+        return
+    nbytes, spec, node = max(blocks, key=lambda block: block[0])
+    if nbytes <= allocation.GUARANTEED_BYTES:
+        return
+    name = node.meta.get("name", node.name)
+    if spec not in specs_of(node):
+        what = "a partition's scratch"
+    elif node.op == "placeholder":
+        what = f"the input '{name}', of shape {list(spec.upper_bound_shape or ())},"
+    else:
+        what = f"a result of shape {list(spec.upper_bound_shape or ())}"
+    need = f"at the bounds of the dynamic sizes, {what} needs {nbytes / (1 << 30):.2f} GiB"
+    advice = 'lower the max of the Dims, or use memory_planning="full_dynamic"'
+    if nbytes > allocation.LOADABLE_BYTES:
+        raise ExportError(f"{need}, which no device can load; {advice}")
+    warn(f"{need}, and some devices allocate at most 1 GiB in one piece; {advice}")
 
 
 def _owners(liveness: Liveness) -> list[TensorSpec]:

@@ -12,7 +12,7 @@ from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import SUM, Matmul, Product
 from vkdelegate.backend.ir.padding import pad_axis, zero_padded
-from vkdelegate.backend.ir.reductions import reduce
+from vkdelegate.backend.ir.reductions import chunks_of, reduce
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor
 from vkdelegate.backend.target import MOST_ITERATIONS
 from vkdelegate.backend.tiles import Block, Problem, Tile
@@ -130,8 +130,7 @@ def matmul(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     if sizes.highest(depth) < _MAX_TERMS:
         return _matmul(graph, left, right)
     # Parts of the depth become further batches, whose results are summed.
-    parts = sizes.maximum(sizes.ceil_divide(depth, _SPLIT_DEPTH), 1)
-    part = sizes.normal(4 * sizes.ceil_divide(depth, sizes.normal(4 * parts)))
+    parts, part = chunks_of(depth, _SPLIT_DEPTH)
     total, columns = sizes.normal(parts * part), right.shape[2]
     left = pad_axis(graph, left, 2, total).reshape([batches, rows, parts, part]).move_axis(2, 1)
     right = pad_axis(graph, graph.resident(right), 1, total).reshape(

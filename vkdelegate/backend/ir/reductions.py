@@ -45,11 +45,22 @@ def row_element(rows: Tensor) -> Expr:
     return rows.at([ix.variable("row", rows.shape[0]), ix.variable("column", rows.shape[1])])
 
 
+def chunks_of(length: Size, longest: int) -> tuple[Size, Size]:
+    """How many chunks of at most `longest` cover a length, and their size, a multiple of 4.
+
+    Neither shrinks as the length grows, so their product at the bound is the most that they need.
+    """
+    if 0 < (bound := sizes.highest(length)) < math.inf:
+        longest = math.ceil(bound / math.ceil(bound / longest))  # equal chunks at the bound
+    quads = sizes.ceil_divide(longest, 4)
+    count = sizes.maximum(sizes.ceil_divide(length, 4 * quads), 1)
+    return count, sizes.normal(4 * sizes.minimum(sizes.ceil_divide(length, 4), quads))
+
+
 def in_chunks(graph: Graph, rows: Tensor, longest: int, filler: Any) -> tuple[Tensor, Size]:
     """Each row cut into rows of at most `longest`, and into how many."""
     count, length = rows.shape
-    chunks = sizes.maximum(sizes.ceil_divide(length, longest), 1)
-    chunk = sizes.normal(4 * sizes.ceil_divide(length, sizes.normal(4 * chunks)))
+    chunks, chunk = chunks_of(length, longest)
     padded = pad_axis(graph, rows, 1, sizes.normal(chunks * chunk), filler)
     return padded.reshape([count * chunks, chunk]), chunks
 

@@ -1,0 +1,51 @@
+"""Memory and work grow in proportion to a model's sizes."""
+
+import pytest
+import torch
+from torch.export import Dim
+
+import vkdelegate as vkd
+from tests.harness import USUAL, check, export, r
+
+PORTABLE = [(USUAL, "portable")]
+MILLION = 1_000_000
+
+
+def up_to(top):
+    return {0: Dim.DYNAMIC(min=8, max=top)}
+
+
+# A function of [n, 2] floats, and the most bytes that it may plan for each of the n.
+ALONG_AN_AXIS = {
+    "cumsum": (lambda x: x.cumsum(0), 32),
+    "cummax": (lambda x: x.cummax(0), 64),
+    "softmax": (lambda x: x.softmax(0), 24),
+    "product": (lambda x: x.t() @ x, 80),
+    "sort": (lambda x: x.sort(dim=0, stable=True), 96),
+    "masked_scatter": (lambda x: x.masked_scatter(x > 0, -x), 48),
+}
+
+
+@pytest.mark.parametrize("name", ALONG_AN_AXIS)
+def test_planned_memory_is_linear_in_a_bound(name):
+    function, most = ALONG_AN_AXIS[name]
+    calls = [(r(n, 2),) for n in (50, 9, 257, 40_001)]
+    program = check(function, *calls, shapes=(up_to(MILLION),), on=PORTABLE)
+    assert program.arena_bytes <= most * MILLION
+
+
+def test_a_bound_that_some_devices_cannot_load_warns():
+    with pytest.warns(UserWarning, match=r"input 'inputs_0', of shape \[200000000, 2\].*1.49 GiB"):
+        export(torch.neg, (r(9, 2),), (up_to(200 * MILLION),))
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: x.expand(-1, 16384) * 2, r"a result of shape \[1200000, 16384\]"),
+        (lambda x: x.expand(-1, 16384).softmax(1)[0], "a partition's scratch"),
+    ],
+)
+def test_a_bound_that_no_device_can_load_is_refused(function, cause):
+    with pytest.raises(vkd.Error, match=cause):
+        export(function, (r(9, 1),), (up_to(1_200_000),))
