@@ -35,17 +35,17 @@ def build(kernel: Pointwise, interface: Interface) -> Dispatch:
         shape = tuple(variable.high + 1 for variable in layout.variables)
         whole = groups = sizes.product(shape)
         covered, run = 4 * whole, Run(run.first, printer.size(whole))
-        printer.enter()
+        printer.enter_guarded()
         printer.bind(group := ix.variable("group", whole), "group")
         for variable, digit in zip(layout.variables, ix.unflatten(group, shape), strict=True):
             printer.bind(variable, printer.index(digit).text)
         main = body(layout.results())
     elif whole != 0:
-        printer.enter()
+        printer.enter_guarded()
         printer.bind(group := ix.variable("group", whole), "group")
         main = body([(group, values(group * 4 + lane for lane in range(4)))])
     if whole != groups:
-        printer.enter()
+        printer.enter_guarded()
         # Lanes beyond the end compute the last element again.
         last = [ix.index(ix.Clamp(ix.index(4 * whole + lane), count, True)) for lane in range(4)]
         tail = body([(ix.index(whole), values(last))])

@@ -1,11 +1,12 @@
 """Prints indices and expressions as GLSL statements.
 
 Each is printed once, and in the outermost scope where all that it depends on is known: software
-drivers do not hoist work out of loops themselves.
+drivers do not hoist work out of loops themselves. Arithmetic is safe anywhere, but a load is never
+hoisted across a guard, or across a write that it may depend on. `Printer._outermost` has the rule.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy
@@ -47,6 +48,12 @@ class Run:
     count: Ref
 
 
+@dataclass
+class _Scope:
+    is_guarded: bool = False
+    statements: list[str] = field(default_factory=list)
+
+
 class Printer:
     """`shared` pushes fixed sizes too, so that layers of other sizes get the same shader.
 
@@ -56,7 +63,7 @@ class Printer:
     def __init__(self, interface: Interface, shared: bool, addresses: bool = False) -> None:
         self.interface = interface
         self._shared, self._addresses = shared, addresses
-        self._scopes: list[list[str]] = [[]]
+        self._scopes = [_Scope()]
         self._known: dict[Any, Ref] = {}
         self._count = 0
 
@@ -81,7 +88,12 @@ class Printer:
             self.bind(variable, self.run(variable.atom.name).first.text, uniform=True)
 
     def enter(self) -> None:
-        self._scopes.append([])
+        """Opens the body of a loop, or a block that every invocation runs."""
+        self._scopes.append(_Scope())
+
+    def enter_guarded(self) -> None:
+        """Opens a block that only some invocations run."""
+        self._scopes.append(_Scope(is_guarded=True))
 
     def leave(self) -> str:
         """Closes the innermost scope, and returns its statements."""
@@ -92,7 +104,9 @@ class Printer:
 
     def take(self) -> str:
         """The statements of the innermost scope so far. It stays open."""
-        text, self._scopes[-1] = "\n".join(self._scopes[-1]), []
+        statements = self._scopes[-1].statements
+        text = "\n".join(statements)
+        statements.clear()
         return text
 
     def _let(self, kind: str, text: str, *parts: Ref) -> Ref:
@@ -100,7 +114,7 @@ class Printer:
             level = max((part.level for part in parts), default=0)
             self._count += 1
             ref = Ref(f"t{self._count}", level, all(part.uniform for part in parts))
-            self._scopes[level].append(f"{kind} {ref} = {text};")
+            self._scopes[level].statements.append(f"{kind} {ref} = {text};")
             self._known[kind, text] = ref
         return self._known[kind, text]
 
@@ -143,9 +157,15 @@ class Printer:
                 ref = self._divide(ref, "/", atom.divisor)
             return self._divide(ref, "%", atom.extent) if atom.wraps else ref
         if isinstance(atom, ix.Clamp):
-            base, last = self.index(atom.base), self.size(sizes.normal(atom.extent - 1))
-            return self._let("int", f"max(min({base}, {last}), 0)", base)
-        return self.value(atom.value) if isinstance(atom, ix.Lookup) else self._known[atom]
+            return self._clamp(self.index(atom.base), atom.extent)
+        if isinstance(atom, ix.Lookup):
+            # Where its result is discarded, an invocation may find anything in memory: it reads an
+            # empty tensor, or repeats a row that its owner is overwriting.
+            return self._clamp(self.value(atom.value), atom.extent)
+        return self._known[atom]
+
+    def _clamp(self, ref: Ref, extent: Size) -> Ref:
+        return self._let("int", f"max(min({ref}, {self.size(sizes.normal(extent - 1))}), 0)", ref)
 
     def _divide(self, ref: Ref, operator: str, size: Size) -> Ref:
         divisor = self.size(size).text
@@ -176,7 +196,8 @@ class Printer:
         parts = [self.value(operand) for operand in expr.operands]
         if expr.name == "check":
             status = self._view(self.interface.status(), "uint")
-            self._scopes[-1].append(f"if ({parts[1]}) atomicOr({status}[0], uint({parts[2]}));")
+            report = f"if ({parts[1]}) atomicOr({status}[0], uint({parts[2]}));"
+            self._scopes[-1].statements.append(report)
             return parts[0]
         spelling = glsl.spelling(expr)
         assert spelling is not None
@@ -225,6 +246,16 @@ class Printer:
             return self._let("int", f"{at} + {self.size(shift // 4 if grouped else shift)}", at)
         return self._let("int", f"{at} + ({self.interface.parameter(shift)} >> {2 * grouped})", at)
 
+    def _outermost(self, load: ex.Load, level: int) -> int:
+        """How far a load may be hoisted, if its index is known from `level` inwards."""
+        innermost, count = len(self._scopes) - 1, load.buffer.count
+        if level == innermost or load.buffer is self.interface.output:
+            return innermost
+        # A loop that takes no turn is a guard too, of a tensor that is empty.
+        if sizes.lowest(count) < 1 and not load.index.within(count):
+            return innermost
+        return max([level, *(n for n, scope in enumerate(self._scopes) if scope.is_guarded)])
+
     def _load(self, load: ex.Load) -> Ref:
         lane, stored = load.index % 4, load.buffer.dtype
         # Where the place in a group of four is known, one load serves all four.
@@ -237,6 +268,7 @@ class Printer:
         ahead = index.offset if apart and not self._shared and isinstance(index.offset, int) else 0
         at = self.index(index - ahead)
         at, kind = self._shifted(at, shift, grouped), glsl.TYPES[load.dtype]
+        at = replace(at, level=self._outermost(load, at.level))
         if stored.itemsize < 4 and not (grouped and load.buffer.rounded):
             bits = self._field(operand, at, lane.offset if grouped else None, stored.itemsize)
             return self._let(kind, glsl.from_field(stored).format(bits), bits)

@@ -21,6 +21,7 @@ def build(kernel: Sort, interface: Interface) -> Dispatch:
     printer.bind(kernel.row, "row")
     printer.bind(ix.variable("own", kernel.length), "own")
     position, key = kernel.entry("own")
+    printer.value(key)  # before the loop: it reads the half of the output that this round keeps
 
     printer.enter()
     printer.bind(ix.variable("probe", kernel.length), "probe")
