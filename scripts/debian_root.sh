@@ -4,9 +4,11 @@
 # "system" for this system's release. They come from the mirror that apt is configured with. apt keeps
 # its lists in FOLDER too, so this needs no root and leaves the system's packages alone.
 set -euo pipefail
-root=$(realpath -m "$1") architecture=$2 suite=$3 request=${*:2}
+root=$(realpath -m "$1") architecture=$2 suite=$3
 shift 3
-[ "$(cat "$root/ready" 2>/dev/null)" != "$request" ] || exit 0
+request=$(printf '%s\n' "$architecture" "$suite" "$@")
+# Nothing is to do if an earlier call asked for all of this.
+if [ -e "$root/ready" ] && ! grep -qvxFf "$root/ready" <<<"$request"; then exit 0; fi
 
 release=$(. /etc/os-release && echo "${VERSION_CODENAME:-}")
 [ "$suite" != system ] || suite=$release

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: system_packages.sh demo|test|fuzz|footprint|aarch64|windows PYTHON
+# usage: system_packages.sh demo|test|fuzz|footprint|aarch64|windows|kit PYTHON
 # On Debian, installs the system packages that are missing. Elsewhere, names what is missing.
 set -euo pipefail
 purpose=$1 python=$2
@@ -42,6 +42,10 @@ elif [ "$purpose" = aarch64 ]; then
   need qemu-user "QEMU's user mode" has qemu-aarch64
 elif [ "$purpose" = windows ]; then
   need g++-mingw-w64-x86-64-posix "MinGW, with POSIX threads" has x86_64-w64-mingw32-g++-posix
+elif [ "$purpose" = kit ]; then
+  need libegl1 "the EGL loader" has_file "/usr/lib*/*/libEGL.so.1"
+  need libxext6 "the X11 extension library" has_file "/usr/lib*/*/libXext.so.6"
+  need binutils "strip" has strip
 elif [ "$(uname)" = Linux ]; then
   need mesa-vulkan-drivers "a Vulkan driver" eval \
     'has_file "/usr/share/vulkan/icd.d/*.json" || has_file "/etc/vulkan/icd.d/*.json"'
