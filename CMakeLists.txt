@@ -56,7 +56,7 @@ endif()
 set(sources
     api barriers borrowed_device bound_buffers buffer delegate device executor file heaps
     host_memory instance launch matrices memories module pipeline_cache pipelines ports process
-    recording residents scalars selection stream submissions tensors timestamps verify
+    recording residents scalars selection stream submissions survey tensors timestamps verify
     vulkan_api)
 list(TRANSFORM sources REPLACE ".+" "runtime/src/\\0.cpp")
 add_library(vkd_objects OBJECT ${sources} ${generated}/vkd_generated.h)
@@ -81,10 +81,10 @@ if(NOT APPLE AND NOT WIN32)
                       LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map)
 endif()
 
-set(sources comparison files npy options report session)
+set(sources comparison device_report files isolation json npy options report samples session trial)
 list(TRANSFORM sources REPLACE ".+" "runtime/runner/\\0.cpp")
 add_library(vkd_runner_objects OBJECT ${sources})
-set_target_properties(vkd_runner_objects PROPERTIES UNITY_BUILD ON)
+set_target_properties(vkd_runner_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 target_include_directories(vkd_runner_objects PUBLIC runtime/runner)
 target_link_libraries(vkd_runner_objects PUBLIC vkd_objects)
 # The runtime is linked into the runner, so that it is one file that can be copied anywhere.

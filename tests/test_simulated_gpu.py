@@ -1,9 +1,5 @@
 """The paths that real hardware needs, on runtime/tests/simulated_gpu.cpp."""
 
-import json
-import subprocess
-from pathlib import Path
-
 import pytest
 import torch
 from torch import nn
@@ -11,31 +7,17 @@ from torch._higher_order_ops import map as map_rows
 from torch.export import Dim
 
 import vkdelegate as vkd
-from tests.harness import DRIVERS, USUAL, Net, assert_close, export, ids, r
+from tests.harness import Net, assert_close, export, ids, r
 from tests.program_files import Unpacked, integer
+from tests.simulated_gpu import simulate
 
 pytestmark = pytest.mark.software
-SOURCE = Path(__file__).parent.parent / "runtime/tests/simulated_gpu.cpp"
-
-
-@pytest.fixture(scope="module")
-def manifest(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("simulated")
-    flags = ["-std=c++17", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-Wl,-z,nodelete"]
-    subprocess.run(["c++", *flags, SOURCE, "-o", folder / "gpu.so"], check=True)
-    driver = {"library_path": str(folder / "gpu.so"), "api_version": "1.1.0"}
-    (folder / "gpu.json").write_text(json.dumps({"file_format_version": "1.0.0", "ICD": driver}))
-    return folder / "gpu.json"
 
 
 @pytest.fixture
-def load(manifest, monkeypatch):
-    below = json.loads(DRIVERS[USUAL].read_text())["ICD"]["library_path"]
-    monkeypatch.setenv("SIMULATED_DRIVER", below)
-    monkeypatch.setenv("VK_ICD_FILENAMES", str(manifest))
-
+def load(monkeypatch):
     def load(program, kind, **options):
-        monkeypatch.setenv("SIMULATED_GPU", kind)
+        simulate(monkeypatch, kind)
         return vkd.load(program, **options)
 
     return load

@@ -193,6 +193,27 @@ VKD_API vkd_status vkd_load_memory(const void* data, size_t nbytes, const vkd_lo
  * memory cannot safely be freed; it is left, and a warning is logged. */
 VKD_API void vkd_destroy(vkd_module* module);
 
+/* A device, and which of a program's targets it could run. Arrays of one count go side by side. */
+typedef struct vkd_survey {
+  size_t struct_size;
+  const vkd_device_info* device;
+  uint32_t device_id;    /* Vulkan's deviceID */
+  size_t property_count; /* those that targets are chosen by */
+  const char* const* property_names;
+  const int64_t* property_values;
+  size_t extension_count; /* Vulkan's, that the device offers */
+  const char* const* extensions;
+  size_t target_count; /* the program's, in its order of preference */
+  const char* const* targets;
+  const char* const* obstacles; /* why the device cannot run each; NULL where it can */
+  const char* default_target;   /* what a load takes unless it is told; NULL if none fits */
+} vkd_survey;
+
+/* Verifies the file and picks a device as vkd_load_file does, and calls `visit` once. It does not
+ * open the device or build a shader. `survey` lasts for that call. */
+VKD_API vkd_status vkd_survey_file(const char* path, const vkd_load_options* options,
+                                   void (*visit)(void* user, const vkd_survey* survey), void* user);
+
 /* ---- Asking a module. Strings last as long as it does. ---- */
 
 typedef struct vkd_module_info {

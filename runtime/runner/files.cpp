@@ -129,4 +129,32 @@ void write_arrays(const std::vector<npy::Array>& arrays, const std::string& name
   changes.keep();
 }
 
+Draft::Draft(const std::string& path)
+    : path_(fs::u8path(path)), partial_(fs::u8path(path + ".partial")) {
+  std::error_code error;
+  if (path.empty()) cannot("write", path_, "the name is empty");
+  // Publishing replaces what is there, which must not happen to a device or a pipe.
+  if (fs::exists(path_, error) && !fs::is_regular_file(fs::symlink_status(path_, error))) {
+    cannot("write", path_, "it is not a regular file");
+  }
+}
+
+Draft::~Draft() {
+  std::error_code ignored;
+  fs::remove(partial_, ignored);
+}
+
+void Draft::write(const std::string& text) const {
+  std::ofstream stream(partial_, std::ios::binary);
+  if (stream) stream << text;
+  if (stream) stream.close();
+  if (!stream) cannot("write", path_, std::strerror(errno));
+}
+
+void Draft::publish() const {
+  std::error_code error;
+  fs::rename(partial_, path_, error);
+  if (error) cannot("write", path_, error.message());
+}
+
 }  // namespace vkd::runner

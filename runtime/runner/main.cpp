@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "device_report.h"
 #include "files.h"
 #include "session.h"
 
@@ -43,13 +44,11 @@ ExitCode judge(const std::vector<npy::Array>& outputs, const std::vector<npy::Ar
 ExitCode run(const Options& options) {
   std::vector<npy::Array> inputs = read_arrays(options.inputs);
   const std::vector<npy::Array> expected = read_arrays(options.expected);
+  if (options.report) return write_device_report(options, inputs, expected) ? kDone : kUnexpected;
   const auto start = std::chrono::steady_clock::now();
   Session session(options, std::move(inputs));
   const std::chrono::duration<double> load = std::chrono::steady_clock::now() - start;
-  if (!expected.empty() && expected.size() != session.output_count()) {
-    throw std::runtime_error("the model has " + std::to_string(session.output_count()) +
-                             " outputs, and --expect names " + std::to_string(expected.size()));
-  }
+  require_one_for_each_output(expected.size(), session.output_count());
 
   const double first = session.run();
   const std::vector<npy::Array> outputs = session.take_outputs();
@@ -57,7 +56,7 @@ ExitCode run(const Options& options) {
   if (options.repeats) {
     std::vector<double> seconds;
     for (int i = 0; i < options.repeats; ++i) seconds.push_back(session.run());
-    print_timing(load.count(), first, std::move(seconds));
+    print_timing(load.count(), first, summarize(std::move(seconds)));
   }
   if (options.profile) {
     std::vector<DispatchTime> times;
@@ -66,7 +65,7 @@ ExitCode run(const Options& options) {
   }
   session.close();
   if (options.output_dir) write_arrays(outputs, *options.output_dir);
-  return judge(outputs, expected, options.tolerance);
+  return judge(outputs, expected, options.tolerance.value_or(Tolerance{}));
 }
 
 ExitCode run_command(const std::vector<std::string>& words) {

@@ -6,16 +6,21 @@
 namespace vkd::runner {
 
 const char kUsage[] = R"(usage: vkd-run MODEL.vkd [--input A.npy]... --output-dir DIR [options]
+       vkd-run MODEL.vkd --report FILE.json [options]
 
 Runs the model and writes DIR/output_0.npy, DIR/output_1.npy, ...
 
   --input FILE      one per input of the model, in its order
-  --output-dir DIR  made if it is missing; not needed with --expect, --repeat or --profile
+  --output-dir DIR  made if it is missing; not needed with --expect, --repeat, --profile
+                    or --report
   --expect FILE     one per output; compares the two
   --rtol X          allows an error of X times each expected value (default: 1e-4)
   --atol X          and beside it an error of X (default: 1e-4); integers must be equal
   --repeat N        runs N more times, and shows how long that takes
   --profile         runs once more, and shows the time of each operator
+  --report FILE     checks and times every target that fits the device, and writes that as JSON,
+                    with no paths, names or values; without --input, it makes the inputs up
+  --timeout N       the seconds that one load or run of a report may take (default: 120)
   --method NAME     the method to run (default: forward)
   --device DEVICE   an index or part of a name (default: $VKD_DEVICE, or else the best)
   --target NAME     force a target (default: $VKD_TARGET, or else the one that suits)
@@ -24,7 +29,7 @@ Runs the model and writes DIR/output_0.npy, DIR/output_1.npy, ...
   --help            show this text and exit
 
 Every run starts from the exported state. The exit code is 1 after a failure, 2 after a wrong
-command line, and 3 if an output is not as expected.
+command line, and 3 if an output is not as expected or a report finds a fault.
 )";
 
 namespace {
@@ -51,6 +56,7 @@ int count_in(const std::string& flag, const std::string& text) {
 void require_work(const Options& options) {
   if (options.help || options.version || options.list_devices) return;
   if (!options.model) throw UsageError("no model was given");
+  if (options.report) return;
   if (!options.output_dir && options.expected.empty() && !options.repeats && !options.profile) {
     throw UsageError("--output-dir is missing");
   }
@@ -60,6 +66,9 @@ void require_work(const Options& options) {
 
 Options parse_options(const std::vector<std::string>& words) {
   Options options;
+  const auto tolerance = [&]() -> Tolerance& {
+    return options.tolerance ? *options.tolerance : options.tolerance.emplace();
+  };
   for (size_t i = 0; i < words.size(); ++i) {
     const std::string& word = words[i];
     const size_t equals = word.find('=');
@@ -84,11 +93,15 @@ Options parse_options(const std::vector<std::string>& words) {
     } else if (flag == "--expect") {
       options.expected.push_back(value());
     } else if (flag == "--rtol") {
-      options.tolerance.relative = tolerance_in(flag, value());
+      tolerance().relative = tolerance_in(flag, value());
     } else if (flag == "--atol") {
-      options.tolerance.absolute = tolerance_in(flag, value());
+      tolerance().absolute = tolerance_in(flag, value());
     } else if (flag == "--repeat") {
       options.repeats = count_in(flag, value());
+    } else if (flag == "--report") {
+      options.report = value();
+    } else if (flag == "--timeout") {
+      options.patience = count_in(flag, value());
     } else if (flag == "--method") {
       options.method = value();
     } else if (flag == "--device") {

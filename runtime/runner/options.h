@@ -17,11 +17,17 @@ struct UsageError : std::runtime_error {
 };
 
 struct Options {
-  std::optional<std::string> model, output_dir, device, target;
+  // Within which two targets, or two runs, count as equal. Targets sum in different orders, and
+  // some in 16 bits.
+  Tolerance agreement() const { return tolerance.value_or(Tolerance{0, 1e-6, 1e-2}); }
+  bool makes_up_inputs() const { return report && inputs.empty() && expected.empty(); }
+
+  std::optional<std::string> model, output_dir, device, target, report;
   std::string method = "forward";
   std::vector<std::string> inputs, expected;
-  Tolerance tolerance;
+  std::optional<Tolerance> tolerance;
   int repeats = 0;
+  int patience = 120;  // seconds for one step of a report
   bool profile = false, help = false, version = false, list_devices = false;
 };
 

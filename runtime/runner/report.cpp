@@ -16,13 +16,17 @@ void add_to(DispatchTime& sum, const DispatchTime& time) {
 
 }  // namespace
 
-void print_timing(double load, double first, std::vector<double> repeats) {
-  std::sort(repeats.begin(), repeats.end());
-  const size_t count = repeats.size();
-  const double median = (repeats[(count - 1) / 2] + repeats[count / 2]) / 2;
+Timing summarize(std::vector<double> seconds) {
+  std::sort(seconds.begin(), seconds.end());
+  const size_t count = seconds.size();
+  return {count, (seconds[(count - 1) / 2] + seconds[count / 2]) / 2, seconds.front(),
+          seconds.back()};
+}
+
+void print_timing(double load, double first, const Timing& repeats) {
   std::printf("load %.3f ms, first run %.3f ms\n", load * 1e3, first * 1e3);
-  std::printf("%zu more: median %.3f ms, least %.3f ms, most %.3f ms\n", count, median * 1e3,
-              repeats.front() * 1e3, repeats.back() * 1e3);
+  std::printf("%zu more: median %.3f ms, least %.3f ms, most %.3f ms\n", repeats.count,
+              repeats.median * 1e3, repeats.least * 1e3, repeats.most * 1e3);
 }
 
 void print_profile(const std::vector<DispatchTime>& times) {

@@ -12,8 +12,15 @@ struct DispatchTime {
   size_t count = 0;
 };
 
-// All in seconds. `repeats` is not empty.
-void print_timing(double load, double first, std::vector<double> repeats);
+struct Timing {
+  size_t count;
+  double median, least, most;
+};
+
+// `seconds` is not empty.
+Timing summarize(std::vector<double> seconds);
+// All in seconds.
+void print_timing(double load, double first, const Timing& repeats);
 // A row for each label, the slowest first.
 void print_profile(const std::vector<DispatchTime>& times);
 

@@ -17,14 +17,14 @@ void print_log(void* errors, vkd_log_level level, const char* message) {
 }  // namespace
 
 void require_ok(vkd_status status) {
-  if (status != VKD_OK) throw std::runtime_error(vkd_last_error());
+  if (status != VKD_OK) throw Failure(status, vkd_last_error());
 }
 
-Session::Session(const Options& options, std::vector<npy::Array> inputs)
-    : inputs_(std::move(inputs)) {
+Session::Session(const Options& options, std::vector<npy::Array> inputs) {
   auto load = sized<vkd_load_options>();
   load.device = options.device ? options.device->c_str() : nullptr;
   load.target = options.target ? options.target->c_str() : nullptr;
+  if (options.report) load.cache_dir = "";  // so that every report has the time of a first load
   load.user = &errors_;
   load.log = print_log;
   vkd_module* module = nullptr;
@@ -35,10 +35,22 @@ Session::Session(const Options& options, std::vector<npy::Array> inputs)
   auto method = sized<vkd_method_info>();
   require_ok(vkd_get_method_info(module, method_, &method));
   output_count_ = method.output_count;
-  for (size_t i = 0; i < inputs_.size() && i < method.input_count; ++i) {
-    auto port = sized<vkd_port_info>();
-    require_ok(vkd_get_input_info(module, method_, i, &port));
-    if (port.dtype == VKD_BFLOAT16 && inputs_[i].dtype == VKD_FLOAT32) {
+  input_count_ = method.input_count;
+  set_inputs(std::move(inputs));
+}
+
+std::vector<vkd_port_info> Session::input_ports() const {
+  std::vector<vkd_port_info> ports(input_count_, sized<vkd_port_info>());
+  for (size_t i = 0; i < ports.size(); ++i)
+    require_ok(vkd_get_input_info(module_.get(), method_, i, &ports[i]));
+  return ports;
+}
+
+void Session::set_inputs(std::vector<npy::Array> inputs) {
+  inputs_ = std::move(inputs);
+  const std::vector<vkd_port_info> ports = input_ports();
+  for (size_t i = 0; i < inputs_.size() && i < ports.size(); ++i) {
+    if (ports[i].dtype == VKD_BFLOAT16 && inputs_[i].dtype == VKD_FLOAT32) {
       inputs_[i].narrow_to_bfloat16();
     }
   }

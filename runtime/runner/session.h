@@ -9,6 +9,11 @@
 
 namespace vkd::runner {
 
+struct Failure : std::runtime_error {
+  Failure(vkd_status code, const char* message) : std::runtime_error(message), status(code) {}
+  vkd_status status;
+};
+
 // Throws the runtime's message unless `status` is VKD_OK.
 void require_ok(vkd_status status);
 
@@ -17,6 +22,10 @@ class Session {
   Session(const Options& options, std::vector<npy::Array> inputs);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
+
+  std::vector<vkd_port_info> input_ports() const;
+  const std::vector<npy::Array>& inputs() const { return inputs_; }
+  void set_inputs(std::vector<npy::Array> inputs);
 
   // Runs the method from the exported state, and gives the seconds that it took.
   double run(std::vector<DispatchTime>* profile = nullptr);
@@ -33,7 +42,7 @@ class Session {
 
   int errors_ = 0;
   std::unique_ptr<vkd_module, void (*)(vkd_module*)> module_{nullptr, vkd_destroy};
-  size_t method_ = 0, output_count_ = 0;
+  size_t method_ = 0, input_count_ = 0, output_count_ = 0;
   bool has_run_ = false;
   std::vector<npy::Array> inputs_, outputs_;
   std::vector<DispatchTime>* profile_ = nullptr;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "module.h"
+#include "survey.h"
 
 namespace vkd {
 namespace {
@@ -83,15 +84,21 @@ void describe(const schema::Port& port, vkd_port_info* theirs) {
   write_struct(info, theirs, "info");
 }
 
-template <typename... Source>
-void load(const vkd_load_options* options, vkd_module** module, Source... source) {
-  given(module, "module");
+// The result may point to `lent`.
+vkd_load_options read_options(const vkd_load_options* options, vkd_vulkan_device& lent) {
   vkd_load_options ours = options ? read_struct(options, "options") : vkd_load_options{};
-  vkd_vulkan_device lent{};
   if (ours.vulkan_device) {
     lent = read_struct(ours.vulkan_device, "vulkan_device");
     ours.vulkan_device = &lent;
   }
+  return ours;
+}
+
+template <typename... Source>
+void load(const vkd_load_options* options, vkd_module** module, Source... source) {
+  given(module, "module");
+  vkd_vulkan_device lent{};
+  const vkd_load_options ours = read_options(options, lent);
   File file(source...);
   *module = new vkd_module(file, ours);
 }
@@ -197,6 +204,17 @@ vkd_status vkd_load_memory(const void* data, size_t nbytes, const vkd_load_optio
   return guarded([&] {
     if (!data && nbytes != 0) fail(VKD_INVALID_ARGUMENT, "data is NULL");
     load(options, module, data, nbytes);
+  });
+}
+
+vkd_status vkd_survey_file(const char* path, const vkd_load_options* options,
+                           void (*visit)(void*, const vkd_survey*), void* user) {
+  return guarded([&] {
+    given(visit, "visit");
+    vkd_vulkan_device lent{};
+    const vkd_load_options ours = read_options(options, lent);
+    File file(&given(path, "path"));
+    survey(file, ours, [&](const vkd_survey& result) { visit(user, &result); });
   });
 }
 

@@ -14,6 +14,10 @@ std::string option_or_environment(const char* option, const char* variable) {
   return option ? option : environment(variable);
 }
 
+std::string wanted_device(const vkd_load_options& options) {
+  return options.vulkan_device ? "0" : option_or_environment(options.device, "VKD_DEVICE");
+}
+
 uint64_t timeout_ms(const vkd_load_options& options) {
   const std::string setting = environment("VKD_TIMEOUT_MS");
   if (options.timeout_ms != 0 || setting.empty()) return options.timeout_ms;
@@ -62,6 +66,23 @@ vkd_device_info info_of(const Instance& instance, size_t index) {
           device.driver.c_str()};
 }
 
+void require_runnable(const schema::Program& program, Scalars& scalars,
+                      const vkd_load_options& options) {
+  verify_program(program, scalars);
+  refuse_other_backends(program);
+  if (!options.run_host_operator) refuse_host_operators(program);
+}
+
+size_t find_device(const vkd_load_options& options, std::optional<Instance>& instance) {
+  const Log log = [options](vkd_log_level level, const std::string& message) {
+    if (options.log) options.log(options.user, level, message.c_str());
+  };
+  const vkd_vulkan_device* const lent = options.vulkan_device;
+  instance.emplace(log, reinterpret_cast<PFN_vkGetInstanceProcAddr>(options.get_instance_proc_addr),
+                   lent ? std::optional(*lent) : std::nullopt);
+  return choose_device(instance->descriptions, wanted_device(options));
+}
+
 }  // namespace vkd
 
 vkd_module::vkd_module(vkd::File& file, const vkd_load_options& options)
@@ -69,18 +90,8 @@ vkd_module::vkd_module(vkd::File& file, const vkd_load_options& options)
       program(*vkd::schema::GetProgram(bytes.data())),
       scalars(*program.scalars(), program.variable_count()) {
   using namespace vkd;
-  verify_program(program, scalars);
-  refuse_other_backends(program);
-  if (!options.run_host_operator) refuse_host_operators(program);
-
-  const Log log = [options](vkd_log_level level, const std::string& message) {
-    if (options.log) options.log(options.user, level, message.c_str());
-  };
-  const vkd_vulkan_device* const lent = options.vulkan_device;
-  instance.emplace(log, reinterpret_cast<PFN_vkGetInstanceProcAddr>(options.get_instance_proc_addr),
-                   lent ? std::optional(*lent) : std::nullopt);
-  const std::string wanted = lent ? "0" : option_or_environment(options.device, "VKD_DEVICE");
-  const size_t index = choose_device(instance->descriptions, wanted);
+  require_runnable(program, scalars, options);
+  const size_t index = find_device(options, instance);
   device_info = info_of(*instance, index);
   device.emplace(*instance, index, cache_folder(options.cache_dir), timeout_ms(options));
   executor.emplace(program, scalars, *device, file,
@@ -89,5 +100,5 @@ vkd_module::vkd_module(vkd::File& file, const vkd_load_options& options)
                      return options.run_host_operator(options.user, &call);
                    });
   file.check_unread_blobs();
-  if (wanted.empty()) warn_once_about_software(device->description, log);
+  if (wanted_device(options).empty()) warn_once_about_software(device->description, instance->log);
 }

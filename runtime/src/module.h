@@ -42,4 +42,12 @@ namespace vkd {
 
 vkd_device_info info_of(const Instance& instance, size_t index);
 
+// Throws if the program is damaged, or needs what the options do not offer.
+void require_runnable(const schema::Program& program, Scalars& scalars,
+                      const vkd_load_options& options);
+
+// Makes the instance that the options describe, and gives the index of the device that they ask
+// for.
+size_t find_device(const vkd_load_options& options, std::optional<Instance>& instance);
+
 }  // namespace vkd

@@ -35,7 +35,8 @@ bool is_named(const DeviceDescription& device, size_t index, const std::string& 
   return lowercase(device.name + "\n" + device.driver).find(lowercase(wanted)) != std::string::npos;
 }
 
-// The first condition that the device does not meet, in words; empty if it meets all.
+}  // namespace
+
 std::string unmet(const Tables<schema::Condition>& conditions, const DeviceDescription& device) {
   for (const schema::Condition* condition : conditions) {
     const std::string_view name = text(condition->property());
@@ -49,8 +50,6 @@ std::string unmet(const Tables<schema::Condition>& conditions, const DeviceDescr
   }
   return {};
 }
-
-}  // namespace
 
 size_t choose_device(const std::vector<DeviceDescription>& devices, const std::string& wanted) {
   size_t best = devices.size();

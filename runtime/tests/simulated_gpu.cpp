@@ -3,10 +3,13 @@
 // It lies below the validation layer, which holds the runtime and the shaders to those limits.
 //
 // SIMULATED_DRIVER is the library that does the work. SIMULATED_GPU has the word "discrete" or
-// "unified", and may name a fault: "forgets-flushes", "forgets-invalidations" or "crowded".
+// "unified", and may name a fault: "forgets-flushes", "forgets-invalidations", "crowded" or
+// "miscompiles".
 #include <dlfcn.h>
+#include <unistd.h>
 #include <vulkan/vulkan.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -175,6 +178,26 @@ VkResult InvalidateMappedMemoryRanges(VkDevice, uint32_t count, const VkMappedMe
   return synchronize(count, ranges, false);
 }
 
+// The width of a shader's workgroup says what goes wrong with it.
+VkResult CreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo* info,
+                            const VkAllocationCallbacks* allocator, VkShaderModule* handle) {
+  constexpr uint32_t kOpExecutionMode = 6 << 16 | 16, kLocalSize = 17;
+  constexpr uint32_t kOpFAdd = 5 << 16 | 129, kOpFSub = 5 << 16 | 131;
+  enum : uint32_t { kCrashes = 1, kHangs = 2, kGivesUp = 4, kSubtracts = 8 };
+  uint32_t width = 0;
+  std::vector<uint32_t> words(info->pCode, info->pCode + info->codeSize / 4);
+  for (size_t at = 5; is("miscompiles") && at < words.size(); at += words[at] >> 16) {
+    if (words[at] == kOpExecutionMode && words[at + 2] == kLocalSize) width = words[at + 3];
+    if (words[at] == kOpFAdd && width == kSubtracts) words[at] = kOpFSub;
+  }
+  if (width == kCrashes) std::raise(SIGSEGV);
+  if (width == kHangs) pause();
+  if (width == kGivesUp) return VK_INCOMPLETE;
+  VkShaderModuleCreateInfo changed = *info;
+  changed.pCode = words.data();
+  return real<CreateShaderModule>(device, &changed, allocator, handle);
+}
+
 PFN_vkVoidFunction hooked(PFN_vkVoidFunction function, std::string_view wanted);
 
 PFN_vkVoidFunction GetDeviceProcAddr(VkDevice device, const char* name) {
@@ -195,6 +218,7 @@ PFN_vkVoidFunction hooked(PFN_vkVoidFunction function, std::string_view wanted) 
   HOOK(GetPhysicalDeviceMemoryProperties2)
   HOOK(EnumerateDeviceExtensionProperties)
   HOOK(GetBufferMemoryRequirements)
+  HOOK(CreateShaderModule)
   HOOK(AllocateMemory)
   HOOK(FreeMemory)
   HOOK(MapMemory)
