@@ -1,0 +1,1 @@
+"""Random graphs, compared with eager PyTorch, for the faults that hide between operators."""

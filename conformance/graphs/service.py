@@ -1,0 +1,42 @@
+"""What runs inside a worker. Importing it does one export, which the forked workers then skip."""
+
+import functools
+import gc
+import logging
+import os
+import signal
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import vkdelegate as vkd
+from conformance.graphs import places
+from conformance.graphs.generator import generate
+from conformance.graphs.judge import judge
+from scripts.drivers import software_drivers
+
+
+def serve(channel: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # torch.export prints the graph that it fails on
+    places.hold_open([manifest for manifest in software_drivers().values() if manifest])
+    functions: dict[str, Callable[..., Any]] = {
+        "find": places.find,
+        "generate": generate,
+        "judge": functools.partial(judge, tell=lambda outcome: channel.send(("told", outcome))),
+    }
+    while True:
+        name, arguments = channel.recv()
+        try:
+            channel.send(("returned", functions[name](*arguments)))
+        except Exception as error:
+            channel.send(("raised", error))
+
+
+warnings.simplefilter("ignore")
+logging.getLogger("torch").setLevel(logging.CRITICAL)
+torch.set_num_threads(1)
+vkd.to_edge(torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2, 2),)))
+gc.freeze()
