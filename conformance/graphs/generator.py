@@ -32,11 +32,13 @@ def _settings(chance: random.Random) -> Case:
         memory_planning=(0.2, "full_dynamic"),
         require_full=(0.1, True),
     )
+    headroom = chance.choice([0, 0, 3, 200, *[None] * 4 * ("memory_planning" in options)])
+    # These take small tensors down the paths of large ones. Large ones would take millions of runs.
+    changes = some(window_bytes=(0.1, 4096), most_operations=(0.1, 2000))
     return Case(
-        headroom=chance.choice([0, 0, 3, 200, *[None] * 4 * ("memory_planning" in options)]),
+        headroom=headroom,
         options=options,
-        # These take small tensors down the paths of large ones.
-        target_changes=some(window_bytes=(0.08, 4096), most_operations=(0.08, 2000)),
+        target_changes=changes if headroom in (0, 3) else {},
         environment=some(VKD_DEBUG_MEMORY=(0.08, "1"), VKD_REUSE=(0.04, "0")),
     )
 
