@@ -10,7 +10,7 @@ export VKD_GLSLANG ?= $(CURDIR)/.drivers/bin/glslang
 HEADERS := -DVKD_VULKAN_INCLUDE=$(CURDIR)/.drivers/include
 endif
 
-.PHONY: demo test lint test-runtime test-python test-install dist conformance models operators probe bench drivers format
+.PHONY: demo test lint test-runtime test-python test-torch test-install dist conformance models operators probe bench drivers format
 .PHONY: generation bench-scaling bench-overhead bench-registers bench-language bench-integrations
 ifeq ($(MAKELEVEL),0)
 .NOTPARALLEL:
@@ -40,6 +40,13 @@ test-runtime: system-test
 test-python: system-test .venv/test.installed
 	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
+# The Python tests on another release of PyTorch: TORCH=2.11.0, or else the newest.
+test-torch: ENV = build/torch-$(or $(TORCH),newest)
+test-torch: system-test
+	$(PYTHON) -m venv $(ENV)
+	$(ENV)/bin/pip install --quiet --no-compile --upgrade --editable ".[test-any-torch]" "torch$(if $(TORCH),==$(TORCH))"
+	$(ENV)/bin/pytest -n auto --dist worksteal $(ARGS)
+
 # Builds the packages from what is committed, and installs them into new environments.
 test-install: system-test .venv/test.installed
 	$(BIN)/pytest -m install $(ARGS)
@@ -67,6 +74,17 @@ probe: system-test .venv/test.installed
 bench: system-test .venv/bench.installed
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
+# The kit needs no network, and has a `gpu-report` of its own.
+.PHONY: gpu-kit gpu-report
+gpu-kit: system-test system-kit drivers build/llama .venv/test.installed .venv/bench.installed
+	$(BIN)/python -m scripts.gpu_kit $(ARGS)
+
+gpu-report: | build/gpu-kit/Makefile
+	$(MAKE) -C build/gpu-kit ARGS='--output "$(CURDIR)/build/gpu-report.json" $(ARGS)' \
+	  $(if $(wildcard $(BIN)/python),PYTHON="$(CURDIR)/$(BIN)/python")
+build/gpu-kit/Makefile:
+	$(MAKE) gpu-kit ARGS=
+
 bench-language: build/llama
 build/llama:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --override-channels --channel conda-forge "llama.cpp=*=cpu_*"
@@ -75,10 +93,13 @@ bench-scaling bench-overhead bench-registers bench-language bench-integrations: 
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 # The runtime under hard conditions and on other platforms. docs/robustness.md has the results.
-.PHONY: fuzz soak bench-footprint aarch64 windows
+.PHONY: fuzz fuzz-graphs soak bench-footprint aarch64 windows
 FUZZ_SECONDS ?= 600
 
 fuzz: fuzz-program fuzz-npy
+
+fuzz-graphs: system-test .venv/test.installed
+	$(BIN)/python -m conformance.graphs $(ARGS)
 
 fuzz-%: system-fuzz
 	cmake --preset fuzz
@@ -94,10 +115,10 @@ soak: system-test .venv/test.installed
 bench-footprint: system-test system-footprint .venv/test.installed
 	$(BIN)/python -m benchmarks.footprint
 
-aarch64: system-aarch64 .venv/export.installed
+aarch64: system-aarch64 .venv/demo.installed
 	cmake --preset aarch64
 	cmake --build build/aarch64
-	scripts/arm64_root.sh build/aarch64/root
+	scripts/debian_root.sh build/aarch64/root arm64 system mesa-vulkan-drivers libvulkan1
 	$(BIN)/python -m scripts.under_qemu build/aarch64/vkd-run build/aarch64/root
 
 windows: system-windows

@@ -9,17 +9,15 @@ import functools
 import importlib.util
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import pnnx
 import torch
 
 import vkdelegate as vkd
@@ -61,18 +59,7 @@ def convert(workload: Workload, stem: Path) -> None:
     """Writes the peers' files."""
     if importlib.util.find_spec("iree"):
         iree_peer.convert(workload.peer_model, workload.peer_inputs, Path(f"{stem}.vmfb"))
-    with torch.no_grad():
-        torch.jit.trace(workload.peer_model, workload.peer_inputs).save(f"{stem}.pt")
-    shapes = ",".join(str(list(x.shape)).replace(" ", "") for x in workload.peer_inputs)
-    command = [pnnx.EXEC_PATH, f"{stem}.pt", f"inputshape={shapes}", "fp16=0"]
-    subprocess.run(command, cwd=stem.parent, check=True, capture_output=True)
-
-
-def _with_own_caches(environment: Mapping[str, str], folder: Path) -> dict[str, str]:
-    """Empty ones, so that an engine's first load is cold and its second warm."""
-    own = tempfile.mkdtemp(dir=folder)
-    names = ("VKD_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH")
-    return {**environment, **dict.fromkeys(names, own)}
+    engines.convert_for_ncnn(workload, stem)
 
 
 def best_of(candidates: Iterable[Engine]) -> Engine | str:
@@ -102,7 +89,7 @@ def measure(name: str, workload: Workload, stem: Path, driver: str, runs: int) -
         expected = workload.model(*workload.inputs)[0].numpy()
 
     def engine(label: str, inputs: Sequence[torch.Tensor], make: Any, *args: Any) -> Engine:
-        arrays, own = [x.numpy() for x in inputs], _with_own_caches(environment, stem.parent)
+        arrays, own = [x.numpy() for x in inputs], engines.with_own_caches(environment, stem.parent)
         return Engine(label, arrays, expected, own, functools.partial(make, *args))
 
     beside = "cuda" if not environment and torch.cuda.is_available() else "cpu"

@@ -5,6 +5,8 @@ import os
 import re
 import signal
 import statistics
+import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -13,7 +15,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+
+from benchmarks.models import WORKLOADS, Workload
 
 Array = NDArray[Any]
 Runner = Callable[[Sequence[Array]], Array]
@@ -22,6 +27,9 @@ Runner = Callable[[Sequence[Array]], Array]
 PATIENCE = 60
 # Seconds of runs in a turn, in which a GPU's clock comes up, or the scheduler wakes more cores.
 BURST = 2.0
+
+# In every process that `processes` starts. It may grow until the first has.
+PRELOADED = ["benchmarks.models"]
 
 # Each is tried, and the fastest that gives the right result is timed.
 NCNN_OPTIONS: dict[str, dict[str, bool]] = {
@@ -38,7 +46,18 @@ def vkdelegate_runner(path: Path) -> Runner:
     return lambda inputs: np.asarray(module(*inputs)[0])
 
 
+def convert_for_ncnn(workload: Workload, stem: Path) -> None:
+    import pnnx
+
+    with torch.no_grad():
+        torch.jit.trace(workload.peer_model, workload.peer_inputs).save(f"{stem}.pt")
+    shapes = ",".join(str(list(x.shape)).replace(" ", "") for x in workload.peer_inputs)
+    command = [pnnx.EXEC_PATH, f"{stem}.pt", f"inputshape={shapes}", "fp16=0"]
+    subprocess.run(command, cwd=stem.parent, check=True, capture_output=True)
+
+
 def ncnn_runner(stem: Path, options: Mapping[str, bool]) -> Runner:
+    """In fp32, unless the options say otherwise."""
     import ncnn
 
     if ncnn.get_gpu_count() == 0:
@@ -61,15 +80,24 @@ def ncnn_runner(stem: Path, options: Mapping[str, bool]) -> Runner:
     return run
 
 
-def eager_runner(model: str, device: str) -> Runner:
-    import torch
-
-    from benchmarks.models import WORKLOADS
-
+def eager_runner(model: str, device: str, dtype: torch.dtype = torch.float32) -> Runner:
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    module = WORKLOADS[model]().model.requires_grad_(False).to(device)
-    return lambda inputs: module(*(torch.from_numpy(x).to(device) for x in inputs))[0].cpu().numpy()
+    module = WORKLOADS[model]().model.requires_grad_(False).to(device, dtype)
+
+    def run(inputs: Sequence[Array]) -> Array:
+        tensors = (torch.from_numpy(x).to(device) for x in inputs)
+        result = module(*(x.to(dtype) if x.is_floating_point() else x for x in tensors))[0]
+        return result.float().cpu().numpy()
+
+    return run
+
+
+def processes(count: int) -> ProcessPoolExecutor:
+    """Each starts with `PRELOADED` imported, and with no device open."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(PRELOADED)
+    return ProcessPoolExecutor(count, context)
 
 
 _runners: list[Runner] = []  # in an engine's process, its one runner
@@ -90,6 +118,18 @@ def _time(inputs: Sequence[Array], seconds: float) -> tuple[Array, float, float]
         wall.append(time.perf_counter() - start[1])
         cpu.append(time.process_time() - start[0])
     return result, statistics.median(cpu), statistics.median(wall)
+
+
+def error_of(result: Array, expected: Array) -> float:
+    """The largest difference, relative to the largest value."""
+    return float(np.abs(result.reshape(expected.shape) - expected).max() / np.abs(expected).max())
+
+
+def with_own_caches(environment: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """Empty ones, so that an engine's first load is cold and its second warm."""
+    own = tempfile.mkdtemp(dir=folder)
+    names = ("VKD_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH")
+    return {**environment, **dict.fromkeys(names, own)}
 
 
 def peak_bytes() -> int:
@@ -113,9 +153,7 @@ class Engine:
 
     def open(self) -> None:
         """Loads, and runs once, since some drivers compile only then. Both count as the load."""
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["torch", "transformers", "benchmarks.models"])
-        self._process = ProcessPoolExecutor(1, context)
+        self._process = processes(1)
         identity = self._process.submit(os.getpid).result()  # starts the process
         start = time.perf_counter()
         self._process.submit(_open, self.environment, self.make).result()
@@ -126,10 +164,9 @@ class Engine:
             raise RuntimeError(f"its first run takes more than {PATIENCE} s") from None
         self.loads.append(time.perf_counter() - start)
 
-    def run(self) -> None:
-        result, cpu, wall = self._process.submit(_time, self.inputs, BURST).result()
-        difference = np.abs(result.reshape(self.expected.shape) - self.expected).max()
-        self.error = float(np.maximum(self.error, difference / np.abs(self.expected).max()))
+    def run(self, seconds: float = BURST) -> None:
+        result, cpu, wall = self._process.submit(_time, self.inputs, seconds).result()
+        self.error = float(np.maximum(self.error, error_of(result, self.expected)))
         self.cpu.append(cpu)
         self.wall.append(wall)
 

@@ -1,0 +1,1 @@
+"""`make gpu-report`: checks, times and tunes on a real GPU, with no network."""
