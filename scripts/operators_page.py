@@ -15,14 +15,12 @@ from vkdelegate.backend.ops.registry import why_absent
 from vkdelegate.edge import scalars, torch_private
 
 aten = torch.ops.aten
-_IMAGE, _MATRIX = torch.ones(1, 4, 4, 4), torch.ones(4, 4)
+_MATRIX = torch.ones(4, 4)
 
 # Calls of core operators that have no lowering of their own. Exporting one shows where it runs.
 _EXAMPLES: dict[Any, tuple[Any, ...]] = {
     aten.addmm.default: (_MATRIX, _MATRIX, _MATRIX),
     aten.col2im.default: (_MATRIX, [3, 3], [2, 2], [1, 1], [0, 0], [1, 1]),
-    aten.upsample_bilinear2d.vec: (_IMAGE, [5, 7], False, None),
-    aten.upsample_nearest2d.vec: (_IMAGE, [5, 7], None),
     aten.var.dim: (_MATRIX, [0]),
 }
 _REASONS = {
