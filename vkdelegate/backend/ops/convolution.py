@@ -12,33 +12,20 @@ from vkdelegate.backend.ir.graph import Graph, require
 from vkdelegate.backend.ir.padding import at_or, pad_axis
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor
 from vkdelegate.backend.ops.registry import aten, lowers
-from vkdelegate.backend.ops.windows import Window, per_axis
+from vkdelegate.backend.ops.windows import Phases, Window, per_axis
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Shape, Size
 
 
-def _spread_at(x: Tensor, lead: Coordinates, place: Coordinates, spread: Shape) -> Expr:
-    """Reads `x` as if zeros lay around it, and `spread - 1` more between its pixels."""
-    pixel, on_grid = [], ex.TRUE
-    for at, step in zip(place, spread, strict=True):
-        # Counted from far enough before the input that the dividend is never negative.
-        before = 0 if step == 1 else sizes.ceil_divide(sizes.maximum(-at.low, 0), step)
-        shifted = at + before * step
-        pixel.append(shifted // step - before)
-        on_grid &= ex.inside(shifted % step, 1)
-    return ex.where(on_grid, at_or(x, [*lead, *pixel], 0), 0)
-
-
-def _depthwise(
-    graph: Graph, x: Tensor, weight: Tensor, window: Window, spread: Shape, shape: Shape
-) -> Tensor:
+def _depthwise(graph: Graph, x: Tensor, weight: Tensor, window: Window, shape: Shape) -> Tensor:
     x = graph.realize(x, [0, *range(2, x.rank), 1])
+    multiplier = sizes.floor_divide(shape[1], x.shape[1])
     by_tap = weight.reshape([shape[1], window.taps]).permute([1, 0])
     packed = Tensor.stored_in(graph.pack(by_tap), by_tap.shape)
 
     def body(at: Coordinates) -> Expr:
         terms = [
-            _spread_at(x, at[:2], window.place(at[2:], tap), spread)
+            at_or(x, [at[0], at[1] // multiplier, *window.place(at[2:], tap)], 0)
             * packed.at([ix.index(tap), at[1]])
             for tap in range(window.taps)
         ]
@@ -47,9 +34,7 @@ def _depthwise(
     return graph.compute(shape, [x, packed], body)
 
 
-def _as_product(
-    graph: Graph, x: Tensor, weight: Tensor, window: Window, spread: Shape, shape: Shape
-) -> Tensor:
+def _as_product(graph: Graph, x: Tensor, weight: Tensor, window: Window, shape: Shape) -> Tensor:
     batch, channels, *pixels = shape
     inputs = weight.shape[1]
     groups, depth = sizes.floor_divide(x.shape[1], inputs), sizes.round_up(inputs, 4)
@@ -62,7 +47,7 @@ def _as_product(
     def patch(at: Coordinates) -> Expr:
         group, row, tap, channel = at
         image, *pixel = ix.unflatten(row, (batch, *pixels))
-        return _spread_at(grouped, [image, group, channel], window.place(pixel, tap), spread)
+        return at_or(grouped, [image, group, channel, *window.place(pixel, tap)], 0)
 
     left = Tensor.computed([groups, sizes.product([batch, *pixels]), window.taps, depth], patch)
     if weight.codes and products.can_unpack(window.taps * (depth + 4)):
@@ -72,6 +57,55 @@ def _as_product(
         result = products.multiply(graph, left, right)
     result = result.reshape([groups, batch, *pixels, outputs])
     return result.move_axis(-1, 2).move_axis(0, 1).reshape(shape)
+
+
+def _convolve(
+    graph: Graph, x: Tensor, weight: Tensor, window: Window, shape: Shape, per_channel: bool
+) -> Tensor:
+    """`per_channel` says that the layer is depthwise."""
+    plain = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
+    fixed = all(isinstance(size, int) for size in (*x.shape, *shape, *window.padding))
+    dense = weight.shape[1] == x.shape[1] and x.dtype.is_floating_point and not weight.codes
+    eligible = plain and fixed and dense and graph.is_stored(weight)
+    if eligible and (transform := winograd.transform_for(graph, x.shape[1], shape)):
+        return winograd.convolve(graph, x, weight, window.padding, shape, transform)
+    depthwise = per_channel and window.is_small and not weight.codes
+    return (_depthwise if depthwise else _as_product)(graph, x, weight, window, shape)
+
+
+def _transposed(
+    graph: Graph, x: Tensor, weight: Tensor, window: Window, groups: int, shape: Shape
+) -> Tensor:
+    """An ordinary convolution with a channel for each phase of the stride, and a shuffle of those
+    into pixels. So no time goes into the zeros between the input's pixels."""
+    steps = (*window.stride, *window.dilation)
+    require(all(isinstance(n, int) for n in steps), "its stride or dilation is dynamic")
+    axes = list(map(Phases, window.size, window.stride, window.padding, window.dilation, shape[2:]))
+    phases, taps = tuple(a.count for a in axes), tuple(a.taps for a in axes)
+    inputs, outputs = sizes.floor_divide(weight.shape[0], groups), weight.shape[1]
+
+    def weight_at(at: Coordinates) -> Expr:
+        group, output, *phase = ix.unflatten(at[0], (groups, outputs, *phases))
+        tap = map(Phases.tap, axes, phase, at[2:])
+        return at_or(weight, [group * inputs + at[1], output, *tap], 0)
+
+    channels = sizes.product((shape[1], *phases))
+    by_phase = _convolve(
+        graph,
+        x,
+        Tensor.computed([channels, inputs, *taps], weight_at),
+        Window(taps, (1,) * len(axes), *zip(*((a.lead, a.spacing) for a in axes), strict=True)),
+        (shape[0], channels, *(a.pixels for a in axes)),
+        groups == x.shape[1] == shape[1],
+    )
+    by_phase = by_phase.reshape([*shape[:2], *phases, *by_phase.shape[2:]])
+
+    def body(at: Coordinates) -> Expr:
+        phase, pixel, reached = zip(*map(Phases.source, axes, at[2:]), strict=True)
+        value = at_or(by_phase, [*at[:2], *phase, *pixel], 0)
+        return ex.where(fn.fold(operator.and_, reached), value, 0)
+
+    return graph.compute(shape, [by_phase], body)
 
 
 @lowers(aten.convolution.default, packs=1)
@@ -91,39 +125,16 @@ def convolution(
     rank, shape = weight.rank - 2, graph.result.shape
     if x.rank < weight.rank:
         x, shape = x.reshape([1, *x.shape]), (1, *shape)
-    size, spread = weight.shape[2:], (1,) * rank
     stride, padding, dilation = (per_axis(values, rank) for values in (stride, padding, dilation))
-    if transposed:
-        # The same as an ordinary convolution, with mirrored weights, over a spread-out input.
-        stride, spread = spread, stride
-        padding = [d * (k - 1) - p for d, k, p in zip(dilation, size, padding, strict=True)]
-        inputs, outputs = sizes.floor_divide(weight.shape[0], groups), weight.shape[1]
-        weight = weight.reshape([groups, inputs, outputs, *size]).move_axis(1, 2)
-        weight = weight.reshape([shape[1], inputs, *size])
-        for axis, length in enumerate(size, 2):
-            weight = weight.narrow(axis, length - 1, length, -1)
-    elif (
-        (border := x.border)
-        and border.inner.shape[:2] == x.shape[:2]
-        and not any(border.starts[:2])
-    ):
+    border = None if transposed else x.border
+    if border and border.inner.shape[:2] == x.shape[:2] and not any(border.starts[:2]):
         x, padding = border.inner, [a + b for a, b in zip(padding, border.starts[2:], strict=True)]
-    window = Window(size, tuple(stride), tuple(padding), dilation)
+    window = Window(weight.shape[2:], stride, tuple(padding), dilation)
     window.assume_fits(graph)
-    depthwise = groups == x.shape[1] == shape[1] and window.is_small and not weight.codes
-    plain = (window.size, window.stride, window.dilation, spread) == ((3, 3), *[(1, 1)] * 3)
-    fixed = all(isinstance(size, int) for size in (*x.shape, *shape, *window.padding))
-    eligible = (
-        plain and fixed and groups == 1 and x.dtype.is_floating_point and graph.is_stored(weight)
-    )
-    if (
-        eligible
-        and not weight.codes
-        and (transform := winograd.transform_for(graph, x.shape[1], shape))
-    ):
-        result = winograd.convolve(graph, x, weight, window.padding, shape, transform)
+    if transposed:
+        result = _transposed(graph, x, weight, window, groups, shape)
     else:
-        result = (_depthwise if depthwise else _as_product)(graph, x, weight, window, spread, shape)
+        result = _convolve(graph, x, weight, window, shape, groups == x.shape[1] == shape[1])
     if bias is not None:
         result = graph.map(operator.add, result, bias.reshape([shape[1], *[1] * rank]), shape=shape)
     return result.reshape(graph.result.shape)

@@ -1,9 +1,12 @@
 """The sliding windows of convolutions and pools, as index maps."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
+from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.ir.tensor import Coordinates
@@ -76,3 +79,70 @@ class AdaptiveWindow(Window):
     def place(self, pixel: Coordinates, tap: Index | int) -> list[Index]:
         axes = zip(self.spans(pixel), self.spare(pixel, tap), self.inputs, strict=True)
         return [(last - spare.clamp(n)).clamp(n) for (_, last), spare, n in axes]
+
+
+@dataclass(frozen=True)
+class Phases:
+    """One axis of a transposed convolution, which gives `length` pixels.
+
+    Taps that are a `period` apart reach the same pixels, and form a phase. Each phase is an
+    ordinary convolution, whose pixel q lands at q * stride + phase * dilation - padding.
+    """
+
+    size: Size
+    stride: int
+    padding: Size
+    dilation: int
+    length: Size
+
+    @property
+    def _unit(self) -> int:
+        return math.gcd(self.stride, self.dilation)
+
+    @property
+    def period(self) -> int:
+        return self.stride // self._unit
+
+    @property
+    def count(self) -> Size:
+        return sizes.minimum(self.period, self.size)
+
+    @property
+    def taps(self) -> Size:
+        return sizes.ceil_divide(self.size, self.period)
+
+    @property
+    def spacing(self) -> int:
+        """The ordinary convolution's dilation."""
+        return self.dilation // self._unit
+
+    @property
+    def _first(self) -> Size:
+        """The least q that any pixel needs, which may be negative."""
+        return sizes.floor_divide(self.padding, self.stride) - self.spacing + 1
+
+    @property
+    def lead(self) -> Size:
+        """The ordinary convolution's padding."""
+        return sizes.normal((self.taps - 1) * self.spacing - self._first)
+
+    @property
+    def pixels(self) -> Size:
+        """How many the ordinary convolution gives."""
+        last = sizes.floor_divide(sizes.normal(self.length - 1 + self.padding), self.stride)
+        return sizes.maximum(sizes.normal(last - self._first + 1), 1)
+
+    def tap(self, phase: Index, tap: Index) -> Index:
+        """The layer's tap for one of the ordinary convolution's. It may lie beyond the last."""
+        return phase + (ix.index(self.taps - 1) - tap) * self.period
+
+    def source(self, pixel: Index) -> tuple[Index, Index, Expr]:
+        """A pixel's phase and place there, either of which may be out of range, and whether any
+        tap reaches it."""
+        place = pixel + (self.padding - self._first * self.stride)
+        phase = (place // self._unit * pow(self.spacing, -1, self.period)) % self.period
+        if self.spacing == 1:
+            return phase, place // self.stride, ex.inside(place % self._unit, 1)
+        # Counted from so far back that the dividend is seen never to be negative.
+        ahead = place + self.stride * self.spacing - phase * self.dilation
+        return phase, ahead // self.stride - self.spacing, ex.inside(place % self._unit, 1)
