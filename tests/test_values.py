@@ -1,12 +1,15 @@
 """The arithmetic of the shaders, at the values where drivers' own functions go wrong."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.harness import INF, NAN, OWN_AND_PORTABLE, OWN_TARGET, check, export, load, r, t
+from tests.harness import INF, NAN, OWN_AND_PORTABLE, OWN_TARGET, USUAL, check, export, load, r, t
+from vkdelegate.backend.kernels.glslang import Glslang
 
 SPECIAL = t([0.0, -0.0, 1, -1, 2, -2, 0.5, -0.5, 3, -3, 1e30, -1e30, INF, -INF, NAN, -NAN])
 
@@ -53,6 +56,41 @@ def test_float_remainders_and_rounded_quotients_are_exact():
     check(divide, (x.clone(), y.clone()), tolerance=0, each=True)
     special = SPECIAL[:, None].clone(), SPECIAL
     check(lambda a, b: (a.fmod(b), a % b), special, on=OWN_TARGET, tolerance=0, each=True)
+
+
+@pytest.mark.parametrize("error", [-2, 2])
+def test_quotients_are_exact_with_a_rough_division_and_an_unfused_fma(monkeypatch, error):
+    """Vulkan allows both. The software drivers divide exactly, so the shaders are changed."""
+    rough = f"""
+        float rough(float q) {{
+          return isinf(q) || isnan(q) || q == 0.0 ? q : intBitsToFloat(floatBitsToInt(q) + {error});
+        }}
+        float unfused(float a, float b, float c) {{ precise float sum = a * b + c; return sum; }}
+        #define fma unfused
+        float f32_quotient("""
+    compile_as_it_is = Glslang.compile
+
+    def compile_roughly(glslang, source):
+        source, count = re.subn(r"mix\(a / b,", "mix(rough(a / b),", source)
+        assert count == 1
+        return compile_as_it_is(glslang, source.replace("float f32_quotient(", rough))
+
+    def divide(n, d, x, y):
+        whole = [(n * d).div(d, rounding_mode=mode) for mode in ("floor", "trunc")]
+        return *whole, (n * d / d).long(), x / y, 1 / x, (n / 8).round(decimals=2)
+
+    monkeypatch.setattr(Glslang, "compile", compile_roughly)
+    whole = torch.arange(-300.0, 300)[:, None], torch.arange(1.0, 200)
+    wide = spread(-15, 15)[::7, None].clone(), torch.cat([spread(-15, 15)[::11], t([0, INF])])
+    check(divide, (*whole, *wide), on=[(USUAL, "portable")], tolerance=0, each=True)
+
+
+def test_division_by_a_constant_zero():
+    def divide(x):
+        rounded = [x.div(0, rounding_mode=mode) for mode in ("floor", "trunc")]
+        return x / 0, x / -0.0, x / torch.zeros_like(x), *rounded
+
+    check(divide, (t([3, -0.5, 0, INF]),), on=OWN_TARGET, tolerance=0, each=True)
 
 
 def test_fused_sums_round_one_by_one():

@@ -31,13 +31,28 @@ float f32_precise_sub(float a, float b) { precise float rest = a - b; return res
 // As integers, the negative numbers down to -inf are the least, and below either sign's NaN.
 float f32_relu(float x) { return mix(x, 0.0, floatBitsToInt(x) <= int(0xFF800000u)); }
 
+// lavapipe gives anything at all for a divisor that it knows to be 0.
+float f32_quotient(float a, float b) {
+  return mix(a / b, a * f32_with_sign(F32_INF, b), f32_magnitude(b) == 0);
+}
+
 {% if target.divides_exactly %}
-float f32_divide(float a, float b) { return a / b; }
+float f32_divide(float a, float b) { return f32_quotient(a, b); }
 {% else %}
-// Vulkan allows an error of 2.5 in the last place, so 6 / 3 may be below 2. One Newton step mends it.
+// Vulkan allows an error of 2.5 in the last place, so 6 / 3 may be below 2. The remainder mends it.
+// That is found from the mantissas as integers, since fma() need not be fused: their products wrap
+// around, but differ by little.
 float f32_divide(float a, float b) {
-  precise float first = a / b, better = first + fma(-first, b, a) / b;
-  return mix(better, first, either(f32_magnitude(better) >= 0x7F800000, f32_magnitude(first) == 0));
+  float first = f32_quotient(a, b);
+  ivec3 bits = floatBitsToInt(vec3(a, b, first)) & 0x7FFFFFFF;
+  ivec3 exponents = bits >> 23, mantissas = bits & 0x007FFFFF | 0x00800000;
+  int shift = exponents.x - exponents.y - exponents.z + 150;
+  int rest = (mantissas.x << (shift & 31)) - mantissas.z * mantissas.y;
+  float last_places = float(rest) / float(mantissas.y);
+  float power = intBitsToFloat(floatBitsToInt(first) & int(0xFF800000u));
+  float better = first + last_places * 1.1920928955078125e-7 * power;
+  // Zeros, denormals, infinities and NaN stay as the driver gave them.
+  return mix(first, better, all(lessThan(uvec3(exponents - 1), uvec3(254))));
 }
 {% endif %}
 

@@ -45,7 +45,8 @@ def floored(a: Expr, b: Expr) -> Expr:
     rest = _rest(a, b)
     lower = _crosses_zero(rest, b).to(a.dtype)
     result = fn.round_even(fn.divide(a - rest, b) - lower)
-    return where(b.equals(0), a / b, where(result.equals(0), fn.copysign(result, a / b), result))
+    plain = fn.divide(a, b)
+    return where(b.equals(0), plain, where(result.equals(0), fn.copysign(result, plain), result))
 
 
 def _remainder(a: Expr, b: Expr) -> Expr:
