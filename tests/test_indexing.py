@@ -139,6 +139,15 @@ def test_searches_follow_their_length():
     check(searches, *calls, shapes=({0: N}, None))
 
 
+@pytest.mark.parametrize("value", [1.5, t(-2.0)], ids=["number", "tensor"])
+def test_index_fill_of_views(value):
+    def fill(x, i):
+        views = x.mT, x.permute(2, 0, 1), x[:, ::2], x[0, 0].expand(3, -1)
+        return [view.index_fill(axis, i, value) for view in views for axis in (0, -1)]
+
+    check(fill, (r(3, 5, 4), t([0, -1])), on=OWN_TARGET[-1:])
+
+
 IMAGE = {2: Dim("height", min=4, max=40), 3: Dim("width", min=4, max=40)}
 IMAGES = [(2, 3, 9, 11), (2, 3, 4, 40), (2, 3, 23, 5)]
 

@@ -25,6 +25,7 @@ def prepack(graph: Graph, constant: Tensor) -> Tensor:
 @lowers(aten.view.default, aten._unsafe_view.default, aten.reshape.default, aten.unsqueeze.default)
 @lowers(aten.flatten.using_ints, prims.collapse_view.default, prims.split_dim.default)
 @lowers(prims.view_of.default, prims.squeeze.default, prims.reshape.default)
+@lowers(prims.copy_strided.default)
 def reshape(graph: Graph, x: Tensor, *_: Any) -> Tensor:
     return x.reshape(graph.result.shape)
 
