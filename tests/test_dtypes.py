@@ -88,6 +88,18 @@ def test_casts_and_comparisons_round_but_arithmetic_does_not(dtype):
     assert got.tolist() == [1, 1]
 
 
+def test_an_overflow_or_underflow_of_float16_is_seen():
+    def seen(h, limit):
+        y = h * h * h.sign()
+        scrubbed = y.nan_to_num(), y.nan_to_num(1, 2, 3), y.float().nan_to_num()
+        tests = y.isposinf(), y.isneginf(), y.isinf(), y.isfinite(), y.isclose(h / 0), y == limit
+        truths = y.logical_not(), y.logical_and(h), y[:, None].any(1)
+        return *scrubbed, *tests, *truths, torch.zeros_like(limit).copy_(y)
+
+    halves = t([300, 2, -400, 255.875, 256, 1e-5]).half()
+    check(seen, (halves, torch.full((6,), torch.inf)), tolerance=0, each=True)
+
+
 @pytest.mark.parametrize("dtype", HALVES, ids=name)
 def test_a_checkpoint_in_half_is_computed_in_float32(dtype):
     def forward(s, tokens, image):

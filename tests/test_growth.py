@@ -2,10 +2,11 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.export import Dim
 
 import vkdelegate as vkd
-from tests.harness import USUAL, check, export, r
+from tests.harness import USUAL, check, export, load, r
 
 PORTABLE = [(USUAL, "portable")]
 MILLION = 1_000_000
@@ -15,6 +16,10 @@ def up_to(top):
     return {0: Dim.DYNAMIC(min=8, max=top)}
 
 
+def halved(x):
+    return F.interpolate(x[None, None], (x.shape[0] // 2, 2), mode="bilinear", antialias=True)
+
+
 # A function of [n, 2] floats, and the most bytes that it may plan for each of the n.
 ALONG_AN_AXIS = {
     "cumsum": (lambda x: x.cumsum(0), 32),
@@ -22,6 +27,7 @@ ALONG_AN_AXIS = {
     "softmax": (lambda x: x.softmax(0), 24),
     "product": (lambda x: x.t() @ x, 80),
     "sort": (lambda x: x.sort(dim=0, stable=True), 96),
+    "halving": (halved, 64),
     "masked_scatter": (lambda x: x.masked_scatter(x > 0, -x), 48),
 }
 
@@ -49,3 +55,26 @@ def test_a_bound_that_some_devices_cannot_load_warns():
 def test_a_bound_that_no_device_can_load_is_refused(function, cause):
     with pytest.raises(vkd.Error, match=cause):
         export(function, (r(9, 1),), (up_to(1_200_000),))
+
+
+STEPS = {
+    "reshape": lambda x: x.t().reshape(6, 35),
+    "with arithmetic": lambda x: x.t().reshape(6, 35) + 1,
+    "reflection": lambda x: F.pad(x, (2, 1), "reflect")[:, 1:-2],
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_long_chain_of_views_is_cut_by_copies(name):
+    """The indices of one kernel would else be 40 deep, with 2 ** 40 paths through them."""
+
+    def chain(x):
+        for _ in range(40):
+            x = STEPS[name](x)
+        return x
+
+    x = r(6, 35)
+    with load(check(chain, (x,), on=PORTABLE, tolerance=0)) as module:
+        before = module.statistics().dispatches
+        module(x)
+        assert 2 <= module.statistics().dispatches - before <= 8

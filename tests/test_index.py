@@ -93,3 +93,12 @@ def test_what_is_known_of_sizes():
     assert sizes.quotient(6 * N * M + 3 * N, 3 * N) == 2 * M + 1
     assert sizes.quotient(6 * N, 4) is None
     assert sizes.quotient(sizes.round_up(N, 4), 4) is not None
+
+
+def test_the_bound_of_a_quotient_times_its_divisor_is_true_and_near():
+    n, m = sizes.Ranged("n", 2, 300), sizes.Ranged("m", 1, 200)
+    half = sizes.floor_divide(n, 2)
+    for divisor in (half, m):
+        size = sizes.normal(divisor * sizes.ceil_divide(n, divisor))
+        values = [size.subs({n: a, m: b}) for a in (2, 151, 299, 300) for b in (1, 149, 200)]
+        assert max(values) <= sizes.highest(size) <= 2 * max(values)

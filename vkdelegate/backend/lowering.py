@@ -59,6 +59,12 @@ def _lower_call(graph: Graph, node: Node, values: dict[Node, Any], ranges: Range
     given = [value for name, value in named.items() if name not in IMPLIED]
     graph.traced = graphs.value_of(given)
     arguments = list(torch.fx.node.map_arg(given, values.__getitem__))
+    if all(result.dtype is torch.bool for result in graph.results):
+        # A test must see what has overflowed or vanished in 16 bits.
+        arguments = [
+            graph.convert(x, traced.dtype) if isinstance(x, Tensor) else x
+            for x, traced in zip(arguments, graph.traced, strict=True)
+        ]
     if layer := node.meta.get("quantized"):
         weights = codes.weights(graph, layer.weights, arguments[layer.position].shape, layer.order)
         arguments[layer.position] = (
@@ -151,6 +157,8 @@ def _lower_node(graph: Graph, node: Node, values: dict[Node, Any], ranges: Range
         result = _lower_call(graph, node, values, ranges)
         if node.target is not constants.PREPACK:
             _note_operators(graph, count, [values[n] for n in node.all_input_nodes], result)
+    if isinstance(result, Tensor):
+        result = graph.shallow(result)
     if node.meta.get("may_round") and graph.target.packs_halves and result.dtype is torch.float32:
         result.source.may_round = not result.source.in_memory
     if len(node.users) > 1 and isinstance(result, Tensor):

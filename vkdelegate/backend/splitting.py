@@ -64,21 +64,26 @@ def _divided(a: Size, b: Size) -> Size:
 
 def _reach(index: ix.Index, runs: Mapping[str, Run], value: _Value) -> tuple[Size, Size]:
     """The least and the greatest value of an index while the named variables keep to their runs."""
-    low = high = value(index.offset)
-    for atom, coefficient in index.terms:
-        ends = [0, value(atom.extent) - 1]
-        if isinstance(atom, ix.Var) and atom.name in runs:
-            first, count = runs[atom.name]
-            ends = [first, first + count - 1]
-        elif isinstance(atom, ix.Clamp) and _follows(atom.base, runs):
-            ends = [_most(_least(end, ends[1]), 0) for end in _reach(atom.base, runs, value)]
-        elif isinstance(atom, ix.Digit) and not atom.wraps and _follows(atom.base, runs):
-            ends = [_divided(end, value(atom.divisor)) for end in _reach(atom.base, runs, value)]
-        ends = [end * value(coefficient) for end in ends]
-        if not sizes.known_le(0, coefficient):
-            ends = [_least(*ends), _most(*ends)]
-        low, high = low + ends[0], high + ends[1]
-    return low, high
+
+    @functools.cache
+    def reach(index: ix.Index) -> tuple[Size, Size]:
+        low = high = value(index.offset)
+        for atom, coefficient in index.terms:
+            ends = [0, value(atom.extent) - 1]
+            if isinstance(atom, ix.Var) and atom.name in runs:
+                first, count = runs[atom.name]
+                ends = [first, first + count - 1]
+            elif isinstance(atom, ix.Clamp) and _follows(atom.base, runs):
+                ends = [_most(_least(end, ends[1]), 0) for end in reach(atom.base)]
+            elif isinstance(atom, ix.Digit) and not atom.wraps and _follows(atom.base, runs):
+                ends = [_divided(end, value(atom.divisor)) for end in reach(atom.base)]
+            ends = [end * value(coefficient) for end in ends]
+            if not sizes.known_le(0, coefficient):
+                ends = [_least(*ends), _most(*ends)]
+            low, high = low + ends[0], high + ends[1]
+        return low, high
+
+    return reach(index)
 
 
 def _follows(index: ix.Index, runs: Mapping[str, Run]) -> bool:

@@ -4,6 +4,7 @@ A `Size` is an int, or an expanded SymPy polynomial whose symbols carry their ow
 """
 
 import functools
+import heapq
 import itertools
 import math
 from collections.abc import Iterable, Mapping
@@ -21,6 +22,7 @@ Ranges: TypeAlias = Mapping[Any, Any]  # as in ExportedProgram.range_constraints
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 _cached = functools.lru_cache(maxsize=1 << 14)
+_MOST_HALVINGS = 40
 
 
 class Ranged(sympy.Symbol):
@@ -122,7 +124,11 @@ def bounds(size: Size) -> tuple[float, float]:
 
 @_cached
 def _bounds(size: sympy.Expr) -> tuple[float, float]:
-    ranges = {symbol: value_range(symbol.low, symbol.high) for symbol in size.free_symbols}
+    return _bounds_in(size, {})
+
+
+def _bounds_in(size: sympy.Expr, part: Mapping[Ranged, tuple[float, float]]) -> tuple[float, float]:
+    ranges = {s: value_range(*part.get(s, (s.low, s.high))) for s in size.free_symbols}
     return ends(bound_sympy(size, ranges))
 
 
@@ -134,7 +140,36 @@ def highest(size: Size) -> float:
     """Infinite for a size that has no bound, as one that comes from a float has not."""
     if not isinstance(size, int) and not all(isinstance(s, Ranged) for s in size.free_symbols):
         return math.inf
-    return bounds(size)[1]
+    return size if isinstance(size, int) else _highest(size)
+
+
+@_cached
+def _highest(size: sympy.Expr) -> float:
+    """Intervals take n * (m // n) for the greatest n times the greatest quotient. So the ranges of
+    the symbols in divisors are halved, the part with the greatest bound first."""
+    divisors = [each.args[1] for each in size.atoms(sympy_functions.FloorDiv)]
+    symbols = sorted((s for s in symbols_of(divisors) if 0 <= s.low < s.high < math.inf), key=str)
+    whole = _bounds(size)[1]
+    if not symbols or math.isinf(whole):
+        return whole
+
+    def bound_in(part: list[tuple[float, float]]) -> float:
+        return _bounds_in(size, dict(zip(symbols, part, strict=True)))[1]
+
+    reached = bound_in([(symbol.high, symbol.high) for symbol in symbols])
+    parts = [(-whole, [(symbol.low, symbol.high) for symbol in symbols])]
+    for _ in range(_MOST_HALVINGS):
+        bound, part = -parts[0][0], parts[0][1]
+        widest = max(range(len(part)), key=lambda i: (part[i][1] + 1) / (part[i][0] + 1))
+        low, high = part[widest]
+        if bound <= 1.25 * reached or low == high:
+            break
+        heapq.heappop(parts)
+        middle = math.isqrt(int(low * high))
+        for half in ((low, middle), (middle + 1, high)):
+            smaller = [*part[:widest], half, *part[widest + 1 :]]
+            heapq.heappush(parts, (-min(bound_in(smaller), bound), smaller))
+    return -parts[0][0]
 
 
 def typical(size: Size) -> int:

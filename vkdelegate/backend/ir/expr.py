@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -32,6 +32,12 @@ class Expr(metaclass=Interned):
     @cached_property
     def depth(self) -> int:
         return 1 + max((part.depth for part in self.parts), default=0)
+
+    @cached_property
+    def nesting(self) -> int:
+        """Of the deepest index."""
+        own = self.index.nesting if isinstance(self, Indexed) else 0
+        return max([own, *(part.nesting for part in self.parts)])
 
     @cached_property
     def variables(self) -> frozenset[ix.Var]:
@@ -129,7 +135,7 @@ class Indexed(Expr):
 
     @cached_property
     def parts(self) -> tuple[Expr, ...]:
-        return tuple(_lookups(self.index))
+        return tuple(atom.value for atom, _ in self.index.all_terms if isinstance(atom, ix.Lookup))
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,14 +167,6 @@ class Op(Expr):
     @property
     def parts(self) -> tuple[Expr, ...]:
         return self.operands
-
-
-def _lookups(index: Index) -> Iterator[Expr]:
-    for atom, _ in index.terms:
-        if isinstance(atom, ix.Lookup):
-            yield atom.value
-        elif isinstance(atom, ix.Digit | ix.Clamp):
-            yield from _lookups(atom.base)
 
 
 def number(value: Any, dtype: torch.dtype) -> Expr:
@@ -219,8 +217,10 @@ def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
 def rounded(value: Any, dtype: torch.dtype) -> Expr:
     """`number`, and for a 16-bit float the nearest value that it has."""
     value = number(value, dtypes.computed_in(dtype))
-    exact = dtype not in dtypes.HALVES or (isinstance(value, Load) and value.buffer.dtype is dtype)
-    return value if exact else apply(f"as_{dtypes.name(dtype)}", value)
+    if dtype not in dtypes.HALVES or (isinstance(value, Load) and value.buffer.dtype is dtype):
+        return value
+    name = f"as_{dtypes.name(dtype)}"
+    return value if isinstance(value, Op) and value.name == name else apply(name, value)
 
 
 def checked(value: Expr, failed: Expr, fault: int) -> Expr:

@@ -27,6 +27,8 @@ from vkdelegate.edge.sizes import Shape, Size
 _MAX_DEPTH = 48
 _MAX_TERMS = 700
 _MAX_SYMBOLIC = 6
+# Of the divisions in an index. A view leaves room for those of whatever reads it.
+_MAX_NESTING, _MAX_VIEW_NESTING = 20, 6
 
 
 class Unsupported(Exception):
@@ -111,6 +113,7 @@ class Graph:
         return (
             len(terms) <= _MAX_TERMS
             and max(root.depth for root in roots) <= _MAX_DEPTH
+            and max(root.nesting for root in roots) <= _MAX_NESTING
             and sum(isinstance(term, ex.Symbolic) for term in terms) <= _MAX_SYMBOLIC
             and can_bind(reads, self.target, ex.has_checks(*roots))
         )
@@ -151,6 +154,12 @@ class Graph:
         """For a tensor that is read several times: realizes it, unless it is as cheap as a load."""
         body = x.source.body
         return self.realize(x) if ex.loads(body) or body.depth > 4 else x
+
+    def shallow(self, x: Tensor) -> Tensor:
+        """`x`, or a copy if it ends a long chain of views, which each add to its index."""
+        if all(coordinate.nesting <= _MAX_VIEW_NESTING for coordinate in x.coordinates):
+            return x
+        return self.realize(self.map(lambda value: value, x, shape=x.shape))
 
     def realize(self, x: Tensor, order: Sequence[int] | None = None) -> Tensor:
         """Writes what `x` is a view of to memory, if it is not there yet.
@@ -280,26 +289,10 @@ def _flat_body(x: Tensor, buffer: Buffer) -> Expr:
 
 
 def _has_symbols(x: Tensor, body: Expr) -> bool:
-    def in_index(index: ix.Index) -> bool:
-        nested = [atom.base for atom, _ in index.terms if isinstance(atom, ix.Digit | ix.Clamp)]
-        numbers = [index.offset, *(n for atom, c in index.terms for n in (c, atom.extent))]
-        numbers += [atom.divisor for atom, _ in index.terms if isinstance(atom, ix.Digit)]
-        return not all(map(_is_plain, numbers)) or any(map(in_index, nested))
-
     return not _is_plain(x.count) or any(
-        isinstance(term, ex.Symbolic) or (isinstance(term, ex.Indexed) and in_index(term.index))
+        isinstance(term, ex.Symbolic) or (isinstance(term, ex.Indexed) and not term.index.is_fixed)
         for term in ex.walk(body)
     )
-
-
-def _strides(index: ix.Index, scale: int = 1) -> dict[ix.Atom, int]:
-    """Roughly how far the index moves with each variable."""
-    found: dict[ix.Atom, int] = {}
-    for atom, coefficient in index.terms:
-        step = abs(sizes.typical(coefficient)) * scale
-        inner = _strides(atom.base, step) if isinstance(atom, ix.Clamp | ix.Digit) else {atom: step}
-        found |= {var: min(stride, found.get(var, stride)) for var, stride in inner.items()}
-    return found
 
 
 def _natural_order(source: Source) -> Sequence[int]:
@@ -310,7 +303,7 @@ def _natural_order(source: Source) -> Sequence[int]:
     largest = max(
         reads, key=lambda x: (sizes.typical(x.buffer.count), x.buffer.role is Role.SCRATCH)
     )
-    strides = _strides(largest.index)
+    strides = largest.index.strides
     steps = [strides.get(axis.atom) if axis.atom else None for axis in axes(source.shape)]
     # An operand that is broadcast says nothing of the axes that it lacks.
     if any(step is None and size != 1 for step, size in zip(steps, source.shape, strict=True)):

@@ -115,6 +115,40 @@ class Index(metaclass=Interned):
         return frozenset().union(*(atom.variables for atom, _ in self.terms))
 
     @cached_property
+    def bases(self) -> tuple[Index, ...]:
+        """The indices that the terms divide or clamp."""
+        return tuple(atom.base for atom, _ in self.terms if isinstance(atom, Digit | Clamp))
+
+    @cached_property
+    def nesting(self) -> int:
+        return max((base.nesting + 1 for base in self.bases), default=0)
+
+    @cached_property
+    def all_terms(self) -> tuple[tuple[Atom, Size], ...]:
+        """With those of the bases, each once. The digits of a number share it, so a walk that
+        does not remember takes exponential time."""
+        nested = (term for base in self.bases for term in base.all_terms)
+        return tuple(dict.fromkeys((*self.terms, *nested)))
+
+    @cached_property
+    def is_fixed(self) -> bool:
+        """Whether no dynamic size occurs in it."""
+        numbers = [self.offset, *(n for atom, c in self.terms for n in (c, atom.extent))]
+        numbers += [atom.divisor for atom, _ in self.terms if isinstance(atom, Digit)]
+        return all(isinstance(n, int) for n in numbers) and all(b.is_fixed for b in self.bases)
+
+    @cached_property
+    def strides(self) -> dict[Atom, int]:
+        """Roughly how far the index moves with each variable."""
+        found: dict[Atom, int] = {}
+        for atom, coefficient in self.terms:
+            inner = atom.base.strides if isinstance(atom, Digit | Clamp) else {atom: 1}
+            for var, step in inner.items():
+                stride = step * abs(sizes.typical(coefficient))
+                found[var] = min(stride, found.get(var, stride))
+        return found
+
+    @cached_property
     def _reach(self) -> tuple[Size, Size]:
         low = high = self.offset
         for atom, coefficient in self.terms:

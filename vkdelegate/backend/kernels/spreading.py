@@ -59,14 +59,6 @@ class Layout:
             yield fixed.index(self._group), list(map(fixed, general))
 
 
-def _digits(index: Index, position: Index) -> Iterator[ix.Digit]:
-    for atom, _ in index.terms:
-        if isinstance(atom, ix.Digit) and atom.base is position:
-            yield atom
-        elif isinstance(atom, ix.Digit | ix.Clamp):
-            yield from _digits(atom.base, position)
-
-
 def _can_join(spread: Spread, others: Sequence[Spread], groups: int) -> bool:
     ordered = [*sorted([spread, *others]), Spread(groups, 1)]
     return all(b.stride % (a.stride * a.count) == 0 for a, b in itertools.pairwise(ordered))
@@ -93,7 +85,8 @@ def spreads_for(kernel: Pointwise, most_terms: int) -> list[Spread]:
 def _search(result: Expr, count: int, most_terms: int) -> list[Spread]:
     kernel = Pointwise("", Buffer(result.dtype, count, Role.SCRATCH), result)
     indices = [term.index for term in ex.walk(result) if isinstance(term, ex.Indexed)]
-    digits = {digit for index in indices for digit in _digits(index, kernel.position)}
+    atoms = {atom for index in indices for atom, _ in index.all_terms}
+    digits = {a for a in atoms if isinstance(a, ix.Digit) and a.base is kernel.position}
     # The lengths to try along each axis, longest first.
     axes = [
         [Spread(d.divisor // 4, n) for n in range(_LONGEST, 1, -1) if d.extent % n == 0]

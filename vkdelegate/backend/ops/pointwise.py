@@ -118,13 +118,13 @@ def round_to(graph: Graph, x: Tensor, decimals: int) -> Tensor:
 
 @lowers(aten._to_copy.default, prims.convert_element_type.default)
 def convert(graph: Graph, x: Tensor) -> Tensor:
-    if not graph.result.dtype.is_floating_point:
-        x = graph.convert(x, graph.traced[0].dtype)
-    return graph.convert(x, graph.result.declared)
+    """A 16-bit float is first given the value that eager holds, which may have overflowed."""
+    return graph.convert(graph.convert(x, graph.traced[0].dtype), graph.result.declared)
 
 
 @lowers(aten.copy.default)
 def copy(graph: Graph, _: Tensor, source: Tensor) -> Tensor:
+    source = graph.convert(source, graph.traced[1].dtype)
     return graph.convert(source, graph.result.declared).expand(graph.result.shape)
 
 
