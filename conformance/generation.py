@@ -11,7 +11,13 @@ import transformers
 
 import vkdelegate as vkd
 from examples import transcribe
-from vkdelegate.integrations.transformers import export, generate, load_model
+from vkdelegate.integrations.transformers import (
+    SettingsChooser,
+    decoder_prompt,
+    export,
+    generate,
+    load_model,
+)
 
 TOKENS = 64
 # Gives eager's tokens, and a function that generates them from a module.
@@ -23,14 +29,17 @@ def _text(model: Any, name: str, _: str | None) -> Trial:
     if model.config.is_encoder_decoder:
         prompt = "translate English to German: The old ferry leaves the harbour at seven."
     ids = transformers.AutoTokenizer.from_pretrained(name)(prompt, return_tensors="pt").input_ids
-    expected = model.generate(
-        ids, max_new_tokens=TOKENS, do_sample=False, num_beams=1, eos_token_id=-1
-    )[0].tolist()
+    settings = model.generation_config
+    settings.update(do_sample=False, num_beams=1, eos_token_id=None)
+    expected = model.generate(ids, max_new_tokens=TOKENS)[0].tolist()
 
     def run(module: vkd.Module) -> list[int]:
+        start, source = ids[0].tolist(), []
         if model.config.is_encoder_decoder:
             module.methods["encode"](ids)
-        return list(generate(module, expected[:-TOKENS], TOKENS))
+            start, source = decoder_prompt(settings), start
+        choose = SettingsChooser(settings, start, TOKENS, source=source)
+        return list(generate(module, start, TOKENS, choose=choose))
 
     return expected[-TOKENS:], run
 

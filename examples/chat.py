@@ -8,11 +8,13 @@ from typing import Any
 import transformers
 
 import vkdelegate as vkd
-from vkdelegate.integrations.transformers import export, generate, text_of
+from vkdelegate.integrations.transformers import SettingsChooser, export, generate, text_of
+from vkdelegate.integrations.transformers.loading import generation_settings
 
 
 def chat(module: vkd.Module, name: str, max_new_tokens: int) -> None:
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
+    settings = generation_settings(name)
     turns: list[dict[str, str]] = []
     cached: list[int] = []
     print("Type a message, or Ctrl-D to end.", file=sys.stderr)
@@ -24,7 +26,8 @@ def chat(module: vkd.Module, name: str, max_new_tokens: int) -> None:
         if ids[: len(cached)] != cached:
             module.reset()
             cached = []
-        tokens = generate(module, ids[len(cached) :], max_new_tokens, stop=tokenizer.eos_token_id)
+        new, choose = ids[len(cached) :], SettingsChooser(settings, ids, max_new_tokens)
+        tokens = generate(module, new, max_new_tokens, stop=tokenizer.eos_token_id, choose=choose)
         shown, kept = itertools.tee(tokens)
         for piece in text_of(shown, tokenizer):
             print(piece, end="", flush=True)

@@ -11,7 +11,7 @@ import transformers
 from numpy.typing import NDArray
 
 import vkdelegate as vkd
-from vkdelegate.integrations.transformers import export, generate, text_of
+from vkdelegate.integrations.transformers import SettingsChooser, export, generate, text_of
 
 RATE = 16_000
 Sound = NDArray[np.float32]
@@ -53,14 +53,8 @@ def tokens_of(
         else:
             prompt.append(settings.lang_to_id[f"<|{language}|>"])
         prompt.append(settings.task_to_id["transcribe"])
-    at_first = list(settings.begin_suppress_tokens or ())
-
-    def choose(logits: Sound) -> int:
-        logits[[*(settings.suppress_tokens or ()), *at_first]] = -np.inf
-        at_first.clear()
-        return int(logits.argmax())
-
     prompt.append(settings.no_timestamps_token_id)
+    choose = SettingsChooser(settings, prompt, sys.maxsize)
     return generate(module, prompt, sys.maxsize, stop=settings.eos_token_id, choose=choose)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 
 import vkdelegate as vkd
 from vkdelegate.integrations import transformers as integration
-from vkdelegate.integrations.transformers.loading import pretrained
+from vkdelegate.integrations.transformers.identity import why_foreign
+from vkdelegate.integrations.transformers.loading import generation_settings, pretrained
 from vkdelegate.tools import arguments
 from vkdelegate.tools.arguments import positive
 
@@ -42,14 +43,6 @@ def describe(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--program", type=Path, metavar="FILE.vkd", help="run one that was kept")
 
 
-def _settings(name: str, config: Any) -> Any:
-    """The model's generation config, which not every model comes with."""
-    try:
-        return pretrained("GenerationConfig", name)
-    except vkd.Error:
-        return config.get_text_config()
-
-
 def _prompt(options: argparse.Namespace, tokenizer: Any) -> list[int]:
     if not options.chat:
         return tokenizer(options.prompt, verbose=False).input_ids
@@ -61,7 +54,9 @@ def _prompt(options: argparse.Namespace, tokenizer: Any) -> list[int]:
     ).input_ids
 
 
-def _exported(options: argparse.Namespace, config: Any, prompt: int, source: int) -> "vkd.Program":
+def _exported(
+    options: argparse.Namespace, config: Any, tokenizer: Any, prompt: int, source: int
+) -> "vkd.Program":
     """For a prompt and a source of so many tokens."""
     from vkdelegate.integrations.own_target import own_target
     from vkdelegate.integrations.transformers.exporting import longest_sequence
@@ -79,6 +74,7 @@ def _exported(options: argparse.Namespace, config: Any, prompt: int, source: int
         options.model,
         max_length=length,
         max_source_length=None if options.save else max(source, 2),
+        tokenizer=tokenizer if options.save else None,
         weights=options.weights,
         precision=precision,
         targets=None if options.save else own_target(options.device, precision),
@@ -92,7 +88,7 @@ def run(options: argparse.Namespace) -> None:
     given = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p", "seed")}
     sampling = {name: value for name, value in given.items() if value is not None}
     is_greedy = not sampling or options.temperature == 0
-    choose = integration.greedy if is_greedy else integration.Sampler(**sampling)
+    pick = integration.greedy if is_greedy else integration.Sampler(**sampling)
     if options.program and (
         options.weights or options.precision or options.max_length or options.save
     ):
@@ -101,21 +97,24 @@ def run(options: argparse.Namespace) -> None:
     config = pretrained("AutoConfig", options.model)
     if hasattr(config, "num_mel_bins"):
         raise vkd.Error(f"'{options.model}' takes sound, not text; see examples/transcribe.py")
-    tokenizer, settings = (
-        pretrained("AutoTokenizer", options.model),
-        _settings(options.model, config),
-    )
+    tokenizer = pretrained("AutoTokenizer", options.model)
+    settings = generation_settings(options.model)
     prompt, source = _prompt(options, tokenizer), []
     if config.is_encoder_decoder:
-        prompt, source = [settings.decoder_start_token_id], prompt
-    elif not prompt and getattr(settings, "bos_token_id", None) is not None:
+        prompt, source = integration.decoder_prompt(settings, config), prompt
+    elif not prompt and settings.bos_token_id is not None:
         prompt = [settings.bos_token_id]
-    if not prompt:
+    if not (source if config.is_encoder_decoder else prompt):
         raise vkd.Error("the prompt is empty")
+    choose = integration.SettingsChooser(
+        settings, prompt, options.max_new_tokens, source=source, choose=pick
+    )
 
-    program = options.program or _exported(options, config, len(prompt), len(source))
+    program = options.program or _exported(options, config, tokenizer, len(prompt), len(source))
     with vkd.load(program, options.device) as module:
         del program
+        if options.program and (why := why_foreign(module, config, tokenizer)):
+            raise vkd.Error(f"{options.program} is not a program of '{options.model}': {why}")
 
         def start(ids: list[int], count: int, **how: Any) -> Iterator[int]:
             if source:
@@ -124,7 +123,7 @@ def run(options: argparse.Namespace) -> None:
 
         list(start(prompt[:2], 2))  # some drivers compile at first use
         module.reset()
-        times, stop = [time.perf_counter()], getattr(settings, "eos_token_id", None)
+        times, stop = [time.perf_counter()], settings.eos_token_id
 
         def timed() -> Iterator[int]:
             for token in start(prompt, options.max_new_tokens, stop=stop, choose=choose):

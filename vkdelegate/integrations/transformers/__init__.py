@@ -5,11 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 from vkdelegate.errors import needing
 from vkdelegate.integrations.transformers.generation import Sampler, generate, greedy, text_of
+from vkdelegate.integrations.transformers.settings import SettingsChooser, decoder_prompt
 
 if TYPE_CHECKING:
     from vkdelegate.integrations.transformers.exporting import export, load_model
 
-__all__ = ["Sampler", "export", "generate", "greedy", "load_model", "text_of"]
+__all__ = [
+    "Sampler",
+    "SettingsChooser",
+    "decoder_prompt",
+    "export",
+    "generate",
+    "greedy",
+    "load_model",
+    "text_of",
+]
 
 if not TYPE_CHECKING:
 

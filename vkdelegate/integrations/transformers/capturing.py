@@ -9,7 +9,11 @@ from torch.export import Dim, ExportedProgram
 from transformers.image_processing_base import ImageProcessingMixin
 
 from vkdelegate.errors import ExportError
-from vkdelegate.integrations.transformers.exporting import checked_length, longest_sequence
+from vkdelegate.integrations.transformers.exporting import (
+    checked_length,
+    longest_sequence,
+    warn_if_text_only,
+)
 from vkdelegate.integrations.transformers.loading import pretrained
 from vkdelegate.stages import capture
 
@@ -48,6 +52,7 @@ def _examples(
     config, main = model.config, model.main_input_name
     generator, lengths = torch.Generator().manual_seed(0), {}
     if main == "input_ids":
+        warn_if_text_only(config)
         most = longest_sequence(config)
         longest = checked_length("max_length", max_length, _USUAL_LENGTH, most)
         shape = batch, min(_EXAMPLE_LENGTH, longest)

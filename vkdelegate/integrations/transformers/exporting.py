@@ -10,9 +10,16 @@ import torch
 import transformers
 from torch.export import Dim, ExportedProgram
 
-from vkdelegate.errors import ExportError
+from vkdelegate.errors import ExportError, warn
+from vkdelegate.integrations.transformers.identity import digest_of
 from vkdelegate.integrations.transformers.loading import pretrained
-from vkdelegate.integrations.transformers.methods import Decoder, Encode, EncoderDecoder, Limits
+from vkdelegate.integrations.transformers.methods import (
+    Constant,
+    Decoder,
+    Encode,
+    EncoderDecoder,
+    Limits,
+)
 from vkdelegate.program.program import Program
 from vkdelegate.stages import capture, partitioner_from, to_edge
 
@@ -25,7 +32,24 @@ def load_model(name: str | os.PathLike[str]) -> Any:
     if config.is_encoder_decoder:
         hears = type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING
         kind = "AutoModelForSpeechSeq2Seq" if hears else "AutoModelForSeq2SeqLM"
-    return pretrained(kind, name, dtype=torch.float32).eval()
+    elif type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        sees = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        kind = "AutoModelForImageTextToText" if sees else kind
+    model = pretrained(kind, name, dtype=torch.float32).eval()
+    if not _other_inputs(model.config):  # the class may be that of the language model alone
+        warn_if_text_only(config)
+    return model
+
+
+def _other_inputs(config: Any) -> list[str]:
+    parts = {"vision_config": "images", "audio_config": "sound"}
+    return [kind for name, kind in parts.items() if getattr(config, name, None) is not None]
+
+
+def warn_if_text_only(config: Any) -> None:
+    """For an export that takes nothing but tokens."""
+    if others := " or ".join(_other_inputs(config)):
+        warn(f"only this {config.model_type} model's text part is exported; it takes no {others}")
 
 
 def longest_sequence(config: Any) -> int | None:
@@ -70,6 +94,7 @@ def export(
     max_chunk: int | None = None,
     source: torch.Tensor | None = None,
     max_source_length: int | None = None,
+    tokenizer: Any = None,
     **partitioner_options: Any,
 ) -> Program:
     """A program with a cache of `max_length` tokens as its state, for one sequence at a time.
@@ -77,7 +102,8 @@ def export(
     `forward(input_ids)` appends 1 to `max_chunk` tokens, and gives the logits that follow them.
     `limits()` gives the room left in the cache, `max_chunk` and the size of the vocabulary. An
     encoder-decoder also has `encode(source)`, which starts a sequence from up to
-    `max_source_length` tokens, or from features in the shape of `source`.
+    `max_source_length` tokens, or from features in the shape of `source`. With a `tokenizer`,
+    `tokenizer_digest()` gives a hash of its vocabulary.
     """
     partitioner = partitioner_from(partitioner_options)
     model = load_model(model) if isinstance(model, str | os.PathLike) else model
@@ -87,6 +113,9 @@ def export(
         raise ExportError(
             "the model must be in float32 and not training; call model.float().eval()"
         )
+    if tokenizer is not None and not hasattr(tokenizer, "get_vocab"):
+        raise ExportError(f"a {type(tokenizer).__name__} is no tokenizer")
+    warn_if_text_only(model.config)
     most = longest_sequence(model.config)
     length = checked_length("max_length", max_length, _USUAL_LENGTH, most)
     chunk = checked_length("max_chunk", max_chunk, _USUAL_CHUNK, length)
@@ -110,6 +139,8 @@ def export(
             **programs,
             "limits": _traced(Limits(decoder)),
         }
+    if tokenizer is not None:
+        programs["tokenizer_digest"] = _traced(Constant(digest_of(tokenizer)))
     return to_edge(programs).to_backend(partitioner).to_program()
 
 

@@ -6,6 +6,16 @@ from typing import Any
 from vkdelegate.errors import ExportError, needing
 
 
+def generation_settings(name: str | os.PathLike[str]) -> Any:
+    """A model without a file for them has them in its config."""
+    try:
+        return pretrained("GenerationConfig", name)
+    except ExportError:
+        return pretrained(
+            "GenerationConfig", name, config_file_name="config.json", _from_model_config=True
+        )
+
+
 def pretrained(kind: str, name: str | os.PathLike[str], **options: Any) -> Any:
     """`from_pretrained` of the `transformers` class of that name."""
     with needing("transformers"):

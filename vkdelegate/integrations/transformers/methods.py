@@ -116,3 +116,12 @@ class Limits(torch.nn.Module):
 
     def forward(self) -> torch.Tensor:
         return torch.tensor(self.limits) - self.get_buffer("length") * torch.tensor([1, 0, 0])
+
+
+class Constant(torch.nn.Module):
+    def __init__(self, value: str) -> None:
+        super().__init__()
+        self.value = value
+
+    def forward(self) -> str:
+        return self.value
