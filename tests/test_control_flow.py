@@ -148,3 +148,20 @@ def test_a_loop_may_carry_what_it_also_reads():
         return while_loop(lambda i, _: i < 3, lambda i, total: (i + 1, total + x), (t(0), x))[1]
 
     check_against(lambda x: 4 * x, model, (r(3),))
+
+
+def test_tensor_literals_inside_branches_and_loops():
+    def inner(x):
+        return cond(x[0] > 1, lambda x: x + t([1.0, 0, 2]), lambda x: x[t([2, 0, 1])], (x,))
+
+    def model(x):
+        x = cond(x.sum() > 0, lambda x: inner(x * t([1.0, 2, 3])), lambda x: x - t(4.0), (x,))
+        x = while_loop(lambda i, x: i < t(2), lambda i, x: (i + 1, x * t([2, 3, 4])), (t(0), x))[1]
+        return map_rows(lambda row: row + t([[5.0], [6.0]]).add_(1), x)
+
+    def reference(x):
+        y = x * t([1.0, 2, 3])
+        x = (y + t([1.0, 0, 2]) if y[0] > 1 else y[[2, 0, 1]]) if x.sum() > 0 else x - 4
+        return (x * t([4, 9, 16]))[:, None, None] + t([[6.0], [7.0]])
+
+    check_against(reference, model, (t([2.0, 1, 3]),), (t([0.5, 1, 3]),), (-t([2.0, 1, 3]),))

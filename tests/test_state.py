@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.export import Dim
 
 import vkdelegate as vkd
 from tests.formats import v1
-from tests.harness import USUAL, Net, check, export, exported, load, r, t
+from tests.harness import OWN_TARGET, USUAL, Net, check, export, exported, load, r, t
 
 
 def counter(size=4):
@@ -154,3 +155,38 @@ def test_writes_through_aliases_that_no_schema_declares():
     check(
         lambda x: torch.tensor([1.0, 2.0]).add_(x) * 2, (r(2),), (r(2),), on=[(USUAL, "portable")]
     )
+
+
+@pytest.mark.parametrize(("axis", "adds"), [(2, False), (3, True)])
+def test_a_slice_of_dynamic_length_is_written_at_a_position_from_data(axis, adds):
+    def write(self, x, start):
+        first, count = start.item(), x.shape[axis]
+        torch._check(first >= 0)
+        torch._check(first + count <= 12)
+        part = (slice(None),) * axis + (slice(first, first + count),)
+        self.store[part] = self.store[part] + x if adds else x
+        return self.store * 1
+
+    def call(count, first):
+        return r(1, 2, 12, 12).narrow(axis, 0, count).contiguous(), t(first)
+
+    calls = call(5, 0), call(1, 5), call(11, 1), call(2, 10), call(1, 11)
+    shapes = {axis: Dim("n", min=1, max=11)}, None
+    program = check(Net(write, store=r(1, 2, 12, 12)), *calls, shapes=shapes, on=OWN_TARGET[-1:])
+    with pytest.raises(vkd.InputError, match="<= 12"):
+        load(program)(*call(5, 8))
+
+
+def test_a_position_keeps_the_bounds_that_the_model_checks():
+    def window(self, x, stop):
+        last, count = stop.item(), x.shape[0]
+        torch._check(last <= 9)
+        torch._check(last >= count)
+        torch._check(last + count <= 14)
+        return self.table[last - count : last] + x
+
+    calls, shapes = [(r(3), t(9)), (r(1), t(1))], ({0: Dim("n", min=1, max=6)}, None)
+    program = check(Net(window, table=r(14)), *calls, shapes=shapes, on=OWN_TARGET[-1:])
+    for count, stop in ((1, 10), (1, 0), (2, 1)):
+        with pytest.raises(vkd.InputError):
+            load(program)(r(count), t(stop))

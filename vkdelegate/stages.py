@@ -9,9 +9,9 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from vkdelegate.backend.partitioner import VulkanPartitioner
-from vkdelegate.edge import graphs, host, signature
+from vkdelegate.edge import graphs, host, recurrent, signature
 from vkdelegate.edge.delegate import Partitioner
-from vkdelegate.edge.functionalize import check_training, repeats_a_tensor
+from vkdelegate.edge.functionalize import check_training, repeats_a_tensor, require_dense
 from vkdelegate.edge.method import Method, methods_of
 from vkdelegate.edge.torch_private import pytree
 from vkdelegate.errors import ExportError, warn
@@ -137,8 +137,10 @@ def export(
 def capture(
     model: torch.nn.Module, args: tuple[Any, ...], kwargs: Any, dynamic_shapes: Any
 ) -> ExportedProgram:
+    require_dense("an example input", (args, kwargs))
     try:
-        return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+        with recurrent.keeping_lengths_dynamic():
+            return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
     except Exception as error:
         raise ExportError(f"torch.export could not capture the model: {error}") from error
 

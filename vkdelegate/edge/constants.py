@@ -21,6 +21,7 @@ from torch.fx import GraphModule, Node
 from vkdelegate.edge import graphs, torch_private
 from vkdelegate.edge.dim_order import library
 from vkdelegate.edge.sizes import Ranges
+from vkdelegate.errors import ExportError
 
 _STORED_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
@@ -40,7 +41,16 @@ def constant_of(argument: object) -> torch.Tensor | None:
     return argument.meta.get("constant") if isinstance(argument, Node) else None
 
 
+def require_data(name: str, tensor: torch.Tensor) -> None:
+    if not torch_private.holds_data(tensor):
+        raise ExportError(
+            f"{name} is a meta or fake tensor, which has no values to store; export the model with "
+            "its weights and example inputs on the CPU"
+        )
+
+
 def add_constant(before: Node, tensor: torch.Tensor, like: Node) -> Node:
+    require_data(f"the constant '{like.name}'", tensor)
     node = graphs.insert(before, stored, (), like)
     node.meta["constant"] = tensor.detach().cpu()
     return node

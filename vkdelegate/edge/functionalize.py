@@ -6,7 +6,15 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from vkdelegate.edge import constants, control_flow, graphs, host, torch_private
+from vkdelegate.edge import (
+    constants,
+    control_flow,
+    graphs,
+    host,
+    literals,
+    recurrent,
+    torch_private,
+)
 from vkdelegate.edge.torch_private import HigherOrderOperator, OpOverload, pytree
 from vkdelegate.errors import ExportError, warn
 
@@ -16,15 +24,19 @@ _DROPOUTS = (aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.featur
 
 
 def functionalize(program: ExportedProgram) -> ExportedProgram:
-    _refuse_sparse(program)
+    _refuse_what_is_not_dense(program)
+    _refuse_weights_without_data(program)
     check_training(program, certain=False)
     _refuse_repeated_examples(program)
-    with warnings.catch_warnings():
+    prepared, hidden = _prepared(program)
+    with warnings.catch_warnings(), recurrent.keeping_lengths_dynamic():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
         try:
-            functional = _without_aliases(program).run_decompositions({})
+            functional = prepared.run_decompositions({})
         except Exception as error:
             raise ExportError(f"PyTorch cannot make the program functional: {error}") from error
+    _refuse_frozen_sizes(program)
+    literals.restore(functional.graph_module, hidden)
     for node in graphs.all_nodes(functional.graph_module):
         known = control_flow.is_control_flow(node) or node.target is host.FUNCTIONALIZED
         if isinstance(node.target, HigherOrderOperator) and not known:
@@ -35,13 +47,41 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     return functional
 
 
-def _refuse_sparse(program: ExportedProgram) -> None:
+def require_dense(name: str, values: object) -> None:
+    for value in pytree.tree_leaves(values):
+        if not isinstance(value, torch.Tensor):
+            continue
+        if value.is_nested or value.layout is not torch.strided:
+            kind = "nested" if value.is_nested else value.layout
+            raise ExportError(f"{name} is a {kind} tensor, and a program holds only dense ones")
+
+
+def _refuse_what_is_not_dense(program: ExportedProgram) -> None:
     for node in graphs.all_nodes(program.graph_module):
-        for value in pytree.tree_leaves(node.meta.get("val")):
-            if isinstance(value, torch.Tensor) and value.layout is not torch.strided:
-                raise ExportError(
-                    f"'{node.name}' is a {value.layout} tensor, and a program holds only dense ones"
-                )
+        require_dense(f"'{node.name}'", node.meta.get("val"))
+
+
+def _refuse_weights_without_data(program: ExportedProgram) -> None:
+    for name, weight in {**program.constants, **program.state_dict}.items():
+        if isinstance(weight, torch.Tensor):
+            constants.require_data(f"'{name}'", weight)
+
+
+def _refuse_frozen_sizes(program: ExportedProgram) -> None:
+    """Tracing again may fix a size that the capture left dynamic, and PyTorch does not say so."""
+    for node in graphs.placeholders(program.graph_module):
+        value = node.meta.get("val")
+        for axis, size in enumerate(getattr(value, "shape", [value])):
+            frozen = torch_private.frozen_symbols(size) if isinstance(size, torch.SymInt) else {}
+            for symbol, cause in frozen.items():
+                declared = program.range_constraints.get(symbol)
+                if declared is not None and not declared.is_singleton():
+                    which = f"axis {axis} of input" if hasattr(value, "shape") else "input"
+                    raise ExportError(
+                        f"{which} '{node.name}' was captured as dynamic, but PyTorch fixed it at "
+                        f"{size} when it traced the program again, at {cause}; export it as a "
+                        "static size, or avoid the operator that needs one"
+                    )
 
 
 def check_training(program: ExportedProgram, certain: bool) -> None:
@@ -82,10 +122,22 @@ def _refuse_repeated_examples(program: ExportedProgram) -> None:
         )
 
 
-def _without_aliases(program: ExportedProgram) -> ExportedProgram:
-    """Clones where PyTorch's functionalization fails on a tensor that has two roles, and shows it
-    the aliases that it would miss."""
+def _prepared(program: ExportedProgram) -> tuple[ExportedProgram, list[torch.Tensor]]:
+    """A program that PyTorch's functionalization gets right, and the literals hidden from it."""
     graph_module = graphs.copy_module(program.graph_module)
+    hidden = literals.hide(graph_module)
+    if not (_separate_aliases(graph_module) or hidden):
+        return program, hidden
+    for module in graphs.nested_modules(graph_module):
+        module.recompile()
+    graph_module.meta.update(program.graph_module.meta)
+    contents = program.graph_signature, program.constants, program.range_constraints
+    return torch_private.with_graph(program, graph_module, *contents), hidden
+
+
+def _separate_aliases(graph_module: GraphModule) -> bool:
+    """Clones where PyTorch's functionalization fails on a tensor that has two roles, and shows it
+    the aliases that it would miss. Says whether that changed anything."""
     size = len(list(graphs.all_nodes(graph_module)))
     declared = [_declare_aliases(module) for module in graphs.nested_modules(graph_module)]
 
@@ -101,14 +153,7 @@ def _without_aliases(program: ExportedProgram) -> ExportedProgram:
             operands = [operand for _, operand in body.carried + body.shared]
             twice = [x for x in operands if isinstance(x, Node) and operands.count(x) > 1]
             node.update_arg(2, tuple(clone(x, node) if x in twice else x for _, x in body.carried))
-    if len(list(graphs.all_nodes(graph_module))) == size and not any(declared):
-        return program
-    for module in graphs.nested_modules(graph_module):
-        module.recompile()
-    graph_module.meta.update(program.graph_module.meta)
-    return torch_private.with_graph(
-        program, graph_module, program.graph_signature, program.constants, program.range_constraints
-    )
+    return len(list(graphs.all_nodes(graph_module))) != size or any(declared)
 
 
 def _gives_its_input(node: Node) -> bool:

@@ -69,6 +69,15 @@ def copy_module(graph_module: GraphModule) -> GraphModule:
     return GraphModule(root, graph)
 
 
+def add_nested(graph: Graph, nested: GraphModule) -> Node:
+    """A new `get_attr` node that names `nested`."""
+    owner = graph.owning_module
+    assert owner is not None
+    name = f"nested_{len(list(owner.children()))}"
+    owner.add_module(name, nested)
+    return graph.get_attr(name)
+
+
 def insert(before: Node, target: Callable[..., Any], args: tuple[Any, ...], like: Node) -> Node:
     """A new call with the value and the source line of `like`."""
     with before.graph.inserting_before(before):
@@ -112,10 +121,14 @@ def stride_free(target: Any) -> Any:
 
 
 def is_random(node: Node) -> bool:
+    """Whether the call draws random numbers. An operator that may does not with its dropout or
+    its training switched off."""
     if not isinstance(node.target, OpOverload):
         return False
-    seeded = torch.Tag.nondeterministic_seeded in node.target.tags
-    return seeded and named_arguments(node).get("dropout_p") != 0
+    if torch.Tag.nondeterministic_seeded not in node.target.tags:
+        return False
+    named = named_arguments(node)
+    return all(named.get(name) != 0 for name in ("dropout_p", "dropout", "train", "training"))
 
 
 def source_line(node: Node, short: bool = False) -> str:

@@ -10,7 +10,16 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 
-from vkdelegate.edge import constants, control_flow, graphs, ranges, scalars, signature, sizes
+from vkdelegate.edge import (
+    constants,
+    control_flow,
+    graphs,
+    positions,
+    ranges,
+    scalars,
+    signature,
+    sizes,
+)
 from vkdelegate.edge.functionalize import functionalize
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.errors import ExportError
@@ -54,9 +63,10 @@ def state_updates(graph_module: GraphModule) -> list[tuple[Node, Node]]:
 
 
 def methods_of(programs: Mapping[str, ExportedProgram]) -> dict[str, Method]:
+    wider = {name: positions.true_ranges(program) for name, program in programs.items()}
     functional = {name: functionalize(program) for name, program in programs.items()}
     states = _States(list(functional.values()))
-    return {name: _method_of(program, states) for name, program in functional.items()}
+    return {name: _method_of(each, states, wider[name]) for name, each in functional.items()}
 
 
 class _States:
@@ -85,8 +95,9 @@ class _States:
         return None
 
 
-def _method_of(program: ExportedProgram, states: _States) -> Method:
+def _method_of(program: ExportedProgram, states: _States, wider: Ranges) -> Method:
     graph_module = graphs.copy_module(program.graph_module)
+    positions.drop_narrower_assertions(graph_module, wider, program.range_constraints)
     nodes = graphs.placeholders(graph_module)
     weights = constants.weights_of(program)
     users: list[Node] = []
@@ -116,7 +127,7 @@ def _method_of(program: ExportedProgram, states: _States) -> Method:
     described = signature.signature_of(program, graphs.value_of(users), graphs.value_of(results))
     described["mutated_inputs"] = list(written)
     _arrange_outputs(graph_module, [*results, *written.values()], updates)
-    return _finished(graph_module, fixed, described, program.range_constraints)
+    return _finished(graph_module, fixed, described, {**program.range_constraints, **wider})
 
 
 def flat_method(
@@ -169,7 +180,7 @@ def _finished(
         if not signature.travels(node.meta.get("val")):
             scalars.inline(node, sizes.expression(node.meta.get("val")))
     constants.unlift(graph_module, fixed)
-    _prepare(graph_module)
+    prepare(graph_module)
     return Method(
         graph_module, described, symbol_ranges, ranges.input_guards(graph_module, symbol_ranges)
     )
@@ -181,7 +192,7 @@ def _clone_outputs(graph_module: GraphModule, nodes: list[Node]) -> None:
         output.replace_input_with(node, graphs.insert(output, aten.clone.default, (node,), node))
 
 
-def _prepare(graph_module: GraphModule) -> None:
+def prepare(graph_module: GraphModule) -> None:
     """Moves constants into the nested graphs that use them, and detaches size arithmetic."""
     for node in graph_module.graph.nodes:
         bodies = control_flow.bodies(node)
@@ -195,6 +206,6 @@ def _prepare(graph_module: GraphModule) -> None:
             returned = body.module.graph.output_node().all_input_nodes
             carried = [n for n, _ in body.carried if n in returned and not scalars.is_number(n)]
             _clone_outputs(body.module, carried)
-            _prepare(body.module)
+            prepare(body.module)
     scalars.detach_numbers(graph_module)
     graphs.erase_unused(graph_module.graph, scalars.has_effect)

@@ -60,21 +60,28 @@ def widen_through_branches(graph_module: GraphModule, ranges: dict[Any, Any]) ->
                     ranges[sizes.expression(merged)] = sizes.value_range(min(lows), max(highs))
 
 
+def as_traced(values: Any) -> Any:
+    """The range that tracing assumes of a size that is declared with this one."""
+    low, high = sizes.ends(values)
+    return sizes.value_range(min(max(low, 2), high), high)
+
+
 def input_guards(graph_module: GraphModule, ranges: Ranges) -> list[Any]:
     """What tracing assumed of the inputs beyond their ranges, such as that a size is even.
 
     That a size is not 0 or 1 is left out. Tracing assumes it of every size, and the lowerings for
-    which it matters check it themselves.
+    which it matters check it themselves. So is whether a view has gaps in memory, since that
+    decides only the strides of eager's results.
     """
     inputs = [node.meta.get("val") for node in graphs.placeholders(graph_module)]
     assumed = {symbol: ranges[symbol] for symbol in sizes.symbols_of(inputs) & ranges.keys()}
     for symbol in sizes.symbols_of([x for x in inputs if isinstance(x, torch.Tensor)]):
-        low, high = sizes.ends(ranges[symbol])
-        assumed[symbol] = sizes.value_range(min(max(low, 2), high), high)
+        assumed[symbol] = as_traced(ranges[symbol])
     guards = torch_private.guards_of(torch_private.fake_mode_of(graph_module.graph.nodes))
     return [
         guard
         for guard in dict.fromkeys(guards)
         if guard.free_symbols <= assumed.keys()
+        and not guard.has(torch_private.sympy_functions.IsNonOverlappingAndDenseIndicator)
         and torch_private.bound_sympy(guard, assumed).lower != sympy.true
     ]

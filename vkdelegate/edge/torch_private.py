@@ -54,6 +54,21 @@ def sympy_of(value: torch.SymInt | torch.SymFloat | torch.SymBool) -> sympy.Basi
     return value.node.expr
 
 
+def frozen_symbols(size: torch.SymInt) -> dict[Any, str]:
+    """The symbols that a size had when it was captured and that have since become numbers, each
+    with the code that made it so."""
+    shape_env = size.node.shape_env
+    return {
+        symbol: str(shape_env.replacements_slocs.get(symbol, "an operator"))
+        for symbol in size.node._expr.free_symbols
+        if shape_env.replace(symbol).is_number
+    }
+
+
+def holds_data(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_meta or isinstance(tensor, FakeTensor))
+
+
 def fake_mode_of(nodes: Iterable[Node]) -> FakeTensorMode:
     for node in nodes:
         for leaf in pytree.tree_leaves(node.meta.get("val")):
@@ -66,6 +81,12 @@ def guards_of(mode: FakeTensorMode) -> list[sympy.Basic]:
     """What tracing assumed about the sizes."""
     shape_env = mode.shape_env
     return [] if shape_env is None else [shape_env.replace(g.expr) for g in shape_env.guards]
+
+
+def checks_of(mode: FakeTensorMode) -> list[sympy.Basic]:
+    """What the traced code checked of numbers that depend on data."""
+    checks = [] if mode.shape_env is None else mode.shape_env.deferred_runtime_asserts.values()
+    return [check.expr for several in checks for check in several]
 
 
 def traced_ranges(mode: FakeTensorMode) -> dict[Any, Any]:
@@ -153,6 +174,25 @@ def _refusing_guards(shape_env: ShapeEnv) -> contextlib.AbstractContextManager[A
         raise RuntimeError(f"it would hold only for sizes where {assumed}")
 
     return mock.patch.object(shape_env, "_check_frozen", refuse)
+
+
+@contextlib.contextmanager
+def composite_kernels(
+    operators: Iterable[OpOverload], kernel: Callable[..., Any]
+) -> Iterator[None]:
+    """Has tracing call `kernel(operator, its usual kernel, *arguments)` for these operators."""
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    with contextlib.ExitStack() as stack:
+        for operator in operators:
+            own = functools.partial(kernel, operator, operator.py_kernels[key])
+            # Fake tensors with symbolic sizes look in the second table.
+            tables: Any = (operator.py_kernels, key), (decomposition_table, operator)
+            for table, entry in tables:
+                stack.callback(table.__setitem__, entry, table[entry])
+                table[entry] = own
+            operator._dispatch_cache.clear()
+            stack.callback(operator._dispatch_cache.clear)
+        yield
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from vkdelegate.edge import constants, graphs, host, scalars, torch_private
+from vkdelegate.edge import constants, graphs, host, recurrent, scalars, torch_private
 from vkdelegate.edge.delegate import NO_LOWERING
 from vkdelegate.edge.dim_order import aten_form
 from vkdelegate.edge.torch_private import OpOverload, pytree
@@ -16,6 +16,19 @@ from vkdelegate.edge.torch_private import OpOverload, pytree
 Refusal = Callable[[Node], str | None]
 
 _MAX_DEPTH = 6
+
+
+def _rrelu_in_eval(
+    x: torch.Tensor, noise: torch.Tensor, lower: float = 1 / 8, upper: float = 1 / 3, *_: Any
+) -> tuple[torch.Tensor, torch.Tensor]:
+    return torch.nn.functional.leaky_relu(x, (lower + upper) / 2), noise.clone()
+
+
+# These come before PyTorch's. No call that draws random numbers is decomposed.
+_OWN: dict[Any, Callable[..., Any]] = {
+    **recurrent.DECOMPOSITIONS,
+    torch.ops.aten.rrelu_with_noise_functional.default: _rrelu_in_eval,
+}
 
 
 class _NotApplicable(Exception):
@@ -57,7 +70,7 @@ def _obstacle(node: Node, refusal: Refusal, depth: int) -> tuple[Node, str] | No
         return node, reason + (detail if reason == NO_LOWERING else "")
     if parts is None:
         return node, reason
-    for part in list(filter(host.is_operator, parts.graph.nodes)):
+    for part in list(filter(host.is_operator, graphs.all_nodes(parts))):
         if obstacle := _obstacle(part, refusal, depth + 1):
             return obstacle if reason == NO_LOWERING else (node, reason)
     _inline(node, parts)
@@ -72,7 +85,8 @@ def _trace(node: Node) -> GraphModule | None:
         or scalars.new_symbols(node)
     ):
         return None
-    function = torch_private.decomposition_of(aten_form(node.target))
+    operator = aten_form(node.target)
+    function = _OWN.get(operator) or torch_private.decomposition_of(operator)
     if function is None:
         return None
     sources = node.all_input_nodes
@@ -132,12 +146,15 @@ def _same_results(node: Node, parts: GraphModule, used: set[Any] | None) -> bool
 
 def _inline(node: Node, parts: GraphModule) -> None:
     graph = node.graph
+    for part in graphs.all_nodes(parts):
+        part.meta["stack_trace"] = node.meta.get("stack_trace")
     copies = dict(zip(graphs.placeholders(parts), node.all_input_nodes, strict=True))
     with graph.inserting_before(node):
         for part in parts.graph.nodes:
-            if part.op == "call_function":
+            if part.op == "get_attr":
+                copies[part] = graphs.add_nested(graph, graphs.submodule(part))
+            elif part.op == "call_function":
                 copies[part] = graph.node_copy(part, copies.__getitem__)
-                copies[part].meta["stack_trace"] = node.meta.get("stack_trace")
     results = [copies.get(result) for result in graphs.outputs(parts)]
     several = isinstance(node.meta["val"], tuple | list)
     for old in list(node.users) if several else [node]:

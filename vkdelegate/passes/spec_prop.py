@@ -8,7 +8,15 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
-from vkdelegate.edge import constants, control_flow, graphs, scalars, sizes, torch_private
+from vkdelegate.edge import (
+    constants,
+    control_flow,
+    graphs,
+    recurrent,
+    scalars,
+    sizes,
+    torch_private,
+)
 from vkdelegate.edge.delegate import call_delegate
 from vkdelegate.edge.dim_order import dim_order_of
 from vkdelegate.edge.spec import TensorSpec, specs_of
@@ -25,7 +33,8 @@ class SpecPropPass(PassBase):
 
     def call(self, graph_module: GraphModule) -> PassResult:
         before = _snapshot(graph_module)
-        with torch_private.tracing(torch_private.fake_mode_of(graph_module.graph.nodes)):
+        mode = torch_private.fake_mode_of(graph_module.graph.nodes)
+        with torch_private.tracing(mode), recurrent.keeping_lengths_dynamic():
             _refresh_values(graph_module)
         _assign_specs(graph_module)
         return PassResult(graph_module, _snapshot(graph_module) != before)

@@ -6,8 +6,8 @@ from typing import Any
 from torch.fx import Node
 
 from vkdelegate.edge import graphs, host, scalars
-from vkdelegate.edge.delegate import Partitioner
-from vkdelegate.edge.method import Method
+from vkdelegate.edge.delegate import NO_LOWERING, RANDOM, Partitioner
+from vkdelegate.edge.method import Method, prepare
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.torch_private import OpOverload
 from vkdelegate.passes.decompose import decompose
@@ -31,14 +31,15 @@ def refusal(partitioner: Partitioner, ranges: Ranges, node: Node) -> str | None:
         return "it is not an operator that a backend can take"
     if scalars.new_symbols(node):
         return "the size or the number that it gives depends on data"
-    return partitioner.refusal(node, ranges)
+    reason = partitioner.refusal(node, ranges)
+    return NO_LOWERING if reason == RANDOM and not graphs.is_random(node) else reason
 
 
 def choose_operators(method: Method, partitioner: Partitioner) -> None:
     """Decides, in place, what the backend takes."""
     for module in graphs.nested_modules(method.graph_module):
         decompose(module, functools.partial(refusal, partitioner, method.ranges))
-        scalars.detach_numbers(module)
+        prepare(module)  # a decomposition may have brought sizes and loops
         fold_constants(module, runs=is_taken)
         graphs.erase_unused(module.graph, scalars.has_effect)
 

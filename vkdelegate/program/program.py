@@ -1,9 +1,11 @@
 """A finished program, ready to be saved or loaded."""
 
+import io
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from vkdelegate.edge.host import HostOperator
 from vkdelegate.errors import Error
@@ -65,13 +67,24 @@ class Program:
         lines.append(f"  file: {_bytes(sum(map(len, self._pieces)))}")
         return "\n".join(lines)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the file. If that fails, what was at `path` stays as it was."""
+    def save(self, path: str | os.PathLike[str] | BinaryIO) -> None:
+        """Writes the file. If that fails, what was at `path` stays as it was.
+
+        A binary file object is written from where it stands, and stays open.
+        """
+        is_path = isinstance(path, str | os.PathLike)
+        if not is_path and (not hasattr(path, "write") or isinstance(path, io.TextIOBase)):
+            raise Error(f"save() takes a path or a binary file object, not a {type(path).__name__}")
         try:
-            replace_file(Path(os.path.realpath(path)), self._pieces)
+            if isinstance(path, str | os.PathLike):
+                replace_file(Path(os.path.realpath(path)), self._pieces)
+            else:
+                for piece in self._pieces:
+                    path.write(piece)
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
-            raise Error(f"cannot write '{os.fspath(path)}': {reason}") from error
+            name = f"'{path}'" if is_path else "to the file object"
+            raise Error(f"cannot write {name}: {reason}") from error
 
     def __bytes__(self) -> bytes:
         return b"".join(self._pieces)

@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from vkdelegate.errors import Error, LoadError, warn
 from vkdelegate.runtime import host
@@ -88,6 +88,12 @@ class Handle:
         if self._pointer is None:
             raise Error("the module is closed; load it again")
         return self._pointer
+
+    def __reduce__(self) -> NoReturn:
+        raise Error(
+            "a loaded module holds a device, and can be neither pickled nor deep-copied; pass on "
+            "its file or its Program, and load that"
+        )
 
     def close(self) -> None:
         with self.lock:

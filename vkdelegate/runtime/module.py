@@ -1,8 +1,9 @@
 """A program loaded on a device."""
 
+import io
 import os
 from dataclasses import dataclass, fields
-from typing import Any, Self, SupportsBytes
+from typing import Any, BinaryIO, Self, SupportsBytes
 
 from vkdelegate.errors import Error, LoadError
 from vkdelegate.runtime.devices import Device
@@ -86,12 +87,12 @@ class Module:
 
 
 def load(
-    source: str | os.PathLike[str] | bytes | bytearray | memoryview | SupportsBytes,
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview | SupportsBytes | BinaryIO,
     device: int | str | Device | None = None,
     *,
     target: str | None = None,
 ) -> Module:
-    """Loads a path, a program's bytes or a `Program`.
+    """Loads a path, a program's bytes, a `Program` or a binary file object.
 
     `device` is an index or part of a name; without it, `VKD_DEVICE` or else the best device is
     taken. `target` forces a target, as `VKD_TARGET` does.
@@ -101,8 +102,16 @@ def load(
         data = os.fsdecode(source)
     elif isinstance(source, bytes | bytearray | memoryview | SupportsBytes):
         data = bytes(source)
+    elif hasattr(source, "read") and not isinstance(source, io.TextIOBase):
+        try:
+            data = bytes(source.read())
+        except (OSError, ValueError) as error:
+            raise LoadError(f"cannot read the file object: {error}") from error
     else:
-        raise LoadError(f"load() takes a path, bytes or a Program, not a {type(source).__name__}")
+        raise LoadError(
+            f"load() takes a path, bytes or a Program, or a binary file object, not a "
+            f"{type(source).__name__}"
+        )
     if isinstance(device, Device):
         device = device.index
     return Module(Handle(data, None if device is None else str(device), target))

@@ -21,6 +21,10 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def _is_dense(tensor: Any) -> bool:
+    return tensor.layout is sys.modules["torch"].strided and not tensor.is_nested
+
+
 def to_bfloat16_bits(array: Array) -> Array:
     bits = array.view(np.uint32).astype(np.uint64)
     rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16  # ties to even
@@ -46,7 +50,7 @@ def describe(tensor: Any, value: Any, label: str, dtype: str | None = None) -> t
         name = value.dtype.name
         steps = [stride // max(value.itemsize, 1) for stride in value.strides]
     else:
-        if value.is_meta or value.layout != sys.modules["torch"].strided:
+        if value.is_meta or not _is_dense(value):
             raise InputError(f"{label} must be a dense tensor that holds data")
         if not value.is_cpu or value.is_conj() or value.is_neg():
             value = value.cpu().resolve_conj().resolve_neg()
@@ -79,11 +83,7 @@ class Slot:
         if isinstance(value, np.ndarray):
             if value.flags.aligned:
                 layout = np.ndarray, value.dtype, value.shape, value.strides, dtype
-        elif (
-            value.is_cpu
-            and not (value.is_neg() or value.is_conj())
-            and value.layout is sys.modules["torch"].strided
-        ):
+        elif value.is_cpu and not (value.is_neg() or value.is_conj()) and _is_dense(value):
             layout = None, value.dtype, value.shape, value.stride(), dtype
         if layout is not None and layout == self._layout:
             self.refill(value)
@@ -114,7 +114,7 @@ def _as_bytes(value: Any) -> Array | None:
     """An array over a tensor's memory, to ask where that lies."""
     if isinstance(value, np.ndarray):
         return value
-    if not is_torch(value) or not value.is_cpu or value.layout != sys.modules["torch"].strided:
+    if not is_torch(value) or not value.is_cpu or not _is_dense(value):
         return None
     size = value.element_size()
     interface = {

@@ -16,7 +16,7 @@ from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.tensor import Tensor
 from vkdelegate.edge import torch_private
-from vkdelegate.edge.delegate import NO_LOWERING
+from vkdelegate.edge.delegate import NO_LOWERING, RANDOM
 from vkdelegate.edge.torch_private import OpOverload
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -41,7 +41,7 @@ def why_absent(operator: OpOverload) -> str:
     """Why an operator has no entry."""
     name = str(operator)
     if torch.Tag.nondeterministic_seeded in operator.tags:
-        return "random numbers come from PyTorch's generator"
+        return RANDOM
     if "backward" in name:
         return "it is a backward operator, and the backend is for inference"
     if "fft" in name:
