@@ -172,6 +172,14 @@ def main() -> None:
     parser.add_argument("operators", nargs="*", default=["*"], help="patterns, such as 'linalg.*'")
     names = [dtypes.name(dtype) for dtype in dtypes.ON_DEVICE]
     parser.add_argument("--dtypes", nargs="+", choices=names, default=["float32", "int64", "bool"])
+    small = [dtypes.name(d) for d in dtypes.ON_DEVICE if d.itemsize <= 2 and d is not torch.bool]
+    parser.add_argument(
+        "--small-dtypes",
+        action="store_const",
+        dest="dtypes",
+        const=small,
+        help=f"short for --dtypes {' '.join(small)}",
+    )
     parser.add_argument("--samples", type=int, help="a fixed choice of so many per operator")
     parser.add_argument("--dynamic", action="store_true", help="export with every size dynamic")
     parser.add_argument("--results", type=Path, default=Path("build/conformance.jsonl"))

@@ -11,6 +11,7 @@ from conformance.samples import Sample
 # Relative and absolute. The samples' values are of the order of 1 to 10.
 _TOLERANCES = {torch.float16: (4e-3, 4e-3), torch.bfloat16: (3e-2, 3e-2)}
 _USUAL = (1e-4, 1e-4)
+HALVES = tuple(_TOLERANCES)
 
 Results = Sequence[Any]
 

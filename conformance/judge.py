@@ -1,6 +1,6 @@
 """Exports samples, runs them, and says what became of each."""
 
-import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +12,18 @@ from conformance import comparison
 from conformance.samples import Batch, Sample
 from vkdelegate.edge import graphs, host
 
-# Right on the device; right with the host's help; not exportable by PyTorch itself; an Error.
+# Right on the device; right with the host's help; not exportable by PyTorch itself; a known limit.
 VERDICTS = ("device", "host", "unexportable", "refused", "wrong", "crashed")
 DEVICE, HOST, NOT_EXPORTABLE, REFUSED, WRONG, CRASHED = VERDICTS
+
+# The limits that docs/conformance.md lists. Any other `Error` is a fault, as from a broken shader.
+_LIMITS = (
+    "a program holds only dense ones",
+    r"a program cannot hold torch\.(uint64|complex32) tensors",
+    "the model is in training mode",
+    "reads the storage behind a view",
+    "it reads beyond the storage",
+)
 
 # What PyTorch's samples seed their random operators with.
 _SEED = 42
@@ -52,13 +61,6 @@ def _export(batch: Batch, setting: Setting) -> tuple[torch.export.ExportedProgra
     return torch.export.export(batch, inputs, dynamic_shapes=shapes), expected
 
 
-def _agrees_with_eager(exported: torch.export.ExportedProgram, batch: Batch, want: Any) -> bool:
-    """Whether PyTorch's own run of its export gives eager's result."""
-    with contextlib.suppress(Exception):
-        return not comparison.fault(batch.samples[0], _run(exported.module(), batch)[0], want[0])
-    return False
-
-
 def judge(samples: Sequence[Sample], setting: Setting) -> Iterator[Outcome]:
     """All in one export; those that are not plainly right there are then taken singly."""
     batch, alone = Batch(samples).eval(), len(samples) == 1
@@ -71,22 +73,25 @@ def judge(samples: Sequence[Sample], setting: Setting) -> Iterator[Outcome]:
             yield from _in_halves(samples, setting)
         return
     try:
-        outcomes = _compare(exported, batch, want, setting)
+        got, on_host = _delegated(exported, batch, setting)
     except Exception as error:
-        if not alone:
+        if alone:
+            known = isinstance(error, vkd.Error) and re.search("|".join(_LIMITS), str(error))
+            verdict = REFUSED if known else CRASHED
+            yield Outcome(samples[0].number, verdict, f"{_brief(error)} {samples[0]}")
+        else:
             yield from _in_halves(samples, setting)
-            return
-        verdict = REFUSED if isinstance(error, vkd.Error) else CRASHED
-        outcomes = [Outcome(samples[0].number, verdict, _brief(error))]
-    for sample, outcome in zip(samples, outcomes, strict=True):
-        if outcome.verdict in (DEVICE, HOST):
-            yield outcome
+        return
+    for sample, ours, eagers, left in zip(samples, got, want, on_host, strict=True):
+        fault = comparison.fault(sample, ours, eagers)
+        if not fault or _is_rounded_once(sample, ours, eagers):
+            yield Outcome(sample.number, HOST if left else DEVICE, left)
         elif not alone:
             yield from judge([sample], setting)
-        elif _agrees_with_eager(exported, batch, want):
-            yield Outcome(sample.number, outcome.verdict, f"{outcome.detail} {sample}")
-        else:
+        elif _follows_the_export(exported, batch, ours, eagers):
             yield Outcome(sample.number, NOT_EXPORTABLE, "PyTorch's export differs from eager")
+        else:
+            yield Outcome(sample.number, WRONG, f"{fault} {sample}")
 
 
 def _in_halves(samples: Sequence[Sample], setting: Setting) -> Iterator[Outcome]:
@@ -94,7 +99,8 @@ def _in_halves(samples: Sequence[Sample], setting: Setting) -> Iterator[Outcome]
     yield from judge(samples[len(samples) // 2 :], setting)
 
 
-def _compare(exported: Any, batch: Batch, want: list[list[Any]], setting: Setting) -> list[Outcome]:
+def _delegated(exported: Any, batch: Batch, setting: Setting) -> tuple[list[list[Any]], list[str]]:
+    """Each sample's results, and the first of its operators that stayed on the host, if any."""
     edge = vkd.to_edge(exported).to_backend(vkd.VulkanPartitioner(targets=[setting.target]))
     # A host operator of unknown origin counts against every sample.
     on_host: dict[int | None, str] = {}
@@ -106,10 +112,35 @@ def _compare(exported: Any, batch: Batch, want: list[list[Any]], setting: Settin
         edge.to_program("full_dynamic" if setting.dynamic else "upper_bound"), target=setting.target
     ) as module:
         got = _run(module, batch)
-    outcomes = []
-    for place, sample in enumerate(batch.samples):
-        fault = comparison.fault(sample, got[place], want[place])
-        left = on_host.get(place, on_host.get(None))
-        verdict = WRONG if fault else HOST if left else DEVICE
-        outcomes.append(Outcome(sample.number, verdict, fault or left or ""))
-    return outcomes
+    return got, [on_host.get(place, on_host.get(None, "")) for place in range(len(got))]
+
+
+def _reference(module: Any, batch: Batch) -> list[Any] | None:
+    """PyTorch's results for a batch's only sample; None if it raises, which excuses nothing."""
+    try:
+        return _run(module, batch)[0]
+    except Exception:
+        return None
+
+
+def _follows_the_export(exported: Any, batch: Batch, got: list[Any], want: list[Any]) -> bool:
+    """Whether PyTorch's own run of its export is wrong, and in the same way."""
+    sample, theirs = batch.samples[0], _reference(exported.module(), batch)
+    if theirs is None or not comparison.fault(sample, theirs, want):
+        return False
+    return not comparison.fault(sample, got, theirs)
+
+
+def _is_rounded_once(sample: Sample, got: list[Any], want: list[Any]) -> bool:
+    """Whether a result for 16-bit floats is what eager gives in float32, rounded at the end.
+
+    Eager rounds each step of a composite operator, and may be further from that than the tolerance.
+    """
+    if not any(tensor.dtype in comparison.HALVES for tensor in sample.tensors):
+        return False
+    batch = Batch([sample.widened(comparison.HALVES)]).eval()
+    if (exact := _reference(batch, batch)) is None:
+        return False
+    pairs = zip(exact, want, strict=True)
+    rounded = [x.to(like.dtype) if isinstance(x, torch.Tensor) else x for x, like in pairs]
+    return not comparison.fault(sample, got, rounded)

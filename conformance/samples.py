@@ -1,13 +1,17 @@
 """PyTorch's own operator samples, several to a module."""
 
 import functools
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from vkdelegate.edge.torch_private import pytree
+
+_SEED = 1234  # PyTorch's own, for each sample
 
 
 @functools.cache
@@ -29,6 +33,13 @@ class Sample:
         leaves = pytree.tree_leaves((self.args, self.kwargs))
         return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
+    def widened(self, dtypes: Sequence[torch.dtype]) -> "Sample":
+        """With float32 in place of these dtypes."""
+        args, kwargs = pytree.tree_map_only(
+            torch.Tensor, lambda x: x.float() if x.dtype in dtypes else x, (self.args, self.kwargs)
+        )
+        return Sample(self.operator, self.number, args, kwargs)
+
     def __str__(self) -> str:
         def brief(tensor: torch.Tensor) -> str:
             return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
@@ -40,9 +51,20 @@ def samples_of(operator: str, dtype: str) -> list[Sample]:
     info, kind = operators()[operator], getattr(torch, dtype)
     if kind not in info.supported_dtypes("cpu"):
         return []
-    torch.manual_seed(0)
-    inputs = info.sample_inputs("cpu", kind)
-    return [Sample(operator, n, (s.input, *s.args), s.kwargs) for n, s in enumerate(inputs)]
+    # `info.sample_inputs` gives the same, but spends minutes of a sweep on reading the call stack.
+    _seed(0)
+    inputs, samples = iter(info.sample_inputs_func(info, "cpu", kind, False)), list[Sample]()
+    while True:
+        _seed(_SEED)
+        if (given := next(inputs, None)) is None:
+            return samples
+        samples.append(Sample(operator, len(samples), (given.input, *given.args), given.kwargs))
+
+
+def _seed(seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed)
 
 
 def _copied(tensor: torch.Tensor) -> torch.Tensor:

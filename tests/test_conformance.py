@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from conformance import comparison, models
-from conformance.samples import Sample
+from conformance import comparison, judge, models
+from conformance.samples import Sample, samples_of
 from scripts import operators_page
 from tests.harness import DRIVERS, OWN_TARGET, t
+from vkdelegate.backend.kernels import glsl
+from vkdelegate.backend.ops import REGISTRY
 
 ROOT = Path(__file__).parent.parent
 
@@ -52,6 +54,52 @@ def test_the_sweep_finds_faults_survives_a_crash_and_resumes(tmp_path):
     )
     assert [each["verdict"] for each in outcomes[4:]] == ["device", "device"]
     assert process.returncode == 0
+
+
+def verdict_on(operator, dtype="float32", number=0):
+    sample = samples_of(operator, dtype)[number]
+    (outcome,) = judge.judge([sample], judge.Setting("portable", dynamic=False))
+    return outcome.verdict
+
+
+def test_a_shader_that_does_not_compile_is_a_fault_and_a_known_limit_is_none(monkeypatch):
+    assert verdict_on("sin") == "device"
+    assert verdict_on("to_sparse") == "refused"
+    spelling = glsl.spelling
+    monkeypatch.setattr(glsl, "spelling", lambda op: spelling(op).replace("f32_sin", "missing"))
+    assert verdict_on("sin") == "crashed"
+
+
+@pytest.mark.parametrize(
+    ("pytorchs_run", "verdict"),
+    [(lambda _: 1 / 0, "wrong"), (torch.tan, "wrong"), (torch.cos, "unexportable")],
+    ids=["raises", "is wrong in another way", "is wrong in the same way"],
+)
+def test_only_the_same_result_from_pytorchs_export_excuses_a_wrong_one(
+    pytorchs_run, verdict, monkeypatch
+):
+    monkeypatch.setitem(REGISTRY, torch.ops.aten.sin.default, REGISTRY[torch.ops.aten.cos.default])
+    monkeypatch.setattr(torch.export.ExportedProgram, "module", planted_for_the_judge(pytorchs_run))
+    assert verdict_on("sin") == verdict
+
+
+def planted_for_the_judge(function):
+    """PyTorch's functionalization asks for the module too, and gets the real one."""
+    real = torch.export.ExportedProgram.module
+
+    def module(program, **options):
+        if sys._getframe(1).f_globals["__name__"] != judge.__name__:
+            return real(program, **options)
+        return lambda tensors: [[function(*tensors)]]
+
+    return module
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int8"])
+def test_a_wrong_result_is_found_in_a_small_dtype(dtype, monkeypatch):
+    assert verdict_on("abs", dtype) == "device"
+    monkeypatch.setitem(REGISTRY, torch.ops.aten.abs.default, REGISTRY[torch.ops.aten.neg.default])
+    assert verdict_on("abs", dtype) == "wrong"
 
 
 def test_any_order_of_ties_is_valid_but_nothing_else():
