@@ -14,15 +14,13 @@ def first_physical_device() -> Any:
 class BareDevice:
     """The first device, with its first queue."""
 
-    def __init__(self, extensions: tuple[str, ...] = (), features: Any = None) -> None:
+    def __init__(self) -> None:
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=0, pQueuePriorities=[1.0])
-        info = vk.VkDeviceCreateInfo(
-            pNext=features, pQueueCreateInfos=[queue], ppEnabledExtensionNames=list(extensions)
-        )
+        info = vk.VkDeviceCreateInfo(pQueueCreateInfos=[queue])
         self.handle = vk.vkCreateDevice(first_physical_device(), info, None)
         self.queue = vk.vkGetDeviceQueue(self.handle, 0, 0)
 
-    def pipeline(self, code: bytes, buffers: int, flags: int = 0) -> Any:
+    def pipeline(self, code: bytes, buffers: int) -> Any:
         """For a shader with so many storage buffers and all the push constants."""
         device, stage, storage = (
             self.handle,
@@ -43,5 +41,5 @@ class BareDevice:
             device, vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code), None
         )
         main = vk.VkPipelineShaderStageCreateInfo(stage=stage, module=shader, pName="main")
-        info = vk.VkComputePipelineCreateInfo(flags=flags, stage=main, layout=layout)
+        info = vk.VkComputePipelineCreateInfo(stage=main, layout=layout)
         return vk.vkCreateComputePipelines(device, None, 1, [info], None)[0]

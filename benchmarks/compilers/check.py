@@ -1,0 +1,37 @@
+"""The quick part: each GPU picks the intended target, and compiles every template."""
+
+from collections.abc import Iterator, Sequence
+
+from benchmarks.compilers import programs
+from benchmarks.compilers.assembly import is_readable
+from benchmarks.compilers.gpus import Gpu
+from benchmarks.compilers.lab import CHECKOUT
+from benchmarks.compilers.measuring import Result, measure_ours
+
+PRECISIONS = ("fp32", "fp16")
+
+
+def faults(gpus: Sequence[Gpu]) -> Iterator[str]:
+    unused = {path.stem for path in CHECKOUT.glob("shaders/*.glsl")}
+    for number, precision in enumerate(PRECISIONS):
+        targets = sorted({gpu.intended[number] for gpu in gpus})
+        (call,) = programs.exported(programs.TEMPLATES, precision, targets, {})
+        for gpu in gpus:
+            where, intended = f"{gpu.title} under {precision}", gpu.intended[number]
+            if (picked := programs.picked_target(gpu, precision, {})) != intended:
+                yield f"{where} picks '{picked}', not '{intended}'"
+            result = measure_ours(gpu, call, precision, intended, with_prepacks=True)
+            if fault := result.failure or _unread(result):
+                yield f"{where}: {fault}"
+            unused -= {launch.template for launch in call.plans[intended].launches}
+    if unused:
+        yield f"no GPU was given a kernel of {', '.join(sorted(unused))}; see every_template()"
+
+
+def _unread(result: Result) -> str:
+    """A new Mesa may rename a statistic or an instruction."""
+    if any(kernel.listing.spills is None for kernel in result.kernels):
+        return "the driver's statistics are not understood"
+    if is_readable(result.gpu.family) and not any(k.listing.inner for k in result.kernels):
+        return "no inner loop is found in the assembly"
+    return ""
