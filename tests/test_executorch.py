@@ -283,3 +283,11 @@ def test_cmake_builds_the_same_plugin_for_a_machine_without_a_compiler(tmp_path)
     subprocess.run(["cmake", "--build", build, "--target", "vkdelegate_executorch"], check=True)
     process = run_in_a_new_process(tmp_path, *build.rglob("libvkdelegate_executorch.so"), **bare)
     assert process.returncode == 0, process.stderr
+
+
+def test_interpolate_is_not_taken_apart():
+    def resize(x):
+        modes = "nearest", "bilinear", "bicubic"
+        return [F.interpolate(x, scale_factor=(1.2, 2.2), mode=mode) for mode in modes]
+
+    check(resize, (r(1, 2, 4, 4),))

@@ -211,3 +211,16 @@ def test_an_operator_on_the_host_and_autocast(modules):
 def test_a_bad_option_is_named(option):
     with pytest.raises(Exception, match=f"ExportError: .*{option}"):
         compiled(torch.sin, **{option: "fp8"})(r(2))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_interpolate_is_not_taken_apart(dynamic):
+    def resize(x, image):
+        floats = [
+            F.interpolate(x, scale_factor=(1.2, 2.2), mode=m) for m in ("nearest", "bilinear")
+        ]
+        return *floats, F.interpolate(image, (5, 9), mode="bicubic")
+
+    image = torch.randint(256, (1, 3, 8, 7), dtype=torch.uint8)
+    torch._dynamo.mark_static(image)
+    agree(compiled(resize, dynamic), resize, r(1, 2, 4, 4), image)

@@ -142,6 +142,20 @@ def ahead_of_time(
 
 
 @contextlib.contextmanager
+def traced_as(operator: OpOverload, function: Callable[..., Any] | None) -> Iterator[None]:
+    """Replaces the decomposition that tracing forces on an operator. None keeps it whole."""
+    keys = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd
+    kernels = {key: kernel for key, kernel in operator.py_kernels.items() if key not in keys}
+    kernels |= dict.fromkeys(keys, function) if function else {}
+    try:
+        with mock.patch.dict(operator.py_kernels, kernels, clear=True):
+            operator._dispatch_cache.clear()
+            yield
+    finally:
+        operator._dispatch_cache.clear()
+
+
+@contextlib.contextmanager
 def outside_modes() -> Iterator[None]:
     """For exporting in the middle of a user's call, which any mode may surround."""
     with (

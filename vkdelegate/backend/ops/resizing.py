@@ -17,12 +17,20 @@ from vkdelegate.backend.ir.graph import Graph, require
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor
 from vkdelegate.backend.ops import filters
 from vkdelegate.backend.ops.filters import Axis, Filter, size_of, sizes_agree
-from vkdelegate.backend.ops.registry import aten, lowers
+from vkdelegate.backend.ops.registry import Lowering, aten, lowers
 from vkdelegate.edge import sizes
 from vkdelegate.edge.dim_order import dim_order_of, fills_its_storage
 
+# The operators, each with a default overload and a `vec`.
+PACKETS: list[Any] = []
+
 # The input pixels of one output pixel along an axis, with their weights.
 _Taps = Callable[[Axis, Expr], list[tuple[Expr, Expr]]]
+
+
+def _lowers_both(packet: Any) -> Callable[[Lowering], Lowering]:
+    PACKETS.append(packet)
+    return lowers(packet.default, packet.vec)
 
 
 def _axes(graph: Graph, x: Tensor, factors: Sequence[Any], aligns_corners: bool) -> list[Axis]:
@@ -73,7 +81,7 @@ def _nearest(packet: Any, centre: float) -> None:
         place = fn.plus(ex.Position(pixel).to(torch.float32), centre) * scale
         return _pixel(graph, axis, place.to(torch.int32))
 
-    @lowers(packet.default, packet.vec)
+    @_lowers_both(packet)
     def resize(graph: Graph, x: Tensor, _: Any, *factors: Any) -> Tensor:
         scales = [(axis, scale_of(graph, x, axis)) for axis in _axes(graph, x, factors, False)]
 
@@ -121,7 +129,7 @@ def _blended(graph: Graph, x: Tensor, axes: Sequence[Axis], taps: _Taps) -> Tens
 
 
 def _smooth(packet: Any, kind: Filter, taps: _Taps | None = None) -> None:
-    @lowers(packet.default, packet.vec)
+    @_lowers_both(packet)
     def resize(graph: Graph, x: Tensor, _: Any, aligns_corners: bool, *factors: Any) -> Tensor:
         axes = _axes(graph, x, factors, aligns_corners)
         if x.dtype.is_floating_point and taps:

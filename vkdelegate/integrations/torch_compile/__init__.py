@@ -16,6 +16,7 @@ from vkdelegate.integrations.recompose import recompose
 from vkdelegate.integrations.torch_compile.eager_ends import split_off_floats, split_off_views
 from vkdelegate.integrations.torch_compile.fast_paths import DECOMPOSITIONS
 from vkdelegate.integrations.torch_compile.gradients import without_gradients
+from vkdelegate.integrations.torch_compile.resizing import whole_resizes
 from vkdelegate.integrations.torch_compile.weights import Frozen
 from vkdelegate.runtime.module import Module, load
 from vkdelegate.stages import edge_of, partitioner_from
@@ -42,10 +43,12 @@ def backend(
             raise ExportError(f"the model has a tensor on {x.device}; move it to the CPU")
 
     compiler = functools.partial(_compiled, device=device, check=check, options=chosen)
-    return without_gradients(
-        graph_module,
-        lambda: torch_private.ahead_of_time(graph_module, examples, DECOMPOSITIONS, compiler),
-    )
+
+    @whole_resizes()
+    def trace() -> Callable[..., Any]:
+        return torch_private.ahead_of_time(graph_module, examples, DECOMPOSITIONS, compiler)
+
+    return without_gradients(graph_module, trace)
 
 
 def _compiled(
