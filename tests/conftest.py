@@ -1,6 +1,4 @@
-import ctypes
 import gc
-import json
 import logging
 import os
 
@@ -8,7 +6,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from scripts.drivers import FETCHED
+from scripts.drivers import hold_open
 from tests.harness import DRIVERS, USUAL
 
 settings.register_profile(
@@ -30,16 +28,8 @@ def pytest_configure():
         VKD_VALIDATE=os.environ.get("VKD_VALIDATE", "1") if USUAL == "gpu" else "1",
         VKD_DEVICE="0",
         VK_ICD_FILENAMES=str(DRIVERS[USUAL]),
-        # Newer layers look at what shaders read and write only when asked to.
-        VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC="1",
     )
-    if "lavapipe26" in DRIVERS:
-        os.environ["VK_LAYER_PATH"] = str(FETCHED / "layers")
-    # Held open, since the loader would else map each driver again for every module.
-    # The newest goes first: the libraries that it brings serve the others too, but not vice versa.
-    for manifest in reversed(DRIVERS.values()):
-        library = json.loads(manifest.read_text())["ICD"]["library_path"]
-        ctypes.CDLL(str(manifest.parent / library) if "/" in library else library)
+    hold_open(list(DRIVERS.values()))
     torch.set_num_threads(1)
 
 

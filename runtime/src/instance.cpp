@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "matrices.h"
+#include "validation.h"
 
 namespace vkd {
 namespace {
@@ -20,6 +21,11 @@ bool has_extension(const std::vector<VkExtensionProperties>& extensions, const c
   fail(VKD_NO_DEVICE,
        "no Vulkan 1.1 driver was found; install your GPU's, or a software one (Debian: "
        "mesa-vulkan-drivers), and check VK_ICD_FILENAMES if it is set");
+}
+
+[[noreturn]] void no_layer() {
+  fail(VKD_UNSUPPORTED, "VKD_VALIDATE needs ", kValidationLayer,
+       " (Debian: vulkan-validationlayers)");
 }
 
 VKAPI_ATTR VkBool32 VKAPI_CALL
@@ -150,10 +156,14 @@ Instance::Handles::~Handles() {
 void Instance::create(PFN_vkGetInstanceProcAddr find, bool validate) {
 #define VKD_FIND(instance, name) \
   reinterpret_cast<PFN_vk##name>(required(find(instance, "vk" #name), "vk" #name))
-  const auto available =
-      enumerate<VkExtensionProperties>("list extensions", [&](uint32_t* count, auto items) {
-        return VKD_FIND(nullptr, EnumerateInstanceExtensionProperties)(nullptr, count, items);
-      });
+  const auto offered_by = [&](const char* layer) {
+    return enumerate<VkExtensionProperties>("list extensions", [&](uint32_t* count, auto items) {
+      const VkResult result =
+          VKD_FIND(nullptr, EnumerateInstanceExtensionProperties)(layer, count, items);
+      if (result == VK_ERROR_LAYER_NOT_PRESENT && layer) no_layer();
+      return result;
+    });
+  };
 
   auto application = blank<VkApplicationInfo>(VK_STRUCTURE_TYPE_APPLICATION_INFO);
   application.pEngineName = "vkdelegate";
@@ -163,21 +173,14 @@ void Instance::create(PFN_vkGetInstanceProcAddr find, bool validate) {
 
   std::vector<const char*> extensions;
   // MoltenVK is hidden from an instance that does not ask for it.
-  if (has_extension(available, VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME)) {
+  if (has_extension(offered_by(nullptr), VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME)) {
     extensions.push_back(VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME);
     info.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
   }
-  const char* const layer = "VK_LAYER_KHRONOS_validation";
-  const auto synchronization = VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT;
-  auto checks = blank<VkValidationFeaturesEXT>(VK_STRUCTURE_TYPE_VALIDATION_FEATURES_EXT);
+  ValidationRequest request;
   if (validate) {
-    checks.enabledValidationFeatureCount = 1;
-    checks.pEnabledValidationFeatures = &synchronization;
-    info.pNext = &checks;
-    info.enabledLayerCount = 1;
-    info.ppEnabledLayerNames = &layer;
-    extensions.push_back(VK_EXT_DEBUG_UTILS_EXTENSION_NAME);
-    extensions.push_back(VK_EXT_VALIDATION_FEATURES_EXTENSION_NAME);
+    request.add_to(info, extensions);
+    if (has_extension(offered_by(kValidationLayer), kLayerSettings)) request.add_settings();
   }
   info.enabledExtensionCount = static_cast<uint32_t>(extensions.size());
   info.ppEnabledExtensionNames = extensions.data();
@@ -185,9 +188,7 @@ void Instance::create(PFN_vkGetInstanceProcAddr find, bool validate) {
   VkInstance instance = VK_NULL_HANDLE;
   const VkResult result = VKD_FIND(nullptr, CreateInstance)(&info, nullptr, &instance);
   if (result == VK_ERROR_INCOMPATIBLE_DRIVER) no_driver();
-  if (result == VK_ERROR_LAYER_NOT_PRESENT) {
-    fail(VKD_UNSUPPORTED, "VKD_VALIDATE needs ", layer, " (Debian: vulkan-validationlayers)");
-  }
+  if (result == VK_ERROR_LAYER_NOT_PRESENT) no_layer();
   check(result, "create an instance");
   check_given(instance != VK_NULL_HANDLE, "create an instance");
   handles_.is_owned = true;
