@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 
 import vkdelegate as vkd
 from scripts.drivers import drivers_to_test
+from vkdelegate.backend.kernels import bounds
 
 r, t, INF, NAN = torch.randn, torch.tensor, float("inf"), float("nan")
 RUNNER = Path(sys.executable).parent / "vkd-run"
@@ -38,6 +39,7 @@ OWN_AND_PORTABLE = [*OWN_TARGET, (USUAL, "portable")]
 # One driver for each target: its own, if it has one.
 DRIVER_FOR = {target: driver for driver, target in EVERY_TARGET + OWN_AND_PORTABLE}
 EACH_TARGET_ONCE = [(driver, target) for target, driver in DRIVER_FOR.items()]
+GPU_TARGETS = [(DRIVER_FOR[target], target) for target in _ABLE["gpu"]]
 
 
 class Net(nn.Module):
@@ -116,8 +118,16 @@ def assert_close(got, want, where="", tolerance=1e-4, each=False):
 def check(model, *calls, on=OWN_AND_PORTABLE, host=(), tolerance=1e-4, each=False, **options):
     """Exports with the first call's inputs, and makes all the calls in order on each driver.
 
-    Exactly the operators in `host` may stay off the device.
+    Exactly the operators in `host` may stay off the device. A run of the tests that checks bounds
+    takes the targets of GPUs in place of the usual sets.
     """
+    if bounds.are_checked() and on in (
+        OWN_TARGET,
+        OWN_AND_PORTABLE,
+        EACH_TARGET_ONCE,
+        EVERY_TARGET,
+    ):
+        on = GPU_TARGETS
     eager = copy.deepcopy(as_module(model))
     targets = list(dict.fromkeys(target for _, target in on))
     program = export(model, calls[0], targets=targets, **options)

@@ -52,6 +52,7 @@ class Filler {
     }
     const Locate locate = [&](const schema::Operand& operand) {
       if (operand.space() == schema::Space::Resident) return destination;
+      if (operand.space() == schema::Space::Status) return stream_.status();
       expect(operand.space() == schema::Space::Stored, "prepacking uses a run's memory");
       expect(!operand.written(), "prepacking writes to a stored constant");
       return stage(operand.index());

@@ -1,15 +1,17 @@
 """Fills in the GLSL templates of `shaders/`."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 import vkdelegate
+from vkdelegate.backend.kernels import bounds
 from vkdelegate.backend.kernels.interface import PUSH_WORDS, Interface
 from vkdelegate.errors import ExportError
+from vkdelegate.program.tables import schema
 
 
 def _names(pattern: str, numbers: Iterable[int]) -> list[str]:
@@ -38,6 +40,21 @@ def render(template: str, interface: Interface, **fields: Any) -> str:
             f"a kernel depends on more sizes than {PUSH_WORDS} push constants hold; export the "
             "model with fewer dynamic sizes"
         )
+    if bounds.are_checked() and interface.output is not None:
+        interface.status().views["uint"] = None
+        return _checking_bounds(_fill(template, interface, fields), interface.status().name)
+    return _fill(template, interface, fields)
+
+
+def _checking_bounds(source: str, status: str) -> str:
+    source = bounds.with_checked_indices(source).replace("void main()", "void unchecked_main()")
+    head, first_function, rest = source.partition("int workgroup()")
+    fields = {"status": status, "fault": schema.Fault.GuardOverwritten}
+    wrapper = _environment().get_template("bounds.glsl")
+    return wrapper.render(head=head, rest=first_function + rest, **fields)
+
+
+def _fill(template: str, interface: Interface, fields: Mapping[str, Any]) -> str:
     operands = interface.operands
     return (
         _environment()
