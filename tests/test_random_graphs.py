@@ -1,31 +1,117 @@
-"""Faults of fusion and layout hide between operators. `VKD_TEST_GRAPHS` sets how many are tried."""
+"""A quick run of `conformance.graphs`, and planted faults that it must find and shrink."""
 
-import os
-import random
+import json
+import subprocess
+import sys
+from pathlib import Path
 
+import pytest
 import torch
-from hypothesis import Phase, given, note, settings
-from hypothesis import strategies as st
 
-from tests.harness import OWN_AND_PORTABLE, check
-from tests.random_graphs import POINTWISE, RECIPES, Builder
-from vkdelegate.backend.ops import REGISTRY
+from conformance.graphs import reference
+from conformance.graphs.case import Case, Leaf, Place, Rounding, Step, Verdict
+from conformance.graphs.generator import generate
+from conformance.graphs.judge import judge
+from conformance.graphs.script import reproducer
+from conformance.graphs.shrinking import shrink
+from conformance.graphs.worker import Worker
+from tests.harness import DRIVERS, EACH_TARGET_ONCE, GPU_TARGETS, USUAL
+from vkdelegate.backend.kernels import glsl
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+PLACES = [Place(target, driver, str(DRIVERS[driver])) for driver, target in EACH_TARGET_ONCE]
+PORTABLE = Place("portable", USUAL, str(DRIVERS[USUAL]))
 
 
-def test_the_operators_come_from_the_registry():
-    assert RECIPES.keys() <= REGISTRY.keys()
-    assert len(POINTWISE) > 100
+def case_of(*codes, rounding=Rounding.NEAREST, **fields):
+    """Step n gives `vn`, from 1 on. The input is `x0`."""
+    like = lambda n: Leaf(f"x{n}", (3, 5), "torch.float32", -8, 9, 0.25)  # noqa: E731
+    steps = tuple(Step(f"v{n}", code, rounding, like(n)) for n, code in enumerate(codes, 1))
+    return Case((like(0),), steps, (steps[-1].name,), **fields)
 
 
-@settings(max_examples=int(os.environ.get("VKD_TEST_GRAPHS", "12")), phases=[Phase.generate])
-@given(st.integers(0, 2**32))
-def test_random_graphs_agree_with_eager_on_each_target(seed):
-    builder = Builder(random.Random(seed))
-    while len(builder.steps) < 16:
-        builder.grow()
-    for value, operator, _ in builder.steps:
-        note(f"{operator} -> {value.tensor.dtype}{list(value.shape)}")
-    used = torch.utils._pytree.tree_leaves([arguments for *_, arguments in builder.steps])
-    outputs = [v for v in builder.values if v not in used or builder.random.random() < 0.1]
-    inputs = tuple(value.tensor for value in builder.inputs)
-    check(lambda *xs: builder.run(outputs, *xs), inputs, on=OWN_AND_PORTABLE)
+@pytest.mark.parametrize("seed", range(14))
+def test_a_random_graph_agrees_with_eager(seed):
+    gpus = [place for place in PLACES if (place.label, place.target) in GPU_TARGETS]
+    places = dict.fromkeys([PLACES[seed % len(PLACES)], gpus[seed % len(gpus)]])
+    case = generate(seed)
+    outcome = judge(case, list(places))
+    if outcome.verdict is Verdict.NOT_EXPORTABLE:
+        outcome = judge(case.at_sizes_of(0), list(places))
+    assert outcome.verdict is Verdict.DEVICE, outcome
+
+
+def test_a_seed_always_gives_the_same_graph_and_the_seeds_cover_the_ground():
+    cases = [generate(seed) for seed in range(120)]
+    assert cases[:5] == [generate(seed) for seed in range(5)]
+    code = " ".join(step.code for case in cases for step in case.steps)
+    for word in "linear", " @ ", "conv", "attention", "_norm", "reshape", "gather", "scatter":
+        assert word in code
+    leaves = [leaf for case in cases for leaf in case.leaves]
+    assert len({leaf.dtype for leaf in leaves}) == 9
+    assert {leaf.name[0] for leaf in leaves} == set("xmcs")
+    assert {0, 1} <= {extent for leaf in leaves for extent in leaf.shape}
+    assert {0, 1} <= {min(extent) for case in cases for extent in case.dynamic_sizes}
+    options = {"precision", "weights", "memory_planning", "require_full", "skip_ops"}
+    assert {key for case in cases for key in case.options} == options
+
+
+def test_a_jump_that_rounding_could_cross_is_not_judged():
+    assert reference.outputs_of(case_of("x0 * 4", "v1.floor()"))[0].tolerance(0) == 0
+    with pytest.raises(reference.Unsuitable, match="rounding"):
+        reference.outputs_of(case_of("x0 / 3 * 3", "v1.floor()", rounding=Rounding.LOOSE))
+
+
+def test_host_operators_and_refusals_are_told_apart():
+    on_host = "x0.double().neg().float()"
+    assert judge(case_of(on_host), [PORTABLE]).verdict is Verdict.HOST
+    strict = case_of(on_host, options={"require_full": True})
+    assert judge(strict, [PORTABLE]).verdict is Verdict.REFUSED
+
+
+def test_a_wrong_operator_is_found_and_shrunk_to_a_script_that_fails(monkeypatch):
+    case = case_of("x0 + 1", "v1.flip(0)", "v2.ceil()", "v3 * 2", options={"precision": "fp16"})
+    with monkeypatch.context() as planted:
+        planted.setitem(glsl._OPERATIONS[torch.float32], "ceil", "floor({})")
+        small = shrink(case, lambda c: judge(c, [PORTABLE]).verdict is Verdict.WRONG, 30)
+        assert ([step.code for step in small.steps], small.options) == (["x2.ceil()"], {})
+        script = reproducer(small, PORTABLE, judge(small, [PORTABLE]))
+        with pytest.raises(AssertionError, match="Mismatched elements"):
+            exec(script, {})
+    exec(script, {})
+
+
+def test_a_shader_that_does_not_compile_is_a_fault(monkeypatch):
+    monkeypatch.setitem(glsl._OPERATIONS[torch.float32], "ceil", "no_such_function({})")
+    assert judge(case_of("x0.ceil()"), [PORTABLE]).verdict is Verdict.CRASHED
+
+
+def test_a_worker_survives_a_crash_and_a_hang():
+    worker = Worker(patience=600)
+    while_traced = "x0 + ({} if torch.compiler.is_exporting() else 1)".format
+    try:
+        outcome = worker.judge(case_of(while_traced("os.abort()")), [PORTABLE])
+        assert (outcome.verdict, outcome.detail) == (
+            Verdict.CRASHED,
+            "the process ended with SIGABRT",
+        )
+        assert worker.judge(case_of("x0 + 1"), [PORTABLE]).verdict is Verdict.DEVICE
+        worker.patience = 5
+        endless = case_of(while_traced("__import__('time').sleep(9999)"))
+        assert worker.judge(endless, [PORTABLE]).verdict is Verdict.HUNG
+    finally:
+        worker.close()
+
+
+def test_the_command_reports_each_seed(tmp_path):
+    flags = ["--seeds", "1:3", "--jobs", "2", "--targets", "portable", "--device", "0"]
+    process = subprocess.run(
+        [sys.executable, "-m", "conformance.graphs", *flags, "--json", tmp_path / "graphs.json"],
+        cwd=Path(__file__).parent.parent,
+        capture_output=True,
+        text=True,
+    )
+    assert process.returncode == 0, process.stdout + process.stderr
+    graphs = json.loads((tmp_path / "graphs.json").read_text())["graphs"]
+    assert [(g["seed"], g["verdict"]) for g in graphs] == [(1, Verdict.DEVICE), (2, Verdict.DEVICE)]

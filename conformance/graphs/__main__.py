@@ -26,6 +26,7 @@ from conformance.graphs.case import Case, Outcome, Place, Verdict
 from conformance.graphs.script import reproducer
 from conformance.graphs.shrinking import shrink
 from conformance.graphs.worker import Died, Worker
+from scripts.drivers import layer_environment
 from vkdelegate.errors import Error
 
 _COMMONEST = 12
@@ -106,8 +107,12 @@ class Run:
             return {"seed": seed, "verdict": Verdict.NOT_EXPORTABLE, "detail": f"eager: {death}"}
         places = self._places_for(seed, case)
         outcome = worker.judge(case, places)
+        if outcome.verdict is Verdict.NOT_EXPORTABLE and case.dynamic_sizes:
+            case = case.at_sizes_of(0)
+            outcome = worker.judge(case, places)
         record = {"seed": seed, "verdict": outcome.verdict, "detail": outcome.detail}
         record["targets"] = [place.target for place in places]
+        record["dynamic"] = bool(case.dynamic_sizes)
         if outcome.verdict.is_fault:
             record["reproducer"] = _shrunk(worker, case, outcome, places, self)
         return record
@@ -157,8 +162,11 @@ class Run:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
-    # No shader of a random graph is worth keeping.
-    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, VKD_CACHE_DIR=cache):
+    layer = layer_environment() if os.environ.get("VKD_VALIDATE") else {}
+    with (
+        tempfile.TemporaryDirectory() as cache,  # no shader of a random graph is worth keeping
+        mock.patch.dict(os.environ, layer, VKD_CACHE_DIR=cache),
+    ):
         try:
             run = Run(options)
             run.save()

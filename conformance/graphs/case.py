@@ -99,6 +99,19 @@ class Case:
         extents = (extent for leaf in self.arguments for extent in leaf.shape)
         return list(dict.fromkeys(extent for extent in extents if not isinstance(extent, int)))
 
+    def at_sizes_of(self, call: int) -> "Case":
+        """With one call, and no dynamic size."""
+
+        def fixed(leaf: Leaf) -> Leaf:
+            shape = tuple(in_call(extent, call) for extent in leaf.shape)
+            return replace(leaf, shape=shape, high=in_call(leaf.high, call))
+
+        steps = [
+            replace(step, stand_in=fixed(step.stand_in)) if step.stand_in else step
+            for step in self.steps
+        ]
+        return replace(self, leaves=tuple(map(fixed, self.leaves)), steps=tuple(steps), calls=1)
+
     def pruned(self) -> "Case":
         """Without what no output needs."""
         needed, steps = set(self.outputs), []
@@ -118,6 +131,7 @@ class Place:
     label: str = ""
     manifest: str | None = None
     device: str | None = None
+    changes: str = ""  # to the target's fields, as keyword arguments
 
     @property
     def environment(self) -> dict[str, str]:

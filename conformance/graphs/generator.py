@@ -39,7 +39,9 @@ def _settings(chance: random.Random) -> Case:
         headroom=headroom,
         options=options,
         target_changes=changes if headroom in (0, 3) else {},
-        environment=some(VKD_DEBUG_MEMORY=(0.08, "1"), VKD_REUSE=(0.04, "0")),
+        environment=some(
+            VKD_DEBUG_MEMORY=(0.08, "1"), VKD_REUSE=(0.04, "0"), VKD_CHECK_BOUNDS=(0.3, "1")
+        ),
     )
 
 

@@ -70,7 +70,7 @@ def _judge(
     case: Case, wanted: Sequence[Value], places: Sequence[Place], tell: Callable[[Outcome], None]
 ) -> Outcome:
     names: dict[str, Any] = {}
-    exec(definitions(case, list(dict.fromkeys(place.target for place in places))), names)
+    exec(definitions(case, places), names)
     try:
         model, example = names["Model"](), names["calls"]()[0]
         exported = torch.export.export(model, example, dynamic_shapes=names["SHAPES"])

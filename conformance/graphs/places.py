@@ -1,30 +1,22 @@
 """Finds the device that each target is tried on."""
 
 import contextlib
-import ctypes
-import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from unittest import mock
 
 import torch
 
 import vkdelegate as vkd
 from conformance.graphs.case import Place
+from conformance.graphs.reference import evaluate
+from conformance.graphs.script import target_code
 from scripts.drivers import software_drivers
 from vkdelegate.backend.targets import resolve_targets
 
-
-def hold_open(manifests: Sequence[Path]) -> None:
-    """Spares the loader mapping each driver again for every module.
-
-    The newest goes first: the libraries that it brings serve the others too, but not vice versa.
-    """
-    for manifest in reversed(manifests):
-        library = json.loads(manifest.read_text())["ICD"]["library_path"]
-        ctypes.CDLL(str(manifest.parent / library) if "/" in library else library)
+# lavapipe 26 has matrices of half the side, and compiles large tiles for minutes.
+_SMALL_MATRICES = "matrices=(MatrixBlock(16, 32, 32, Tile(8, 16), 8, 8),)"
 
 
 def _devices(device: str | None, drivers: Sequence[str]) -> list[Place]:
@@ -38,26 +30,34 @@ def _devices(device: str | None, drivers: Sequence[str]) -> list[Place]:
     return [Place("", name, str(installed[name])) for name in drivers or reversed(installed)]
 
 
-def find(targets: Sequence[str], device: str | None, drivers: Sequence[str]) -> list[Place]:
-    """A place for each target, on the device that picks it if there is one. Without `targets`,
-    for all the built-in ones that can run. Software drivers serve where there is no GPU."""
-    wanted = resolve_targets(targets or None, halves=True)
-    program = vkd.export(torch.nn.ReLU(), (torch.ones(1),), targets=wanted)
-    places: dict[str, Place] = {}
-    for where in _devices(device, drivers):
-        # Without a target, the device picks its own.
-        for target in [*(each.name for each in wanted), None]:
+def _able(devices: Sequence[Place], names: Sequence[str], changes: str = "") -> Iterator[Place]:
+    """Each pair of a device and a target that it can run."""
+    targets = [evaluate(target_code(Place(name, changes=changes))) for name in names]
+    program = vkd.export(torch.nn.ReLU(), (torch.ones(1),), targets=targets)
+    for where in devices:
+        for name in names:
             with (
                 mock.patch.dict(os.environ, where.environment),
                 contextlib.suppress(vkd.LoadError),
-                vkd.load(program, where.device, target=target) as module,
+                vkd.load(program, where.device, target=name) as module,
             ):
-                found = replace(
-                    where, target=module.target, label=where.label or module.device.name
-                )
-                if module.target not in places or (target is None and found.label in found.target):
-                    places[module.target] = found
-    unable = [each.name for each in wanted if each.name not in places]
-    if not places or (targets and unable):
+                label = where.label or module.device.name
+                yield replace(where, target=name, label=label, changes=changes)
+
+
+def find(targets: Sequence[str], device: str | None, drivers: Sequence[str]) -> list[Place]:
+    """A place for each target; without any, for all the built-in ones that can run. Software
+    drivers serve where there is no GPU, and a target that is named after one runs on that."""
+    known = [target.name for target in resolve_targets(None, halves=True)]
+    if unknown := [name for name in targets if name not in known]:
+        raise vkd.Error(f"there is no target {unknown[0]!r}; there are {', '.join(known)}")
+    names, devices = list(dict.fromkeys(targets)) or known, _devices(device, drivers)
+    able = list(_able(devices, names))
+    if "matrices" in names and all(place.target != "matrices" for place in able):
+        able += _able(devices, ["matrices"], _SMALL_MATRICES)
+    able.sort(key=lambda place: place.label not in place.target)
+    places = {name: next((p for p in able if p.target == name), None) for name in names}
+    unable = [name for name, place in places.items() if place is None]
+    if not able or (targets and unable):
         raise vkd.Error(f"no device here can run the targets {', '.join(unable)}")
-    return [places[each.name] for each in wanted if each.name in places]
+    return list(filter(None, places.values()))

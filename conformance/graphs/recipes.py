@@ -138,6 +138,12 @@ def _expand(b: Builder, x: Value) -> str:
     return f"{x}.unsqueeze({axis}).expand({_with([-1] * (x.rank + 1), axis, b.pick(1, 2, 3, 4))})"
 
 
+def _chunk(b: Builder, x: Value) -> str:
+    axis = b.axis(x)
+    b.fixed(x, axis)  # or tracing fixes the number of chunks
+    return f"{x}.chunk({b.pick(2, 3)}, {axis})[{b.pick(0, 1)}]"
+
+
 def _cat(b: Builder, x: Value) -> str:
     axis = b.axis(x)
     others = [
@@ -167,7 +173,7 @@ family(
     lambda b, x: f"{x}.flip({_axes(b, x)})",
     lambda b, x: f"{x}.unfold({b.axis(x)}, {b.pick(1, 2, 3)}, {b.pick(1, 2)})",
     lambda b, x: f"{x}.diagonal({b.pick(0, 1, -1)}, {b.axis(x)}, {b.axis(x)})",
-    lambda b, x: f"{x}.chunk({b.pick(2, 3)}, {b.axis(x)})[{b.pick(0, 1)}]",
+    _chunk,
     lambda b, x: f"F.{b.pick('pixel_shuffle', 'pixel_unshuffle')}({x}, 2)",
 )
 family(

@@ -75,10 +75,14 @@ def _names() -> dict[str, Any]:
     return names
 
 
+def evaluate(code: str) -> Any:
+    return eval(code, _names())
+
+
 def value_of_leaf(leaf: Leaf, calls: int) -> Value:
     if leaf.is_argument:
-        return Value(leaf.name, [eval(leaf.code(call), _names()) for call in range(calls)])
-    return Value(leaf.name, [eval(leaf.code(0), _names())] * calls)
+        return Value(leaf.name, [evaluate(leaf.code(call)) for call in range(calls)])
+    return Value(leaf.name, [evaluate(leaf.code(0))] * calls)
 
 
 def _run(step: Step, operands: Mapping[str, Calls]) -> Calls:

@@ -9,7 +9,7 @@ PRELUDE = """\
 import dataclasses, os, torch
 import torch.nn.functional as F
 import vkdelegate as vkd
-from vkdelegate.backend.targets import resolve_targets
+from vkdelegate.backend.targets import MatrixBlock, Tile, resolve_targets
 
 aten = torch.ops.aten
 seeded = lambda seed: torch.Generator().manual_seed(seed)
@@ -57,12 +57,16 @@ def _shapes(case: Case) -> list[str]:
     return [*lines, f"SHAPES = {_listed([f'{{{each}}}' for each in axes]) if names else None}"]
 
 
-def definitions(case: Case, targets: Sequence[str]) -> str:
+def target_code(place: Place, **more: object) -> str:
+    changes = [*filter(None, [place.changes]), *(f"{key}={value}" for key, value in more.items())]
+    built_in = f"resolve_targets({place.target!r})[0]"
+    return f"dataclasses.replace({built_in}, {', '.join(changes)})" if changes else built_in
+
+
+def definitions(case: Case, places: Sequence[Place]) -> str:
     """Defines `Model`, `calls()`, `SHAPES`, `TARGETS` and `OPTIONS`."""
     calls = [_listed([leaf.code(call) for leaf in case.arguments]) for call in range(case.calls)]
-    chosen = f"resolve_targets({list(targets)})"
-    if case.target_changes:
-        chosen = f"[dataclasses.replace(each, **{dict(case.target_changes)}) for each in {chosen}]"
+    chosen = _listed([target_code(place, **case.target_changes) for place in places])
     lines = [PRELUDE, *_model(case), "", "calls = lambda: [", *(f"    {c}," for c in calls), "]"]
     lines += [*_shapes(case), f"TARGETS = {chosen}", f"OPTIONS = {dict(case.options)}"]
     return "\n".join(lines) + "\n"
@@ -75,4 +79,4 @@ def reproducer(case: Case, place: Place, outcome: Outcome) -> str:
         device=place.device,
         tolerances=outcome.tolerances,
     )
-    return heading + definitions(case, [place.target]) + check
+    return heading + definitions(case, [place]) + check

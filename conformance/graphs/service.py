@@ -15,13 +15,13 @@ import vkdelegate as vkd
 from conformance.graphs import places
 from conformance.graphs.generator import generate
 from conformance.graphs.judge import judge
-from scripts.drivers import software_drivers
+from scripts.drivers import hold_open, software_drivers
 
 
 def serve(channel: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # torch.export prints the graph that it fails on
-    places.hold_open([manifest for manifest in software_drivers().values() if manifest])
+    hold_open([manifest for manifest in software_drivers().values() if manifest])
     functions: dict[str, Callable[..., Any]] = {
         "find": places.find,
         "generate": generate,

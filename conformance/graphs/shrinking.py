@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from conformance.graphs.case import Case, Leaf, Step, in_call
+from conformance.graphs.case import Case
 
 
 def _fewer_outputs(case: Case) -> Iterator[Case]:
@@ -24,22 +24,10 @@ def _fewer_steps(case: Case) -> Iterator[Case]:
             yield replace(case, leaves=(*case.leaves, leaf), steps=steps)
 
 
-def _at_fixed_sizes(case: Case, call: int) -> Case:
-    def fixed(leaf: Leaf) -> Leaf:
-        shape = tuple(in_call(extent, call) for extent in leaf.shape)
-        return replace(leaf, shape=shape, high=in_call(leaf.high, call))
-
-    def with_fixed_stand_in(step: Step) -> Step:
-        return replace(step, stand_in=step.stand_in and fixed(step.stand_in))
-
-    leaves, steps = map(fixed, case.leaves), map(with_fixed_stand_in, case.steps)
-    return replace(case, leaves=tuple(leaves), steps=tuple(steps), calls=1)
-
-
 def _plainer(case: Case) -> Iterator[Case]:
     if case.calls > 1:
         for call in range(case.calls if case.dynamic_sizes else 1):
-            yield _at_fixed_sizes(case, call)
+            yield case.at_sizes_of(call)
     for group in ("environment", "target_changes", "options"):
         settings = getattr(case, group)
         for key in settings:

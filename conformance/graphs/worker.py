@@ -30,7 +30,7 @@ class Worker:
     """`patience` is the seconds that one stage of a request may take."""
 
     def __init__(self, patience: float) -> None:
-        self._patience, self._served = patience, 0
+        self.patience, self._served = patience, 0
         self._process: Any = None
         self._told: Any = None
 
@@ -53,14 +53,14 @@ class Worker:
         self._served += 1
         try:
             self._channel.send((function, arguments))
-            while self._channel.poll(self._patience):
+            while self._channel.poll(self.patience):
                 kind, answer = self._channel.recv()
                 if kind == "returned":
                     return answer
                 if kind == "raised":
                     raise answer
                 self._told = answer
-            death = Died(Verdict.HUNG, f"no answer within {self._patience:g} s")
+            death = Died(Verdict.HUNG, f"no answer within {self.patience:g} s")
         except (EOFError, ConnectionError):
             self._process.join()
             code = self._process.exitcode
