@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := CMakeLists.txt pyproject.toml runtime/exports.map $(wildcard runtime/include/* runtime/src/* runtime/schema/* runtime/runner/* runtime/executorch/*)
-CXX_FILES := $(wildcard runtime/*/*.h runtime/*/*.cpp runtime/*/*.c examples/c/*.c)
+CXX_FILES := $(wildcard runtime/*/*.h runtime/*/*.cpp runtime/*/*.c examples/c/*.c benchmarks/*/*.c benchmarks/*/*.cpp)
 
 # What `make drivers` fetched takes the place of the system's.
 ifneq ($(wildcard .drivers/ready),)
@@ -11,7 +11,7 @@ HEADERS := -DVKD_VULKAN_INCLUDE=$(CURDIR)/.drivers/include
 endif
 
 .PHONY: demo test lint test-runtime test-python test-torch test-install dist conformance models operators probe bench drivers format
-.PHONY: generation bench-scaling bench-overhead bench-registers bench-language bench-integrations
+.PHONY: generation bench-scaling bench-overhead bench-language bench-integrations
 ifeq ($(MAKELEVEL),0)
 .NOTPARALLEL:
 endif
@@ -23,7 +23,7 @@ demo: system-demo .venv/demo.installed
 # Installing and mypy use one core, so the C++ tests run beside them.
 test: system-test
 	$(MAKE) --jobs=2 --output-sync=line lint test-runtime
-	$(MAKE) test-python
+	$(MAKE) test-python test-gpus
 
 lint: system-test .venv/test.installed
 	$(BIN)/ruff check .
@@ -74,6 +74,14 @@ probe: system-test .venv/test.installed
 bench: system-test .venv/bench.installed
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
+# With the compilers of real GPUs, on fake devices.
+.PHONY: bench-gpus test-gpus
+bench-gpus: system-test .venv/test.installed
+	$(BIN)/python -m benchmarks.compilers $(ARGS)
+
+test-gpus: system-test .venv/test.installed
+	$(BIN)/python -m benchmarks.compilers --check
+
 # The kit needs no network, and has a `gpu-report` of its own.
 .PHONY: gpu-kit gpu-report
 gpu-kit: system-test system-kit drivers build/llama .venv/test.installed .venv/bench.installed
@@ -89,7 +97,7 @@ bench-language: build/llama
 build/llama:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --override-channels --channel conda-forge "llama.cpp=*=cpu_*"
 
-bench-scaling bench-overhead bench-registers bench-language bench-integrations: bench-%: system-test .venv/bench.installed
+bench-scaling bench-overhead bench-language bench-integrations: bench-%: system-test .venv/bench.installed
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 # The runtime under hard conditions and on other platforms. docs/robustness.md has the results.

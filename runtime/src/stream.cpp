@@ -91,7 +91,8 @@ void Stream::raise_faults() {
     fail(VKD_INVALID_INPUT, "an index is out of range for the tensor or embedding that it reads");
   }
   if (has(schema::Fault::DivisionByZero)) fail(VKD_INVALID_INPUT, "integer division by zero");
-  fail(VKD_INTERNAL_ERROR, "a shader overwrote the guard bytes of a tensor");
+  fail(VKD_INTERNAL_ERROR,
+       "a shader went outside an array, or overwrote the guard bytes of a tensor");
 }
 
 }  // namespace vkd
