@@ -17,12 +17,14 @@ from pathlib import Path
 from benchmarks.compilers import check, peers, programs, tables
 from benchmarks.compilers.assembly import is_readable
 from benchmarks.compilers.check import PRECISIONS
-from benchmarks.compilers.gpus import GPUS, Gpu
+from benchmarks.compilers.gpus import GPUS, POWERVR, V3D, Gpu
 from benchmarks.compilers.lab import CHECKOUT, Failure, Lab
 from benchmarks.compilers.layers import LAYERS, Layer
 from benchmarks.compilers.measuring import OURS, Result, measure_ours, measure_peer
 from vkdelegate.errors import Error
 
+# These take minutes for a model, so they get models only when they are asked for.
+_SLOW = (POWERVR, V3D)
 _PAGE = CHECKOUT / "docs/compilers.md"
 _MARKED = re.compile(r"(?<=<!-- make bench-gpus -->\n).*(?=<!-- end -->)", re.DOTALL)
 
@@ -44,14 +46,14 @@ def _setting(word: str) -> tuple[str, str]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks.compilers", description=__doc__)
     add = parser.add_argument
-    add("--gpus", nargs="+", choices=GPUS, default=list(GPUS), metavar="GPU", help=", ".join(GPUS))
+    add("--gpus", nargs="+", choices=GPUS, metavar="GPU", help=", ".join(GPUS))
     add(
         "--layers",
         nargs="+",
         type=_layers,
         help="all, a kind, or KIND-AxBxC, such as int4-1x576x1536",
     )
-    add("--models", nargs="+", choices=["all", *programs.MODELS])
+    add("--models", nargs="+", choices=["all", *programs.MODELS, programs.LARGE_MODEL])
     add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
     add("--peers", nargs="*", choices=peers.PEERS, default=peers.PEERS, help="by default, both")
     add("--target", help="a name or a file, in place of the one that each GPU picks")
@@ -90,7 +92,7 @@ def _prepare(gpus: Sequence[Gpu], peer_names: Sequence[str]) -> str:
 
 
 def _jobs(
-    options: argparse.Namespace, gpus: Sequence[Gpu], names: Sequence[str]
+    options: argparse.Namespace, all_gpus: Sequence[Gpu], names: Sequence[str]
 ) -> Iterator[Callable[[], Result]]:
     settings = dict(options.set)
 
@@ -99,6 +101,8 @@ def _jobs(
         return options.target or programs.picked_target(GPUS[name], precision, settings)
 
     for name in names:
+        layer = Layer.parse(name) if Layer.is_named(name) else None
+        gpus = [gpu for gpu in all_gpus if layer or options.gpus or gpu.family not in _SLOW]
         for precision in options.precisions:
             _say(f"{name} in {precision}")
             targets = [wanted(gpu.name, precision) for gpu in gpus]
@@ -107,7 +111,6 @@ def _jobs(
                     # A target from a file has a name of its own.
                     named = next(iter(call.plans)) if Path(target).is_file() else target
                     yield functools.partial(measure_ours, gpu, call, precision, named)
-            layer = Layer.parse(name) if Layer.is_named(name) else None
             for peer in options.peers:
                 for gpu in gpus:
                     if layer and peers.has_kernel(peer, layer) and is_readable(gpu.family):
@@ -115,11 +118,12 @@ def _jobs(
 
 
 def _measure(options: argparse.Namespace, is_whole: bool) -> int:
-    gpus = [GPUS[name] for name in dict.fromkeys(options.gpus)]
+    gpus = [GPUS[name] for name in dict.fromkeys(options.gpus or GPUS)]
     if not options.layers and not options.models:
         options.layers, options.models = [LAYERS], ["all"]
     layers = [layer.name for group in options.layers or () for layer in group]
-    models = programs.MODELS if "all" in (options.models or ()) else options.models or ()
+    groups = [programs.MODELS if word == "all" else [word] for word in options.models or ()]
+    models = [name for group in groups for name in group]
     versions = _prepare(gpus, options.peers if layers else ())
     _say(versions)
     with ThreadPoolExecutor(os.cpu_count()) as pool:

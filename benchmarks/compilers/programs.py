@@ -17,7 +17,8 @@ from benchmarks.compilers.layers import Layer
 from benchmarks.compilers.plan import Plan, plan_of
 from vkdelegate.program.container import Reader
 
-MODELS = ("ResNet-50", "MobileNetV2", "MiniLM", "DINOv2-small", "SmolLM2-135M")
+MODELS = ("ResNet-50", "MobileNetV2", "MiniLM", "DINOv2-small", "SmolLM2-sixth")
+LARGE_MODEL = "SmolLM2-135M"  # takes minutes to export, and has the kernels of its sixth
 TEMPLATES = "templates"  # a model that needs each of them
 _PROBE = "product-3x3x3"
 _CPU_SECONDS = 900

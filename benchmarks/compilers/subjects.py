@@ -73,14 +73,15 @@ def layer_subject(layer: Layer) -> Subject:
 
 
 def _language_model(name: str) -> Subject:
-    """The architecture of SmolLM2-135M, with int4 weights."""
+    """The architecture of SmolLM2-135M, with int4 weights; or a sixth of its layers and words."""
     import transformers
 
     from vkdelegate.integrations.transformers import export
 
     torch.manual_seed(0)
-    sizes = {"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536}
-    sizes |= {"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}
+    sixths = 1 if name.endswith("sixth") else 6
+    sizes = {"vocab_size": 8192 * sixths, "hidden_size": 576, "intermediate_size": 1536}
+    sizes |= {"num_hidden_layers": 5 * sixths, "num_attention_heads": 9, "num_key_value_heads": 3}
     config = transformers.LlamaConfig.from_dict({**sizes, "tie_word_embeddings": True})
     model: Any = transformers.LlamaForCausalLM(config).eval()
     tokens = torch.zeros(1, TOKENS, dtype=torch.int64)
