@@ -12,7 +12,9 @@ PRECISIONS = ("fp32", "fp16")
 
 
 def faults(gpus: Sequence[Gpu]) -> Iterator[str]:
-    unused = {path.stem for path in CHECKOUT.glob("shaders/*.glsl")}
+    # A kernel's template is one that sets the size of a workgroup.
+    templates = CHECKOUT.glob("shaders/*.glsl")
+    unused = {path.stem for path in templates if "local_size_x" in path.read_text()}
     for number, precision in enumerate(PRECISIONS):
         targets = sorted({gpu.intended[number] for gpu in gpus})
         (call,) = programs.exported(programs.TEMPLATES, precision, targets, {})
