@@ -38,6 +38,40 @@ void finish(int batch, int first_row, int row_end, int quad{% for m in tile_rows
 {% endfor %}
 }
 
+{% macro multiply(half) %}
+{
+  int at_left = {{ half }} * {{ left_size }};
+  int at_right = {{ half }} * {{ right_size }} + column;
+  [[unroll]] for (int step = 0; step < {{ steps }}; ++step) {
+{% for m in tile_rows %}
+    vec4 a{{ m }} = left_block[at_left + step * {{ block.rows }} + (lane ^ step & {{ twist }}) + {{ m * lanes }}];
+{% endfor %}
+{% for k in range(4) %}
+  {% for q in tile_quads %}
+    vec4 w{{ k }}_{{ q }} = right_block[at_right + step * {{ block.columns }} + {{ k * block.columns // 4 + q * across }}];
+    {% for m in tile_rows %}
+    sum{{ m }}_{{ q }} = fma(vec4(a{{ m }}[{{ k }}]), w{{ k }}_{{ q }}, sum{{ m }}_{{ q }});
+    {% endfor %}
+  {% endfor %}
+{% endfor %}
+  }
+}
+{% endmacro %}
+
+{% macro stage(half) %}
+{
+  int at_left = {{ half }} * {{ left_size }} + own_step * {{ block.rows }};
+{% for _ in lefts %}
+  {% set first = loop.index0 * row_stride %}
+  {{ "if (own_row < %d) " % (block.rows - first) if first + row_stride > block.rows }}left_block[at_left + (own_row + {{ first }} ^ own_step & {{ twist }})] = left{{ loop.index0 }};
+{% endfor %}
+{% for term, quad in places %}
+  {% set first = loop.index0 * block.invocations %}
+  {{ "if (thread < %d) " % (right_size - first) if first + block.invocations > right_size }}right_block[{{ half }} * {{ right_size }} + {{ term }} * {{ block.columns // 4 }} + {{ quad }}] = right{{ loop.index0 }};
+{% endfor %}
+}
+{% endmacro %}
+
 void main() {
 {% filter indent(2, first=True) %}
 {% include "include/block_start.glsl" %}
@@ -47,40 +81,9 @@ void main() {
   vec4 {% for q in tile_quads %}sum{{ m }}_{{ q }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
 {% endfor %}
 
-  for (int turn = 0; turn <= {{ passes }}; ++turn) {
-{% filter indent(4, first=True) %}
-{% include "include/block_fetch.glsl" %}
+{% filter indent(2, first=True) %}
+{% include "include/block_passes.glsl" %}
 {% endfilter %}
-    if (turn > 0) {
-      int at_left = (~turn & 1) * {{ left_size }};
-      int at_right = (~turn & 1) * {{ right_size }} + column;
-      [[unroll]] for (int step = 0; step < {{ steps }}; ++step) {
-{% for m in tile_rows %}
-        vec4 a{{ m }} = left_block[at_left + step * {{ block.rows }} + (lane ^ step & {{ twist }}) + {{ m * lanes }}];
-{% endfor %}
-{% for k in range(4) %}
-  {% for q in tile_quads %}
-        vec4 w{{ k }}_{{ q }} = right_block[at_right + step * {{ block.columns }} + {{ k * block.columns // 4 + q * across }}];
-    {% for m in tile_rows %}
-        sum{{ m }}_{{ q }} = fma(vec4(a{{ m }}[{{ k }}]), w{{ k }}_{{ q }}, sum{{ m }}_{{ q }});
-    {% endfor %}
-  {% endfor %}
-{% endfor %}
-      }
-    }
-    if (turn < {{ passes }}) {
-      int at_left = (turn & 1) * {{ left_size }} + own_step * {{ block.rows }};
-{% for _ in lefts %}
-  {% set first = loop.index0 * row_stride %}
-      {{ "if (own_row < %d) " % (block.rows - first) if first + row_stride > block.rows }}left_block[at_left + (own_row + {{ first }} ^ own_step & {{ twist }})] = left{{ loop.index0 }};
-{% endfor %}
-{% for _ in rights %}
-  {% set first = loop.index0 * block.invocations %}
-      {{ "if (thread < %d) " % (right_size - first) if first + block.invocations > right_size }}right_block[(turn & 1) * {{ right_size }} + {{ first }} + thread] = right{{ loop.index0 }};
-{% endfor %}
-    }
-    barrier();
-  }
 
   if (surplus) return;
   int quad = panel * {{ block.columns // 4 }} + column;

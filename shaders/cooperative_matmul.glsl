@@ -37,6 +37,39 @@ void finish(int batch, int row0, int quad, vec4 sum0) {
   {{ stores[0] | indent(2) }}
 }
 
+{% macro multiply(half) %}
+{
+  int at_left = {{ half }} * {{ left_size }} + first_row * {{ left_line }};
+  int at_right = {{ half }} * {{ right_size }} + first_quad;
+  [[unroll]] for (int term = 0; term < {{ block.depth }}; term += {{ side }}) {
+    {{ matrix("float16_t", "A") }} {% for m in downs %}a{{ m }}{{ ";" if loop.last else ", " }}{% endfor +%}
+    {{ matrix("float16_t", "B") }} w;
+{% for m in downs %}
+    coopMatLoad(a{{ m }}, left_block, at_left + {{ m * side * left_line }} + (term >> 2), {{ left_line }}, gl_CooperativeMatrixLayoutRowMajor);
+{% endfor %}
+{% for n in acrosses %}
+    coopMatLoad(w, right_block, at_right + term * {{ right_line }} + {{ n * side // 4 }}, {{ right_line }}, gl_CooperativeMatrixLayoutRowMajor);
+  {% for m in downs %}
+    sum{{ m }}_{{ n }} = coopMatMulAdd(a{{ m }}, w, sum{{ m }}_{{ n }});
+  {% endfor %}
+{% endfor %}
+  }
+}
+{% endmacro %}
+
+{% macro stage(half) %}
+{
+{% for _ in lefts %}
+  {% set i = loop.index0 %}
+  peak{{ i }} = max(max(peak{{ i }}, max(abs(left{{ i }}.x), abs(left{{ i }}.y))), max(abs(left{{ i }}.z), abs(left{{ i }}.w)));
+  left_block[{{ half }} * {{ left_size }} + (own_row + {{ i * row_stride }}) * {{ left_line }} + own_step] = f16vec4(left{{ i }} * scale{{ i }});
+{% endfor %}
+{% for term, quad in places %}
+  right_block[{{ half }} * {{ right_size }} + {{ term }} * {{ right_line }} + {{ quad }}] = f16vec4(right{{ loop.index0 }});
+{% endfor %}
+}
+{% endmacro %}
+
 void main() {
 {% filter indent(2, first=True) %}
 {% include "include/block_start.glsl" %}
@@ -57,46 +90,17 @@ void main() {
     sum{{ m }}_{{ n }} = {{ matrix("float", "Accumulator") }}(0.0);
   {% endfor %}
 {% endfor %}
-    ivec4 {% for _ in lefts %}peak{{ loop.index0 }} = ivec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
-    for (int turn = 0; turn <= {{ passes }}; ++turn) {
-{% filter indent(6, first=True) %}
-{% include "include/block_fetch.glsl" %}
+    // A peak need not heed a NaN, which makes its whole row NaN at any scale.
+    float {% for _ in lefts %}peak{{ loop.index0 }} = 0.0{{ ";" if loop.last else ", " }}{% endfor +%}
+{% filter indent(4, first=True) %}
+{% include "include/block_passes.glsl" %}
 {% endfilter %}
-      if (turn > 0) {
-        int at_left = (~turn & 1) * {{ left_size }} + first_row * {{ left_line }};
-        int at_right = (~turn & 1) * {{ right_size }} + first_quad;
-        [[unroll]] for (int term = 0; term < {{ block.depth }}; term += {{ side }}) {
-          {{ matrix("float16_t", "A") }} {% for m in downs %}a{{ m }}{{ ";" if loop.last else ", " }}{% endfor +%}
-          {{ matrix("float16_t", "B") }} w;
-{% for m in downs %}
-          coopMatLoad(a{{ m }}, left_block, at_left + {{ m * side * left_line }} + (term >> 2), {{ left_line }}, gl_CooperativeMatrixLayoutRowMajor);
-{% endfor %}
-{% for n in acrosses %}
-          coopMatLoad(w, right_block, at_right + term * {{ right_line }} + {{ n * side // 4 }}, {{ right_line }}, gl_CooperativeMatrixLayoutRowMajor);
-  {% for m in downs %}
-          sum{{ m }}_{{ n }} = coopMatMulAdd(a{{ m }}, w, sum{{ m }}_{{ n }});
-  {% endfor %}
-{% endfor %}
-        }
-      }
-      if (turn < {{ passes }}) {
-{% for _ in lefts %}
-  {% set i = loop.index0 %}
-        peak{{ i }} = max(peak{{ i }}, floatBitsToInt(left{{ i }}) & 0x7FFFFFFF);
-        left_block[(turn & 1) * {{ left_size }} + (own_row + {{ i * row_stride }}) * {{ left_line }} + own_step] = f16vec4(left{{ i }} * scale{{ i }});
-{% endfor %}
-{% for _ in rights %}
-        uint place{{ loop.index0 }} = uint(thread + {{ loop.index0 * block.invocations }});
-        right_block[(turn & 1) * {{ right_size }} + int(place{{ loop.index0 }} + place{{ loop.index0 }} / {{ block.columns // 4 }}u * 2u)] = f16vec4(right{{ loop.index0 }});
-{% endfor %}
-      }
-      barrier();
-    }
     if (scaled) break;
+    barrier();
 
 {% for _ in lefts %}
   {% set i = loop.index0 %}
-    atomicMax(peaks[own_row + {{ i * row_stride }}], max(max(peak{{ i }}.x, peak{{ i }}.y), max(peak{{ i }}.z, peak{{ i }}.w)));
+    atomicMax(peaks[own_row + {{ i * row_stride }}], f32_magnitude(peak{{ i }}));
 {% endfor %}
     barrier();
     for (int row = thread; row < {{ block.rows }}; row += {{ block.invocations }}) {

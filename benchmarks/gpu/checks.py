@@ -13,7 +13,7 @@ _ROOT = Path(__file__).resolve().parents[2]
 # Those about results. The others need a compiler, a browser or a network.
 _TESTS = (
     "kernels precision quantization generation operators values dtypes indexing dynamic_shapes "
-    "control_flow state large_tensors"
+    "control_flow state large_tensors gpu_kernels resizing transposed_convolutions recurrent"
 )
 _GRAPH_SECONDS = 450
 
@@ -23,8 +23,8 @@ def tests(setting: Setting) -> Findings:
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--junitxml={results}"]
     command += ["-p", "xdist", "-n", str(os.cpu_count()), "--dist", "worksteal"]
     command += [f"tests/test_{name}.py" for name in _TESTS.split()]
-    command += ["-k", "one_kernel"] * setting.rehearsal
-    # The kit has no validation layer.
+    # The kit has neither vkd-run nor the validation layer.
+    command += ["-k", "one_kernel" if setting.rehearsal else "not runner"]
     environment = {**os.environ, "VKD_TEST_GPU": str(setting.manifest), "VKD_VALIDATE": "0"}
     environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     results.unlink(missing_ok=True)

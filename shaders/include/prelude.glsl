@@ -1,7 +1,7 @@
 {# What every shader starts with: extensions, operands, push constants and helpers. #}
 #version 450
 #pragma vulkan({{ "1.2" if target.preserves_specials else "1.1" }})
-{% if target.blocks or target.fences %}
+{% if target.blocks or target.blocked_attention or target.fences %}
 #extension GL_EXT_control_flow_attributes : require
 {% endif %}
 {% if cooperative is defined %}

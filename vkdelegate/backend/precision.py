@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch.fx import Node
 
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.kernel import Kernel
-from vkdelegate.backend.layer_weights import is_only_a_weight
+from vkdelegate.backend.layer_weights import Layer, is_only_a_weight
 from vkdelegate.backend.ops import REGISTRY
 from vkdelegate.edge import graphs
 from vkdelegate.edge.constants import PREPACK, constant_of
@@ -38,6 +39,21 @@ def in_half(node: Node, constant: torch.Tensor) -> torch.Tensor | None:
     sizes = constant.flatten(1).abs().amax(1)
     # A row that is tiny beside the usual one, as a dead channel's is, may lose its digits.
     return half if (error <= _GREATEST_ERROR * sizes.clamp(min=sizes.median())).all() else None
+
+
+def allow_halves(layer: Layer) -> Layer:
+    """Unless float16 would overflow at a quantized weight, or its underflow would matter beside a
+    usual row's step."""
+    factors, bits = layer.weights.factors, layer.weights.bits
+    # A lone scale per row is applied to the sums, and the integers themselves are exact.
+    if factors.shape[1:] != (1, 1) or factors.dtype is torch.int32:
+        factors = factors.view(torch.bfloat16) if factors.dtype is torch.int32 else factors
+        factors = factors.abs().amax(1).float()
+        sizes = factors[:, 0] * 2 ** (bits - 1) + factors[:, 1:].sum(1)
+        half = torch.finfo(torch.float16)
+        if not (sizes.max() <= half.max and factors[:, 0].median() >= 16 * half.smallest_normal):
+            return layer
+    return replace(layer, weights=replace(layer.weights, halves=True))
 
 
 def _peak_of(argument: object, otherwise: float) -> float:

@@ -10,7 +10,7 @@ from vkdelegate.backend.fold_norms import fold_batch_norms
 from vkdelegate.backend.kernels.glslang import Glslang
 from vkdelegate.backend.layer_weights import note_quantized_layers
 from vkdelegate.backend.merge_projections import merge_projections
-from vkdelegate.backend.precision import in_half, may_round
+from vkdelegate.backend.precision import allow_halves, in_half, may_round
 from vkdelegate.backend.schedule import Schedule, schedule
 from vkdelegate.backend.scratch import greatest_size
 from vkdelegate.backend.serialize import DelegateWriter
@@ -35,6 +35,8 @@ def preprocess(
     note_quantized_layers(program.graph_module, weights)
     for node in program.graph.nodes if precision == "fp16" else ():
         node.meta["may_round"] = may_round(node)
+        if layer := node.meta.get("quantized"):
+            node.meta["quantized"] = allow_halves(layer)
         if (constant := constants.constant_of(node)) is not None:
             node.meta["half"] = in_half(node, constant)
     options = PlanOptions.from_environment()

@@ -28,6 +28,8 @@ class Quantized:
     words: torch.Tensor
     factors: torch.Tensor
     bits: int
+    # Whether a product may round the weights, and its other operand, to float16.
+    halves: bool = False
 
     @classmethod
     def of(cls, codes: torch.Tensor, factors: torch.Tensor, bits: int) -> "Quantized":

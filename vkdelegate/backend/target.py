@@ -5,13 +5,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from vkdelegate.backend.tiles import Block, MatrixBlock, Problem, Tile, best_block, best_tile
+from vkdelegate.backend.tiles import (
+    Block,
+    MatrixBlock,
+    Problem,
+    Tile,
+    best_block,
+    best_tile,
+    blocks_by_rows,
+    units_of,
+)
 from vkdelegate.errors import ExportError
 
 # The largest range that every device can bind as one storage buffer.
 WINDOW_BYTES = 128 << 20
 # lavapipe 22 silently ends an invocation's loops after 65,535 iterations in all.
 MOST_ITERATIONS = 60_000
+# What the kernels of `Target.blocked_attention` may ask of a device.
+ATTENTION_SHARED_BYTES, _ATTENTION_INVOCATIONS = 32 << 10, 256
+_DEEPEST_HEAD = 128
 ANY = (1 << 63) - 1
 
 # A device property by Vulkan's name, with its least and greatest value.
@@ -84,6 +96,9 @@ class Target:
     # Whether branches that are never taken make the compiler finish a few sums at a time, and
     # attention has no loop inside its turns. This is for a CPU, which has few registers.
     fences: bool = False
+    # Whether a workgroup shares the work of fused attention, through shared memory. Without this,
+    # each invocation takes a query of its own.
+    blocked_attention: bool = False
 
     def __post_init__(self) -> None:
         if self.weights not in ("own", "address", "quad", "shuffle"):
@@ -124,19 +139,31 @@ class Target:
         return {"quad": 4, "shuffle": self.lanes}.get(self.weights, 1)
 
     @property
+    def units(self) -> int:
+        """How many multiprocessors `width` stands for."""
+        return units_of(self.width)
+
+    def attends_in_blocks(self, depth: object) -> bool:
+        return self.blocked_attention and isinstance(depth, int) and 0 < depth <= _DEEPEST_HEAD
+
+    @property
     def needs(self) -> Conditions:
         groups = [self.workgroup, self.lanes * self.panels, self.team, self.queries_at_once]
         groups.append(self.strip_lanes * self.slices)
         blocks = [*self.blocks, *self.matrices]
         groups += [block.invocations for block in blocks]
+        shared = [block.shared_bytes for block in blocks]
+        if self.blocked_attention:
+            groups.append(_ATTENTION_INVOCATIONS)
+            shared.append(ATTENTION_SHARED_BYTES)
         needs = {
             "maxComputeWorkGroupInvocations": (max(groups), ANY),
             "maxPerStageDescriptorStorageBuffers": (self.max_operands, ANY),
             "maxStorageBufferRange": (self.window_bytes, ANY),
             "maxTexelBufferElements": (self.texel_bytes // 16, ANY),
         }
-        if blocks:
-            needs["maxComputeSharedMemorySize"] = (max(b.shared_bytes for b in blocks), ANY)
+        if shared:
+            needs["maxComputeSharedMemorySize"] = (max(shared), ANY)
         for each in self.matrices:
             needs[f"cooperativeMatrix{each.side}x{each.side}x{each.side}"] = (1, 1)
             needs["subgroupSize"] = (each.subgroup, each.subgroup)
@@ -176,10 +203,15 @@ class Target:
             return best_block(problem, self.blocks, self.width)
         return best_tile(problem, self.tiles, self.lanes, self.width)
 
-    def plan_codes(self, problem: Problem) -> Tile | Block:
+    def blocks_by_rows(self, problem: Problem, planned: Block) -> list[tuple[float, Block]]:
+        """For a dynamic number of rows: blocks of the planned one's kind, each up to so many."""
+        alike = self.matrices if isinstance(planned, MatrixBlock) else self.blocks
+        return blocks_by_rows(problem, planned, alike, self.width)
+
+    def plan_codes(self, problem: Problem, halves: bool = False) -> Tile | Block:
         """The same for quantized weights. Of a tile, only the columns count: a panel's."""
         if self.blocks:
-            return best_block(replace(problem, whole=True), self.blocks, self.width)[0]
+            return self.plan_product(replace(problem, whole=True), halves)[0]
         least = math.lcm(self.vector_columns, self.strip.columns)
         # As wide as a workgroup, unless that pads too much.
         return Tile(1, math.lcm(least, math.gcd(self.strip_lanes * least, 64)))

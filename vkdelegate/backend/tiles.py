@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+# So many fill any device.
+_MOST_ROWS_PLANNED = 4096
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,12 @@ class Problem:
     terms: int
     columns: int
     whole: bool = False  # whether its sums must not be cut into parts
+    most_rows: float = 0  # where their number is dynamic, and `rows` a middling one
+
+    @property
+    def tall(self) -> "Problem":
+        """The same at its large sizes."""
+        return replace(self, rows=max(self.rows, int(min(self.most_rows, _MOST_ROWS_PLANNED))))
 
     def count(self, rows: int, columns: int) -> int:
         """How many pieces of a size cover the result."""
@@ -119,18 +128,43 @@ _LATENCY = 100_000  # of one pass through shared memory
 _DISPATCH = 300_000
 _PARTIAL_SUM = 0.5  # written and read again
 _INVOCATIONS_PER_UNIT = 512  # what keeps a multiprocessor busy
+# A second block for other sizes takes time to compile, so it must be faster by this much.
+_WORTH_A_SHADER = 1.15
+
+
+def units_of(width: int) -> int:
+    return max(width // _INVOCATIONS_PER_UNIT, 1)
+
+
+def _time(problem: Problem, block: Block, parts: int, width: int) -> float:
+    """A small product is bound by the latency of its passes."""
+    passes = math.ceil(problem.terms / parts / block.depth)
+    turns = math.ceil(problem.count(block.rows, block.columns) * parts / units_of(width))
+    work = turns * block.rows * block.columns * block.depth / block.tile.speed
+    summing = _DISPATCH + _PARTIAL_SUM * parts * problem.count(1, 1)
+    return (passes + 1) * (work + _LATENCY) + summing * (parts > 1)
 
 
 def best_block(problem: Problem, blocks: Sequence[Block], width: int) -> tuple[Block, int]:
-    """The same for blocks. A small product is bound by the latency of its passes."""
-    units = max(width // _INVOCATIONS_PER_UNIT, 1)
+    """The same for blocks. The parts suit a middling number of rows, and the block a large one."""
+    choices = ((b, n) for b in blocks for n in _part_counts(problem, b.depth))
+    parts = min(choices, key=lambda choice: _time(problem, *choice, width))[1]
+    return min(blocks, key=lambda block: _time(problem.tall, block, parts, width)), parts
 
-    def time(choice: tuple[Block, int]) -> float:
-        block, parts = choice
-        passes = math.ceil(problem.terms / parts / block.depth)
-        turns = math.ceil(problem.count(block.rows, block.columns) * parts / units)
-        work = turns * block.rows * block.columns * block.depth / block.tile.speed
-        summing = _DISPATCH + _PARTIAL_SUM * parts * problem.count(1, 1)
-        return (passes + 1) * (work + _LATENCY) + summing * (parts > 1)
 
-    return min(((b, n) for b in blocks for n in _part_counts(problem, b.depth)), key=time)
+def blocks_by_rows(
+    problem: Problem, largest: Block, blocks: Sequence[Block], width: int
+) -> list[tuple[float, Block]]:
+    """The blocks that read the panels of `largest`, each with the most rows that it is to serve."""
+
+    def time(block: Block, rows: int) -> float:
+        return _time(replace(problem, rows=rows), block, 1, width)
+
+    fitting = [block for block in blocks if largest.columns % block.columns == 0]
+    rows = problem.rows
+    usual = min(fitting, key=lambda block: time(block, rows))
+    if rows == problem.tall.rows or time(largest, rows) <= _WORTH_A_SHADER * time(usual, rows):
+        return [(math.inf, largest)]
+    while 2 * rows < problem.tall.rows and time(usual, 2 * rows) < time(largest, 2 * rows):
+        rows *= 2
+    return [(rows, usual), (math.inf, largest)]

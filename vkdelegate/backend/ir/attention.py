@@ -22,6 +22,8 @@ from vkdelegate.edge import sizes
 # An invocation keeps a row of the result in registers.
 _WIDEST = 128
 _MOST_PARTS = 16
+# Fewer keys than this take a workgroup less time than a dispatch that merges parts.
+_LEAST_BLOCKED_KEYS = 512
 # Scores that may take more than this are not stored on any target.
 _LARGE_SCORES = 32 << 20
 _FLOAT = torch.float32
@@ -87,9 +89,15 @@ def parts_for(graph: Graph, query: Tensor, value: Tensor, cached: bool) -> int |
     )
     if not able or not (large or cached or target.fuses_attention):
         return None
-    busy = min(
-        target.width // max(sizes.typical(queries), 1), sizes.typical(keys) // target.keys_at_once
-    )
+    if target.attends_in_blocks(query.shape[-1]):
+        # A cache is seldom full.
+        shortest = _LEAST_BLOCKED_KEYS * (4 if cached else 1)
+        busy = min(target.units // max(sizes.lowest(queries), 1), sizes.typical(keys) // shortest)
+    else:
+        busy = min(
+            target.width // max(sizes.typical(queries), 1),
+            sizes.typical(keys) // target.keys_at_once,
+        )
     return max(min(busy, _MOST_PARTS), math.ceil(iterations / MOST_ITERATIONS))
 
 

@@ -16,7 +16,6 @@ from vkdelegate.backend.ir.kernel import SUM, Matmul, Product
 from vkdelegate.backend.ir.padding import zero_padded
 from vkdelegate.backend.ir.tensor import Codes, Coordinates, Tensor
 from vkdelegate.backend.quantize import Quantized
-from vkdelegate.backend.tiles import Problem
 from vkdelegate.edge import sizes
 
 
@@ -50,7 +49,9 @@ def weights(
     arranged = Tensor.computed([rows, *window, depth], body)
     arranged.source.in_memory = True  # it is never to be written out
     result = arranged.permute([order.index(axis) for axis in range(len(shape))])
-    return dataclasses.replace(result, codes=Codes(words, factors, quantized.bits))
+    return dataclasses.replace(
+        result, codes=Codes(words, factors, quantized.bits, quantized.halves)
+    )
 
 
 def multiply(graph: Graph, left: Tensor, codes: Codes) -> Tensor:
@@ -61,7 +62,7 @@ def multiply(graph: Graph, left: Tensor, codes: Codes) -> Tensor:
         taps, depth = groups, taps * depth // groups
         left = left.reshape([batches, rows, taps, depth])
     product = Product(batches, rows, taps, depth, columns)
-    tile = graph.target.plan_codes(Problem(batches, sizes.typical(rows), taps * depth, columns))
+    tile = graph.target.plan_codes(product.problem, codes.halves)
     padded = sizes.round_up(columns, tile.columns)
 
     def in_panels(stored: Tensor) -> Tensor:

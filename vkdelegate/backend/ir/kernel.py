@@ -14,7 +14,7 @@ from vkdelegate.backend.ir.expr import Expr, Load, Local, Rewriter
 from vkdelegate.backend.ir.functions import Combine
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.targets import Target
-from vkdelegate.backend.tiles import Block, Tile
+from vkdelegate.backend.tiles import Block, Problem, Tile
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
@@ -304,6 +304,12 @@ class Product:
 
     def variable(self, size: str) -> Index:
         return ix.variable(size, getattr(self, size))
+
+    @property
+    def problem(self) -> Problem:
+        terms = sizes.product((self.taps, self.depth))
+        usual = [sizes.typical(size) for size in (self.batches, self.rows, terms, self.columns)]
+        return Problem(usual[0], usual[1], usual[2], usual[3], most_rows=sizes.highest(self.rows))
 
 
 SUM = Local("sum", torch.float32)

@@ -1,6 +1,7 @@
 """Matrix products, which convolutions are too."""
 
 import operator
+from dataclasses import replace
 
 import torch
 
@@ -15,7 +16,7 @@ from vkdelegate.backend.ir.padding import pad_axis, zero_padded
 from vkdelegate.backend.ir.reductions import chunks_of, reduce
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor
 from vkdelegate.backend.target import MOST_ITERATIONS
-from vkdelegate.backend.tiles import Block, Problem, Tile
+from vkdelegate.backend.tiles import Block, Tile
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
@@ -58,13 +59,8 @@ def _may_be_a_vector(graph: Graph, left: Tensor, right: Tensor) -> bool:
 def _tiled(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     (batches, rows, taps, depth), columns = left.shape, right.shape[3]
     terms = sizes.product((taps, depth))
-    problem = Problem(
-        sizes.typical(batches),
-        sizes.typical(rows),
-        sizes.typical(terms),
-        sizes.typical(columns),
-        _may_be_a_vector(graph, left, right),
-    )
+    problem = Product(batches, rows, taps, depth, columns).problem
+    problem = replace(problem, whole=_may_be_a_vector(graph, left, right))
     tile, parts = graph.target.plan_product(problem, _has_halves(right))
     if parts == 1:
         return _product(graph, left, right, tile)

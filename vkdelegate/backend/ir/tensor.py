@@ -57,6 +57,7 @@ class Codes:
     words: Tensor
     factors: Tensor
     bits: int
+    halves: bool
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,31 +1,46 @@
 """Writing a small part of a state in place, as a key-value cache needs."""
 
-from collections.abc import Callable
-
+from vkdelegate.backend.ir import expr as ex
+from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.expr import Expr, Load
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import Scatter, can_bind
+from vkdelegate.backend.ir.reductions import reduce
+from vkdelegate.backend.ir.scatters import NOWHERE
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, axes
 from vkdelegate.edge import sizes
 
-# An invocation takes its steps one after another.
+# An invocation takes its steps one after another, or each step is compared with all the others.
 _MOST_STEPS = 4096
+# So many take less time than the dispatch that compares them.
+_FEW_STEPS = 8
 
 
 def _replace(_: Expr, new: Expr) -> Expr:
     return new
 
 
-def update(
-    graph: Graph, x: Tensor, values: Tensor, target: Callable[[Coordinates], tuple[Expr, Expr]]
-) -> Tensor | None:
-    """`x` with `values`, [steps, ...], written step by step; None unless `x` is a whole state.
+def _last_of_each(graph: Graph, positions: Tensor) -> Tensor:
+    """With NOWHERE in place of each position that comes again later."""
 
-    For a place in `values`, `target` gives the element of `x` that it replaces, and whether it
-    does. Within a step, no two are the same.
-    """
+    def body(at: Coordinates) -> Expr:
+        own, is_later = positions.at(at[:1]), ex.Position(at[1]) > ex.Position(at[0])
+        return ex.where(is_later & own.equals(positions.at(at[1:])), NOWHERE, own)
+
+    def make() -> Tensor:
+        pairs = graph.compute([positions.count] * 2, [positions], body)
+        return reduce(graph, pairs, [1], fn.minimum, 2**31 - 1).reshape(positions.shape)
+
+    return graph.once(("last of each", positions.shape, positions.body), make)
+
+
+def update(
+    graph: Graph, x: Tensor, rows: Tensor, positions: Tensor, values: Tensor
+) -> Tensor | None:
+    """`x` with `values`, [steps, ...], written at `positions` of `rows`, which is a view of it;
+    None unless `x` is a whole state."""
     whole = x.source.body
     if not (
         isinstance(whole, Load)
@@ -37,8 +52,17 @@ def update(
     ):
         return None
     state, steps, lines = whole.buffer, values.shape[0], sizes.product(values.shape[1:])
-    at = [ix.variable("step", steps), *ix.unflatten(ix.variable("line", lines), values.shape[1:])]
-    replaced, active = target(at)
+    positions = positions.reshape([steps])
+    if sizes.highest(steps) > _FEW_STEPS and sizes.typical(lines) < graph.target.width:
+        # Too few lines to fill the device. Steps that cannot meet need no order.
+        positions, steps, lines = _last_of_each(graph, positions), 1, values.count
+        at = ix.unflatten(ix.variable("line", lines), values.shape)
+    else:
+        line = ix.unflatten(ix.variable("line", lines), values.shape[1:])
+        at = ix.variable("step", steps), *line
+    position = positions.at(at[:1])
+    row = graph.index_from(fn.maximum(position, 0), rows.shape[0])
+    replaced, active = rows.at([row, *at[1:]]), position >= 0
     assert isinstance(replaced, Load)
     output = graph.buffer(state.dtype, state.count, Role.SCRATCH)
     start = Load(ix.variable("element", state.count), state)

@@ -4,6 +4,7 @@ Fixed sizes are written in, which spares GPUs divisions.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from vkdelegate.backend.ir import expr as ex
@@ -33,10 +34,13 @@ def _loads(kernel: Matmul, block: Block, interface: Interface) -> dict[str, Any]
     """What one invocation fetches in a pass: vectors of both operands, or zeros beyond the end."""
     product, steps = kernel.product, block.depth // 4
     terms = sizes.product((product.taps, product.depth))
-    passes, vectors = sizes.ceil_divide(terms, block.depth), steps * block.columns
+    passes, quads = sizes.ceil_divide(terms, block.depth), block.columns // 4
     printer, rows = _printer(kernel, interface, math.ceil(block.rows * steps / block.invocations))
-    panel, step = ix.variable("panel", kernel.panels), ix.variable("step", steps)
-    thread, this_pass = ix.variable("thread", block.invocations), ix.variable("pass", passes)
+    # A panel here is as wide as the block. One of the packed weights may hold several.
+    per_slab = kernel.tile.columns // block.columns
+    panel = ix.variable("panel", sizes.normal(kernel.panels * per_slab))
+    step, thread = ix.variable("step", steps), ix.variable("thread", block.invocations)
+    this_pass = ix.variable("pass", passes)
     for variable, name in ((panel, "panel"), (step, "own_step"), (thread, "thread")):
         printer.bind(variable, name)
     fields: dict[str, Any] = {
@@ -45,39 +49,53 @@ def _loads(kernel: Matmul, block: Block, interface: Interface) -> dict[str, Any]
     }
     fields |= {"rows": printer.run("rows"), "batches": printer.run("batches")}
     fields["panels"] = printer.run("columns", block.columns)
+    # An invocation takes a run of terms that share a word of quantized weights.
+    vectors = block.depth * quads
+    even = vectors % block.invocations == 0
+    run = math.gcd(vectors // block.invocations, kernel.per_word, block.depth) if even else 1
+    owns = [thread + first for first in range(0, vectors // run, block.invocations)]
+    places = [((own // quads) * run + i, own % quads) for own in owns for i in range(run)]
+    fields["places"] = [(printer.index(term), printer.index(quad)) for term, quad in places]
     printer.enter()
     printer.bind(this_pass, "pass")
 
-    def vector(group: ix.Index, limit: Any, element: Any) -> str:
-        first = group.clamp(limit) * 4
-        values = [ex.where(ex.inside(group, limit), element(first + i), 0) for i in range(4)]
+    def vector(group: ix.Index, unit: int, element: Callable[[ix.Index, int], Expr]) -> str:
+        """`element` gets the first of the group's terms."""
+        limit = sizes.floor_divide(terms, unit)
+        first = group.clamp(limit) * unit
+        values = [ex.where(ex.inside(group, limit), element(first, i), 0) for i in range(4)]
         return "vec4({}, {}, {}, {})".format(*map(printer.value, values))
 
-    def left(row: ix.Index, term: ix.Index) -> Expr:
-        tap, depth = ix.unflatten(term, (product.taps, product.depth))
-        at = {"rows": row, "taps": tap, "depth": depth}
-        return Rewriter({product.variable(name): i for name, i in at.items()})(kernel.left)
+    def left(row: ix.Index) -> str:
+        def element(first: ix.Index, lane: int) -> Expr:
+            tap, depth = ix.unflatten(first + lane, (product.taps, product.depth))
+            at = {"rows": row, "taps": tap, "depth": depth}
+            return Rewriter({product.variable(name): i for name, i in at.items()})(kernel.left)
 
-    def right(place: ix.Index) -> Expr:
-        if kernel.per_word > 1 and kernel.weight:
-            tap, term, column = ix.unflatten(place, (product.taps, product.depth, block.columns))
-            at = {product.variable("taps"): tap, product.variable("depth"): term}
-            return Rewriter({**at, kernel.column: panel * block.columns + column})(kernel.weight)
-        slab = product.variable("batches") * kernel.panels + panel
-        return Load(slab * kernel.slab_size + place, kernel.right)
+        return vector(this_pass * steps + step, 4, element)
 
-    groups, in_slab = sizes.floor_divide(terms, 4), sizes.normal(terms * (block.columns // 4))
-    lefts = [vector(this_pass * steps + step, groups, lambda t, r=r: left(r, t)) for r in rows]
-    starts = range(0, vectors, block.invocations)
-    rights = [vector(this_pass * vectors + thread + start, in_slab, right) for start in starts]
+    def right(term: ix.Index, quad: ix.Index) -> str:
+        def element(first: ix.Index, lane: int) -> Expr:
+            own, column = first + term % run, quad * 4 + lane
+            if kernel.per_word > 1 and kernel.weight:
+                tap, depth = ix.unflatten(own, (product.taps, product.depth))
+                at = {product.variable("taps"): tap, product.variable("depth"): depth}
+                return Rewriter({**at, kernel.column: panel * block.columns + column})(
+                    kernel.weight
+                )
+            slab = product.variable("batches") * kernel.panels + panel // per_slab
+            place = own * kernel.tile.columns + panel % per_slab * block.columns + column
+            return Load(slab * kernel.slab_size + place, kernel.right)
+
+        return vector((this_pass * block.depth + term) // run, run, element)
+
+    lefts, rights = list(map(left, rows)), [right(*place) for place in places]
     scopes = {"per_pass": printer.leave(), "per_block": printer.leave(), "head": printer.take()}
     return {**fields, **scopes, "lefts": lefts, "rights": rights}
 
 
-def build(kernel: Matmul, interface: Interface) -> Dispatch:
-    block, runs = kernel.tile, interface.split.runs
-    assert isinstance(block, Block)
-    fields = _loads(kernel, block, interface)
+def build(kernel: Matmul, interface: Interface, block: Block) -> Dispatch:
+    runs, fields = interface.split.runs, _loads(kernel, block, interface)
     cooperative = isinstance(block, MatrixBlock)
     printer, rows = _printer(kernel, interface, 1 if cooperative else block.tile.rows)
     fields["stores"] = epilogue.stores(printer, kernel, rows, uniform=False)

@@ -204,13 +204,7 @@ def index_put(
     selection = Selection(graph, x, indices, otherwise=NOWHERE)
     values = _without_leading_ones(values, len(selection.shape)).expand(selection.shape)
     rows, values = selection.rows(x), selection.gathered(values)
-
-    def target(at: Coordinates) -> tuple[Expr, Expr]:
-        position = selection.positions.reshape([values.shape[0]]).at(at[:1])
-        row = graph.index_from(fn.maximum(position, 0), selection.row_count)
-        return rows.at([row, *at[1:]]), position >= 0
-
-    if not adds and (updated := update(graph, x, values, target)):
+    if not adds and (updated := update(graph, x, rows, selection.positions, values)):
         return updated
     positions = selection.positions.reshape([selection.positions.count, *[1] * (rows.rank - 1)])
     result = _scatter(graph, rows, 0, positions, values, "sum" if adds else None)
