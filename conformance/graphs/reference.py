@@ -105,6 +105,10 @@ def _run(step: Step, operands: Mapping[str, Calls]) -> Calls:
 def _is_unrounded(step: Step, operands: Sequence[Value], results: Calls) -> bool:
     if not results[0].is_floating_point():
         return True
+    # Eager rounds an integer operand to the result's dtype first, and the device does not.
+    whole = (t for each in operands if not each.dtype.is_floating_point for t in each.tensors)
+    if not all(t.to(results[0].dtype).double().equal(t.double()) for t in whole):
+        return False
     wide = {
         each.name: [t.double() if t.is_floating_point() else t for t in each.tensors]
         for each in operands
