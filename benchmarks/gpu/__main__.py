@@ -110,7 +110,7 @@ def _report(setting: Setting, steps: list[str], path: Path) -> list[str]:
             found = _STEPS[name](setting)
         except Exception:  # time on a GPU may be short, so the other steps still run
             found = {"faults": [traceback.format_exc()]}
-        how = {"torch": torch.__version__, "targets": setting.targets}
+        how: Findings = {"torch": torch.__version__, "targets": setting.targets}
         how |= {"rehearsal": setting.rehearsal, "seconds": round(time.perf_counter() - start)}
         report[name] = how | found
         replace_file(path, [json.dumps(report).encode()])

@@ -148,7 +148,7 @@ def _time(problem: Problem, block: Block, parts: int, width: int) -> float:
 def best_block(problem: Problem, blocks: Sequence[Block], width: int) -> tuple[Block, int]:
     """The same for blocks. The parts suit a middling number of rows, and the block a large one."""
     choices = ((b, n) for b in blocks for n in _part_counts(problem, b.depth))
-    parts = min(choices, key=lambda choice: _time(problem, *choice, width))[1]
+    parts = min(choices, key=lambda choice: _time(problem, choice[0], choice[1], width))[1]
     return min(blocks, key=lambda block: _time(problem.tall, block, parts, width)), parts
 
 

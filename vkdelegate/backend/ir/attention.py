@@ -92,7 +92,8 @@ def parts_for(graph: Graph, query: Tensor, value: Tensor, cached: bool) -> int |
     if target.attends_in_blocks(query.shape[-1]):
         # A cache is seldom full.
         shortest = _LEAST_BLOCKED_KEYS * (4 if cached else 1)
-        busy = min(target.units // max(sizes.lowest(queries), 1), sizes.typical(keys) // shortest)
+        fewest = max(int(sizes.lowest(queries)), 1)
+        busy = min(target.units // fewest, sizes.typical(keys) // shortest)
     else:
         busy = min(
             target.width // max(sizes.typical(queries), 1),

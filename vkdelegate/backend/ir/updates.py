@@ -1,5 +1,7 @@
 """Writing a small part of a state in place, as a key-value cache needs."""
 
+from collections.abc import Callable
+
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
@@ -22,25 +24,14 @@ def _replace(_: Expr, new: Expr) -> Expr:
     return new
 
 
-def _last_of_each(graph: Graph, positions: Tensor) -> Tensor:
-    """With NOWHERE in place of each position that comes again later."""
-
-    def body(at: Coordinates) -> Expr:
-        own, is_later = positions.at(at[:1]), ex.Position(at[1]) > ex.Position(at[0])
-        return ex.where(is_later & own.equals(positions.at(at[1:])), NOWHERE, own)
-
-    def make() -> Tensor:
-        pairs = graph.compute([positions.count] * 2, [positions], body)
-        return reduce(graph, pairs, [1], fn.minimum, 2**31 - 1).reshape(positions.shape)
-
-    return graph.once(("last of each", positions.shape, positions.body), make)
-
-
 def update(
-    graph: Graph, x: Tensor, rows: Tensor, positions: Tensor, values: Tensor
+    graph: Graph, x: Tensor, values: Tensor, target: Callable[[Coordinates], tuple[Expr, Expr]]
 ) -> Tensor | None:
-    """`x` with `values`, [steps, ...], written at `positions` of `rows`, which is a view of it;
-    None unless `x` is a whole state."""
+    """`x` with `values`, [steps, ...], written step by step; None unless `x` is a whole state.
+
+    For a place in `values`, `target` gives the element of `x` that it replaces, and whether it
+    does. Within a step, no two are the same.
+    """
     whole = x.source.body
     if not (
         isinstance(whole, Load)
@@ -52,17 +43,8 @@ def update(
     ):
         return None
     state, steps, lines = whole.buffer, values.shape[0], sizes.product(values.shape[1:])
-    positions = positions.reshape([steps])
-    if sizes.highest(steps) > _FEW_STEPS and sizes.typical(lines) < graph.target.width:
-        # Too few lines to fill the device. Steps that cannot meet need no order.
-        positions, steps, lines = _last_of_each(graph, positions), 1, values.count
-        at = ix.unflatten(ix.variable("line", lines), values.shape)
-    else:
-        line = ix.unflatten(ix.variable("line", lines), values.shape[1:])
-        at = ix.variable("step", steps), *line
-    position = positions.at(at[:1])
-    row = graph.index_from(fn.maximum(position, 0), rows.shape[0])
-    replaced, active = rows.at([row, *at[1:]]), position >= 0
+    at = [ix.variable("step", steps), *ix.unflatten(ix.variable("line", lines), values.shape[1:])]
+    replaced, active = target(at)
     assert isinstance(replaced, Load)
     output = graph.buffer(state.dtype, state.count, Role.SCRATCH)
     start = Load(ix.variable("element", state.count), state)
@@ -77,3 +59,37 @@ def update(
     result = Tensor.computed(x.shape, lambda _: Load(whole.index, output))
     result.source.in_memory = True
     return result
+
+
+def _last_of_each(graph: Graph, positions: Tensor) -> Tensor:
+    """With NOWHERE in place of each position that comes again later."""
+
+    def body(at: Coordinates) -> Expr:
+        own, is_later = positions.at(at[:1]), ex.Position(at[1]) > ex.Position(at[0])
+        return ex.where(is_later & own.equals(positions.at(at[1:])), NOWHERE, own)
+
+    def make() -> Tensor:
+        pairs = graph.compute([positions.count] * 2, [positions], body)
+        return reduce(graph, pairs, [1], fn.minimum, 2**31 - 1).reshape(positions.shape)
+
+    return graph.once(("last of each", positions.shape, positions.body), make)
+
+
+def update_rows(
+    graph: Graph, x: Tensor, rows: Tensor, positions: Tensor, values: Tensor
+) -> Tensor | None:
+    """The same for the `rows`, a view of `x`, at `positions`. Of duplicates, the last stays."""
+    steps, lines = values.shape[0], sizes.product(values.shape[1:])
+    positions = positions.reshape([steps])
+    is_narrow = sizes.typical(lines) < graph.target.width
+    if is_narrow and _FEW_STEPS < sizes.highest(steps) <= _MOST_STEPS:
+        # Steps that cannot meet need no order, and so can fill the device together.
+        positions, values = _last_of_each(graph, positions), values.reshape([1, *values.shape])
+
+    def target(at: Coordinates) -> tuple[Expr, Expr]:
+        step, *rest = at[-rows.rank :]
+        position = positions.at([step])
+        row = graph.index_from(fn.maximum(position, 0), rows.shape[0])
+        return rows.at([row, *rest]), position >= 0
+
+    return update(graph, x, values, target)

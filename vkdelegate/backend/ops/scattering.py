@@ -14,7 +14,7 @@ from vkdelegate.backend.ir.padding import at_or, pad, read_even_if_empty
 from vkdelegate.backend.ir.scans import scan
 from vkdelegate.backend.ir.scatters import NOWHERE, accumulate, last_writers
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
-from vkdelegate.backend.ir.updates import update
+from vkdelegate.backend.ir.updates import update_rows
 from vkdelegate.backend.ops.division import floored_by_nonzero
 from vkdelegate.backend.ops.indexing import Selection, checked_positions
 from vkdelegate.backend.ops.reductions import extreme
@@ -204,7 +204,7 @@ def index_put(
     selection = Selection(graph, x, indices, otherwise=NOWHERE)
     values = _without_leading_ones(values, len(selection.shape)).expand(selection.shape)
     rows, values = selection.rows(x), selection.gathered(values)
-    if not adds and (updated := update(graph, x, rows, selection.positions, values)):
+    if not adds and (updated := update_rows(graph, x, rows, selection.positions, values)):
         return updated
     positions = selection.positions.reshape([selection.positions.count, *[1] * (rows.rank - 1)])
     result = _scatter(graph, rows, 0, positions, values, "sum" if adds else None)
