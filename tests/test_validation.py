@@ -82,3 +82,14 @@ def test_a_stray_load_is_found_even_where_its_value_is_discarded(monkeypatch):
     monkeypatch.setenv("VKD_CHECK_BOUNDS", "1")
     with pytest.raises(vkd.Error, match="a shader"):
         load(export(model, (x,)))(x)
+
+
+def test_a_stray_load_while_prepacking_fails_the_load(monkeypatch):
+    monkeypatch.setenv("VKD_CHECK_BOUNDS", "1")
+    model, x = two_dispatches()
+    program = Unpacked(bytes(export(model, (x,))))
+    (prepack,) = [p for each in program.delegate.variants[0].residents for p in each.prepacks]
+    source = next(operand for operand in prepack.operands if not operand.written)
+    source.nbytes = integer(program.delegate, 16)
+    with pytest.raises(vkd.LoadError, match="a shader"):
+        load(bytes(program))

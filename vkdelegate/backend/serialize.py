@@ -19,6 +19,7 @@ from vkdelegate.program.tables import schema, serialize, table
 
 # Space, index, offset and bytes.
 _Location = tuple[int, int, Size, Size]
+_STATUS: _Location = schema.Space.Status, 0, 0, 4
 
 
 def _conditions(conditions: Conditions) -> list[Any]:
@@ -66,7 +67,7 @@ class DelegateWriter:
 
         def locate(operand: Operand) -> _Location:
             if not operand.buffers:
-                return schema.Space.Status, 0, 0, 4
+                return _STATUS
             buffer = operand.buffers[0]
             if buffer.role is Role.RESIDENT:
                 index = residents.setdefault(operand.buffers, len(residents))
@@ -95,6 +96,15 @@ class DelegateWriter:
             self._stored[id(stored.data)] = self.blobs.add(constants.bytes_of(stored.data))
         return self._stored[id(stored.data)]
 
+    def _while_prepacking(self, operand: Operand, offset: int) -> _Location:
+        """`offset` is where the buffer that is being filled lies in its resident."""
+        if not operand.buffers:
+            return _STATUS
+        (buffer,) = operand.buffers
+        if operand.written:
+            return schema.Space.Resident, 0, offset, buffer.nbytes
+        return schema.Space.Stored, self._blob(buffer), 0, buffer.nbytes
+
     def _resident(self, buffers: Sequence[Buffer], prepacks: Mapping[Buffer, Dispatch]) -> Any:
         offsets = bundle_offsets(buffers)
         uploads, dispatches, recipe = [], [], []
@@ -105,17 +115,7 @@ class DelegateWriter:
                 recipe.append(repr((blob, buffer.nbytes)))
                 continue
             dispatch = prepacks[buffer]
-            locations = [
-                (schema.Space.Resident, 0, offset, buffer.nbytes)
-                if operand.written
-                else (
-                    schema.Space.Stored,
-                    self._blob(operand.buffers[0]),
-                    0,
-                    operand.buffers[0].nbytes,
-                )
-                for operand in dispatch.operands
-            ]
+            locations = [self._while_prepacking(each, offset) for each in dispatch.operands]
             dispatches.append(self._dispatch(dispatch, locations))
             recipe.append(repr((dispatch.source, dispatch.parameters, locations)))
         key = xxhash.xxh3_64_intdigest("\n".join(recipe).encode())
