@@ -58,9 +58,9 @@ def test_a_seed_always_gives_the_same_graph_and_the_seeds_cover_the_ground():
 
 
 def test_a_jump_that_rounding_could_cross_is_not_judged():
-    assert reference.outputs_of(case_of("x0 * 4", "v1.floor()"))[0].tolerance(0) == 0
+    assert reference.expected(case_of("x0 * 4", "v1.floor()"))[0].tolerance(0) == 0
     with pytest.raises(reference.Unsuitable, match="rounding"):
-        reference.outputs_of(case_of("x0 / 3 * 3", "v1.floor()", rounding=Rounding.LOOSE))
+        reference.expected(case_of("x0 / 3 * 3", "v1.floor()", rounding=Rounding.LOOSE))
 
 
 def test_host_operators_and_refusals_are_told_apart():

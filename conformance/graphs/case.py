@@ -18,7 +18,7 @@ class Role(enum.StrEnum):
     """Each is the first letter of such a leaf's name."""
 
     INPUT = "x"
-    MUTATED = "m"  # an input that one step writes to
+    MUTATED = "m"  # an input that one step writes to, and then gives
     CONSTANT = "c"
     STATE = "s"  # a buffer that one step writes to
 
@@ -160,5 +160,5 @@ class Outcome:
     verdict: Verdict
     detail: str = ""
     place: Place | None = None  # of a fault that came after export
-    # The absolute error that each output may have in each call.
+    # The absolute error that each output and argument may have in each call.
     tolerances: tuple[tuple[float, ...], ...] = ()

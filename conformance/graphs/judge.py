@@ -61,7 +61,7 @@ def _run(
                 small = any(extent[call] < 2 for extent in case.dynamic_sizes)
                 fair = small and "out of range" not in str(error)
                 return Outcome(Verdict.REFUSED if fair else Verdict.WRONG, _brief(error), place)
-            if difference := _difference(results, wanted, call):
+            if difference := _difference([*results, *inputs], wanted, call):
                 return Outcome(Verdict.WRONG, difference, place)
     return None
 
@@ -110,7 +110,7 @@ def judge(
     """The first fault, if there is one. Before each stage, `tell` gets the outcome that holds if
     the process dies in it."""
     try:
-        wanted = reference.outputs_of(case)
+        wanted = reference.expected(case)
     except reference.Unsuitable as error:  # shrinking can make such a case
         return Outcome(Verdict.NOT_EXPORTABLE, _brief(error))
     tolerances = tuple(tuple(each.tolerance(c) for each in wanted) for c in range(case.calls))

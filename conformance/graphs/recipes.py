@@ -431,6 +431,8 @@ def _written(b: Builder, shape: Sequence[Extent], dtype: torch.dtype) -> Value:
 def _update(b: Builder, x: Value) -> str:
     held = _written(b, x.shape, x.dtype)
     update = f"{held}.{b.pick('add_', 'copy_', 'mul_', 'sub_')}({x})"
+    if held.name[0] == Role.MUTATED:
+        return update
     # The value from before the write must survive it.
     return b.pick(update, f"({held}.clone(), {update})[0]", f"{held}.flip(-1) + {update}")
 

@@ -174,8 +174,10 @@ def value_of_step(step: Step, known: Mapping[str, Value], options: Mapping[str, 
     return value if is_float else Value(step.name, results)
 
 
-def outputs_of(case: Case) -> list[Value]:
+def expected(case: Case) -> list[Value]:
+    """The outputs, and then the arguments as a call leaves them."""
     known = {leaf.name: value_of_leaf(leaf, case.calls) for leaf in case.leaves}
     for step in case.steps:
         known[step.name] = value_of_step(step, known, case.options)
-    return [known[name] for name in case.outputs]
+        known |= {name: known[step.name] for name in step.operands if name[0] == Role.MUTATED}
+    return [known[name] for name in (*case.outputs, *(leaf.name for leaf in case.arguments))]

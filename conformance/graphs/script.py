@@ -20,7 +20,7 @@ os.environ.update({environment})
 program = vkd.export(Model(), calls()[0], dynamic_shapes=SHAPES, targets=TARGETS, **OPTIONS)
 module, eager = vkd.load(program, {device!r}, target=TARGETS[0].name), Model()
 for ours, theirs, tolerances in zip(calls(), calls(), {tolerances}):
-    for got, want, tolerance in zip(module(*ours), eager(*theirs), tolerances):
+    for got, want, tolerance in zip(module(*ours) + ours, eager(*theirs) + theirs, tolerances):
         torch.testing.assert_close(got, want, rtol=0, atol=tolerance)
 """
 
