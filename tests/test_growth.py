@@ -25,7 +25,7 @@ ALONG_AN_AXIS = {
     "cumsum": (lambda x: x.cumsum(0), 32),
     "cummax": (lambda x: x.cummax(0), 64),
     "softmax": (lambda x: x.softmax(0), 24),
-    "product": (lambda x: x.t() @ x, 80),
+    "product": (lambda x: x.t() @ x.repeat(1, 10), 160),
     "sort": (lambda x: x.sort(dim=0, stable=True), 96),
     "halving": (halved, 64),
     "masked_scatter": (lambda x: x.masked_scatter(x > 0, -x), 48),
@@ -38,6 +38,12 @@ def test_planned_memory_is_linear_in_a_bound(name):
     calls = [(r(n, 2),) for n in (50, 9, 257, 40_001)]
     program = check(function, *calls, shapes=(up_to(MILLION),), on=PORTABLE)
     assert program.arena_bytes <= most * MILLION
+
+
+def test_a_long_product_of_few_sums_is_not_padded_to_a_tile():
+    calls = [(r(n, 2),) for n in (50, 40_001)]
+    program = check(lambda x: x.t() @ x, *calls, shapes=(up_to(MILLION),), on=[(USUAL, "desktop")])
+    assert program.arena_bytes <= 16 * MILLION
 
 
 def test_a_bound_that_some_devices_cannot_load_warns():

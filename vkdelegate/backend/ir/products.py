@@ -23,6 +23,7 @@ from vkdelegate.edge.sizes import Size
 # A step takes four values.
 _MAX_TERMS = 4 * MOST_ITERATIONS
 _SPLIT_DEPTH = 32_768
+_FEW_SUMS = 16
 
 
 def _sum_of_products(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
@@ -125,6 +126,10 @@ def matmul(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
     batches, rows, depth = left.shape
     if sizes.highest(depth) < _MAX_TERMS:
         return _matmul(graph, left, right)
+    if sizes.highest(sizes.product((rows, right.shape[2]))) <= _FEW_SUMS:
+        # A tile would be mostly padding, and so would the packed operand along all of the depth.
+        left = left.reshape([batches, rows, 1, depth])
+        return _sum_of_products(graph, left, right.reshape([batches, 1, *right.shape[1:]]))
     # Parts of the depth become further batches, whose results are summed.
     parts, part = chunks_of(depth, _SPLIT_DEPTH)
     total, columns = sizes.normal(parts * part), right.shape[2]
