@@ -4,13 +4,16 @@ BIN := .venv/bin
 NATIVE := CMakeLists.txt pyproject.toml runtime/exports.map $(wildcard runtime/include/* runtime/src/* runtime/schema/* runtime/runner/* runtime/executorch/*)
 CXX_FILES := $(wildcard runtime/*/*.h runtime/*/*.cpp runtime/*/*.c examples/c/*.c benchmarks/*/*.c benchmarks/*/*.cpp)
 
+# Packages are installed without bytecode, so that only what is imported is compiled, and only once.
+unexport PYTHONDONTWRITEBYTECODE
+
 # What `make drivers` fetched takes the place of the system's.
 ifneq ($(wildcard .drivers/ready),)
 export VKD_GLSLANG ?= $(CURDIR)/.drivers/bin/glslang
 HEADERS := -DVKD_VULKAN_INCLUDE=$(CURDIR)/.drivers/include
 endif
 
-.PHONY: demo test lint test-runtime test-python test-torch test-install dist conformance models operators probe bench drivers format
+.PHONY: demo test lint test-runtime test-python test-bounds test-torch test-install dist conformance models operators probe bench drivers format
 .PHONY: generation bench-scaling bench-overhead bench-language bench-integrations
 ifeq ($(MAKELEVEL),0)
 .NOTPARALLEL:
@@ -39,6 +42,12 @@ test-runtime: system-test
 
 test-python: system-test .venv/test.installed
 	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
+
+# The tests of results, with shaders that fail the call if they leave an array.
+BOUNDED := kernels gpu_kernels precision quantization operators values dtypes indexing
+BOUNDED += dynamic_shapes state large_tensors printer
+test-bounds: system-test .venv/test.installed
+	VKD_CHECK_BOUNDS=1 $(BIN)/pytest -n auto --dist worksteal $(BOUNDED:%=tests/test_%.py) $(ARGS)
 
 # The Python tests on another release of PyTorch: TORCH=2.11.0, or else the newest.
 test-torch: ENV = build/torch-$(or $(TORCH),newest)

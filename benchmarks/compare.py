@@ -32,6 +32,7 @@ from vkdelegate.tools.arguments import positive
 OUR_TOLERANCE, PEER_TOLERANCE = 1e-4, 1e-2
 # A slow engine takes no more turns once its runs add up to this many seconds.
 ENOUGH = 10
+PEERS = ("ncnn", "IREE", "eager")
 
 
 def say(text: str) -> None:
@@ -55,11 +56,12 @@ def export(workload: Workload, stem: Path) -> None:
     say(f"  exported in {time.perf_counter() - start:.1f} s")
 
 
-def convert(workload: Workload, stem: Path) -> None:
-    """Writes the peers' files."""
-    if importlib.util.find_spec("iree"):
+def convert(workload: Workload, stem: Path, peers: Sequence[str]) -> None:
+    """Writes those of the peers' files that are not there."""
+    if "IREE" in peers and importlib.util.find_spec("iree") and not Path(f"{stem}.vmfb").exists():
         iree_peer.convert(workload.peer_model, workload.peer_inputs, Path(f"{stem}.vmfb"))
-    engines.convert_for_ncnn(workload, stem)
+    if "ncnn" in peers and not Path(f"{stem}.ncnn.bin").exists():
+        engines.convert_for_ncnn(workload, stem)
 
 
 def best_of(candidates: Iterable[Engine]) -> Engine | str:
@@ -82,7 +84,9 @@ def best_of(candidates: Iterable[Engine]) -> Engine | str:
     return best or fault
 
 
-def measure(name: str, workload: Workload, stem: Path, driver: str, runs: int) -> Iterator[Row]:
+def measure(
+    name: str, workload: Workload, stem: Path, driver: str, runs: int, peers: Sequence[str]
+) -> Iterator[Row]:
     """One row of the table per engine. The engines take turns."""
     environment = environments()[driver]
     with torch.no_grad():
@@ -103,7 +107,7 @@ def measure(name: str, workload: Workload, stem: Path, driver: str, runs: int) -
         [engine(f"eager {beside.upper()}", workload.inputs, engines.eager_runner, name, beside)],
     ]
     timed = []
-    for family in families:
+    for family in (f for f in families if f[0].name.split()[0] in (report.OURS, *peers)):
         if isinstance(best := best_of(family), Engine):
             timed.append(best)
         else:
@@ -131,6 +135,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--drivers", nargs="*", choices=drivers, default=drivers)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--runs", type=positive, default=5, help="turns per engine (default: 5)")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the peers' models")
     options = parser.parse_args()
@@ -141,11 +146,11 @@ def main() -> None:
             workload, stem = WORKLOADS[name](), folder / name.replace("-", "_")
             say(f"{name}: converting")
             export(workload, stem)
-            if not Path(f"{stem}.ncnn.bin").exists():
-                convert(workload, stem)
+            convert(workload, stem, options.peers)
             for driver in options.drivers:
                 say(f"{name} on {driver}")
-                report.publish(list(measure(name, workload, stem, driver, options.runs)))
+                rows = measure(name, workload, stem, driver, options.runs, options.peers)
+                report.publish(list(rows))
     if options.drivers:
         print(report.publish([]))
 
