@@ -42,8 +42,9 @@ class Portion:
     numbers: list[int]
 
 
-def _work(channel: Any, setting: judge.Setting) -> None:
+def _work(channel: Any, parents_end: Any, setting: judge.Setting) -> None:
     """Answers each portion with its outcomes, and then with None."""
+    parents_end.close()  # or this process would wait for ever if the sweep is killed
     warnings.simplefilter("ignore")
     logging.disable()
     torch.set_num_threads(1)
@@ -62,7 +63,8 @@ class _Worker:
     def __init__(self, setting: judge.Setting) -> None:
         self.channel, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
-        self.process = context.Process(target=_work, args=(theirs, setting), daemon=True)
+        arguments = theirs, self.channel, setting
+        self.process = context.Process(target=_work, args=arguments, daemon=True)
         self.process.start()
         theirs.close()
         self.served = 0

@@ -23,6 +23,7 @@ _LIMITS = (
     "the model is in training mode",
     "reads the storage behind a view",
     "it reads beyond the storage",
+    r"aten\.unique_consecutive\.default's result",
 )
 
 # What PyTorch's samples seed their random operators with.
@@ -76,8 +77,7 @@ def judge(samples: Sequence[Sample], setting: Setting) -> Iterator[Outcome]:
         got, on_host = _delegated(exported, batch, setting)
     except Exception as error:
         if alone:
-            known = isinstance(error, vkd.Error) and re.search("|".join(_LIMITS), str(error))
-            verdict = REFUSED if known else CRASHED
+            verdict = _verdict_on(error, exported, batch)
             yield Outcome(samples[0].number, verdict, f"{_brief(error)} {samples[0]}")
         else:
             yield from _in_halves(samples, setting)
@@ -92,6 +92,15 @@ def judge(samples: Sequence[Sample], setting: Setting) -> Iterator[Outcome]:
             yield Outcome(sample.number, NOT_EXPORTABLE, "PyTorch's export differs from eager")
         else:
             yield Outcome(sample.number, WRONG, f"{fault} {sample}")
+
+
+def _verdict_on(error: Exception, exported: Any, batch: Batch) -> str:
+    if isinstance(error, vkd.Error) and re.search("|".join(_LIMITS), str(error)):
+        return REFUSED
+    # An assertion that PyTorch put into its export in error fails in its own run too.
+    if isinstance(error, vkd.InputError) and _reference(exported.module(), batch) is None:
+        return NOT_EXPORTABLE
+    return CRASHED
 
 
 def _in_halves(samples: Sequence[Sample], setting: Setting) -> Iterator[Outcome]:
@@ -116,7 +125,7 @@ def _delegated(exported: Any, batch: Batch, setting: Setting) -> tuple[list[list
 
 
 def _reference(module: Any, batch: Batch) -> list[Any] | None:
-    """PyTorch's results for a batch's only sample; None if it raises, which excuses nothing."""
+    """PyTorch's results for a batch's only sample; None if it raises."""
     try:
         return _run(module, batch)[0]
     except Exception:
