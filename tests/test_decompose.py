@@ -29,6 +29,13 @@ def test_a_fault_of_our_own_does_not_become_a_host_operator(module, name, monkey
         export(composite, (r(3, 4),))
 
 
+def test_nor_does_a_fault_in_a_decomposition_of_our_own(monkeypatch):
+    rrelu = torch.ops.aten.rrelu_with_noise_functional.default
+    monkeypatch.setitem(decompose._OWN, rrelu, lambda x, *_: x.planted)
+    with pytest.raises(AttributeError, match="planted"):
+        export(torch.nn.RReLU(), (r(3),))
+
+
 def test_a_decomposition_that_assumes_a_size_is_not_used_and_the_summary_says_so(monkeypatch):
     def for_short_inputs(tensors, *_):
         assert tensors[0].shape[0] < 5

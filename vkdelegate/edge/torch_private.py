@@ -39,6 +39,10 @@ __all__ = [
 aten = torch.ops.aten
 
 
+class NewGuardError(RuntimeError):
+    """Traced code made an assumption about a size, which it was not allowed to."""
+
+
 def schema_of(operator: OpOverload) -> Any:
     return operator._schema
 
@@ -185,7 +189,7 @@ def _refusing_guards(shape_env: ShapeEnv) -> contextlib.AbstractContextManager[A
 
     def refuse(expression: sympy.Basic, value: sympy.Basic) -> None:
         assumed = expression if value is sympy.true else f"{expression} is {value}"
-        raise RuntimeError(f"it would hold only for sizes where {assumed}")
+        raise NewGuardError(f"it would hold only for sizes where {assumed}")
 
     return mock.patch.object(shape_env, "_check_frozen", refuse)
 

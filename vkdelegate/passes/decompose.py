@@ -65,8 +65,8 @@ def _obstacle(node: Node, refusal: Refusal, depth: int) -> tuple[Node, str] | No
         return None
     try:
         parts = None if node.meta.get("skipped") or depth == _MAX_DEPTH else _trace(node)
-    except _NotApplicable as error:
-        detail = f", and PyTorch's decomposition of it fails here ({error})"
+    except (_NotApplicable, torch_private.NewGuardError) as error:
+        detail = f", and its decomposition fails here ({error})"
         return node, reason + (detail if reason == NO_LOWERING else "")
     if parts is None:
         return node, reason
@@ -99,7 +99,7 @@ def _trace(node: Node) -> GraphModule | None:
             Node, given.__getitem__, _plain((node.args, node.kwargs))
         )
         kwargs.pop("dim_order", None)
-        with _pytorch_may_refuse():
+        with contextlib.nullcontext() if operator in _OWN else _pytorch_may_refuse():
             result = function(*args, **kwargs)
         if result is NotImplemented:
             raise _NotApplicable("it is not implemented for these arguments")
