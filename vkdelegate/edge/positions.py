@@ -45,7 +45,7 @@ def _implied(symbol: Any, checks: Sequence[Any], ranges: Ranges) -> tuple[Any, A
         slope = slack.coeff(symbol)
         rest = slack - slope * symbol
         if slope in (1, -1) and rest.is_integer and rest.free_symbols <= ranges.keys() - {symbol}:
-            most = sizes.ends(torch_private.bound_sympy(rest, ranges))[1]
+            most = sizes.ends(torch_private.bound_sympy(rest, dict(ranges)))[1]
             low, high = (max(low, -most), high) if slope == 1 else (low, min(high, most))
     return low, high
 
