@@ -58,7 +58,8 @@ def export(workload: Workload, stem: Path) -> None:
 
 def convert(workload: Workload, stem: Path, peers: Sequence[str]) -> None:
     """Writes those of the peers' files that are not there."""
-    if "IREE" in peers and importlib.util.find_spec("iree") and not Path(f"{stem}.vmfb").exists():
+    tried = any(Path(f"{stem}.{suffix}").exists() for suffix in ("vmfb", "failure"))
+    if "IREE" in peers and importlib.util.find_spec("iree") and not tried:
         iree_peer.convert(workload.peer_model, workload.peer_inputs, Path(f"{stem}.vmfb"))
     if "ncnn" in peers and not Path(f"{stem}.ncnn.bin").exists():
         engines.convert_for_ncnn(workload, stem)
