@@ -65,6 +65,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME=VALUE",
         help="for the partitioner",
     )
+    add("--write", action="store_true", help="put these tables in place of the manual's")
     add("--kernels", action="store_true", help="also print a row for each kernel")
     add(
         "--check",
@@ -113,11 +114,11 @@ def _jobs(
                     yield functools.partial(measure_ours, gpu, call, precision, named)
             for peer in options.peers:
                 for gpu in gpus:
-                    if layer and peers.has_kernel(peer, layer) and is_readable(gpu.family):
+                    if layer and peers.is_compared(peer, layer, gpu) and is_readable(gpu.family):
                         yield functools.partial(measure_peer, gpu, peer, layer, precision)
 
 
-def _measure(options: argparse.Namespace, is_whole: bool) -> int:
+def _measure(options: argparse.Namespace) -> int:
     gpus = [GPUS[name] for name in dict.fromkeys(options.gpus or GPUS)]
     if not options.layers and not options.models:
         options.layers, options.models = [LAYERS], ["all"]
@@ -135,7 +136,7 @@ def _measure(options: argparse.Namespace, is_whole: bool) -> int:
     text = f"These are from {versions}.\n\n{tables.summary(results)}"
     print(text)
     _say(f"Each kernel's figures, assembly and GLSL are under {tables.KERNELS}")
-    if is_whole:
+    if options.write:
         _PAGE.write_text(_MARKED.sub(lambda _: text, _PAGE.read_text()))
     return any(result.failure for result in results if result.engine == OURS)
 
@@ -149,11 +150,11 @@ def _check() -> int:
 
 
 def main(words: Sequence[str]) -> int | str:
-    options = _parser().parse_args(words)
+    options = _parser().parse_args(words or ["--write"])
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         return "the fake GPUs need Debian on x86-64"
     try:
-        return _check() if options.check else _measure(options, is_whole=not words)
+        return _check() if options.check else _measure(options)
     except subprocess.CalledProcessError as error:
         return f"the set-up failed in {Path(error.cmd[0]).name}"
     except (Error, Failure) as error:

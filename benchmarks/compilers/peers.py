@@ -13,8 +13,7 @@ from benchmarks.compilers.lab import FOLDER, HERE, Dispatch, Failure, Lab
 from benchmarks.compilers.layers import Layer
 
 PEERS = ("ncnn", "ggml")
-# Under qemu, ggml's large kernels take many minutes to compile.
-_CPU_SECONDS = {"ncnn": 300, "ggml": 30}
+_CPU_SECONDS = 300
 
 
 def _python(lab: Lab) -> Path:
@@ -41,9 +40,14 @@ def version(lab: Lab, peer: str) -> str:
     return next(_wheels(lab).glob("ncnn-*.dist-info")).stem.removeprefix("ncnn-")
 
 
-def has_kernel(peer: str, layer: Layer) -> bool:
-    """ncnn's quantized layers take calibrated int8 activations, which is other work."""
-    return peer == "ggml" or not layer.weights
+def is_compared(peer: str, layer: Layer, gpu: Gpu) -> bool:
+    if peer == "ncnn":  # its quantized layers take calibrated int8 activations, which is other work
+        return not layer.weights
+    # Under qemu, ggml's products of many rows and its attention take many minutes to compile.
+    is_small = layer.kind in ("convolution", "depthwise") or (
+        layer.sizes[0] == 1 and layer.kind != "attention"
+    )
+    return is_small or gpu.family.architecture == "amd64"
 
 
 def _command(
@@ -82,7 +86,7 @@ def dispatches(gpu: Gpu, peer: str, layer: Layer, precision: str) -> list[Dispat
     kept = FOLDER / "listings/peers" / xxhash.xxh3_64_hexdigest(repr(given).encode())
     if not kept.exists():
         try:
-            found = lab.run(gpu, command, _CPU_SECONDS[peer], environment)[1]
+            found = lab.run(gpu, command, _CPU_SECONDS, environment)[1]
             answer = json.dumps([(str(d.listing), d.invocations, d.follows_barrier) for d in found])
         except Failure as failure:
             answer = json.dumps(str(failure))
