@@ -117,6 +117,11 @@ def test_a_loop_inside_the_inner_one_does_half_of_the_work():
     assert work.product_slots(found, 10, 10 * 3 * 16) == 10 * 3 * (9 + 4 * 4)
 
 
+def test_a_tiny_loop_inside_a_large_one_counts_once():
+    found = listing(gpus.AMD, *loop(1, *[FMA] * 999, *loop(2, FMA, LOAD)))
+    assert work.product_slots(found, 1, 2 * 1000) == 2 * (1000 + 3)
+
+
 def test_a_reduction_goes_through_its_operand():
     found = listing(gpus.AMD, OTHER, *loop(1, LOAD, OTHER))
     assert work.other_slots(found, 8, 8 * 5 * 16) == 8 * (1 + 5 * 3)

@@ -117,7 +117,8 @@ class _EveryTemplate(nn.Module):
 
     def forward(self, image: torch.Tensor, at: torch.Tensor, heads: torch.Tensor) -> Any:
         rows = self.linear(self.convolution(image).flatten(2).mT)[0].softmax(1)
-        attended = nn.functional.scaled_dot_product_attention(heads, heads, heads)
+        attend = nn.functional.scaled_dot_product_attention
+        attended = [attend(queries, heads, heads) for queries in (heads, heads[:, :, :1])]
         return self.linear(rows[:1]), rows.sort().values, rows.index_add(0, at, rows[:2]), attended
 
 
@@ -127,7 +128,7 @@ def every_template() -> Subject:
     inputs = (
         torch.randn(1, 8, 10, 10),
         torch.zeros(2, dtype=torch.int64),
-        torch.randn(1, 1, 4096, 16),
+        torch.randn(1, 1, 4096, 32),
     )
     return Subject(_whole(_EveryTemplate().eval(), inputs), {"templates": Case(inputs, 0)})
 

@@ -4,6 +4,8 @@ from benchmarks.compilers.assembly import Listing, total
 
 # What a step of a reduction reads.
 _STEP_BYTES = 16
+# A nested loop that would need more turns to match the inner loop's work is a rare path.
+_MOST_STEPS = 64
 
 
 def _outside_loops(listing: Listing, invocations: int) -> float:
@@ -24,6 +26,7 @@ def product_slots(listing: Listing, invocations: int, multiply_adds: float) -> f
     around = sorted((loop for loop in listing.loops if loop.holds(inner)), key=lambda it: it.first)
     nested = total(loop.own for loop in inside if loop.own.multiply_adds)
     steps = max(1, inner.own.multiply_adds / nested.multiply_adds) if nested.multiply_adds else 1
+    steps = steps if steps <= _MOST_STEPS else 1
     turn = total(
         [inner.own, nested * steps, *(it.own for it in inside if not it.own.multiply_adds)]
     )
