@@ -27,7 +27,7 @@ def _devices(device: str | None, drivers: Sequence[str]) -> list[Place]:
         device or not installed or any(each.type != "software" for each in vkd.devices())
     ):
         return [Place("", device=device)]
-    return [Place("", name, str(installed[name])) for name in drivers or reversed(installed)]
+    return [Place("", name, str(installed[name])) for name in drivers or [*installed][::-1]]
 
 
 def _able(devices: Sequence[Place], names: Sequence[str], changes: str = "") -> Iterator[Place]:

@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import signal
+import traceback
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -31,8 +32,10 @@ def serve(channel: Any) -> None:
         name, arguments = channel.recv()
         try:
             channel.send(("returned", functions[name](*arguments)))
-        except Exception as error:
+        except vkd.Error as error:
             channel.send(("raised", error))
+        except Exception:
+            channel.send(("failed", traceback.format_exc()))
 
 
 warnings.simplefilter("ignore")

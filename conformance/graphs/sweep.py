@@ -16,7 +16,7 @@ from typing import Any
 from conformance.graphs.case import Case, Outcome, Place, Verdict
 from conformance.graphs.script import reproducer
 from conformance.graphs.shrinking import shrink
-from conformance.graphs.worker import Died, Worker
+from conformance.graphs.worker import Died, Failed, Worker
 
 _COMMONEST = 12
 
@@ -81,7 +81,11 @@ class Sweep:
     def _work(self, seeds: Iterator[int]) -> None:
         with contextlib.closing(Worker(self.options.patience)) as worker:
             while time.monotonic() < self.deadline and (seed := next(seeds, None)) is not None:
-                record = self._record(worker, seed)
+                try:
+                    record = self._record(worker, seed)
+                except Failed as failure:
+                    record = {"seed": seed, "verdict": Verdict.CRASHED, "detail": str(failure)}
+                    print(f"\n# Seed {seed} could not be judged\n{failure}", flush=True)
                 with self._lock:
                     self.records.append(record)
                     if "reproducer" in record:

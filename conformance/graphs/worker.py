@@ -26,6 +26,10 @@ class Died(Exception):
         self.verdict = verdict
 
 
+class Failed(Exception):
+    """The traceback of a fault in the sweep's own code."""
+
+
 class Worker:
     """`patience` is the seconds that one stage of a request may take."""
 
@@ -42,7 +46,7 @@ class Worker:
         self._process, self._served = None, 0
 
     def ask(self, function: str, *arguments: Any) -> Any:
-        """Calls a function of `service`. Raises what that raises, or `Died`."""
+        """Calls a function of `service`. Raises its `vkd.Error`, or `Died` or `Failed`."""
         if self._served >= _REQUESTS_PER_PROCESS:
             self.close()
         if self._process is None:
@@ -59,6 +63,8 @@ class Worker:
                     return answer
                 if kind == "raised":
                     raise answer
+                if kind == "failed":
+                    raise Failed(answer)
                 self._told = answer
             death = Died(Verdict.HUNG, f"no answer within {self.patience:g} s")
         except (EOFError, ConnectionError):
