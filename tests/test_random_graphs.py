@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,14 @@ def test_a_jump_that_rounding_could_cross_is_not_judged():
     assert reference.expected(case_of("x0 * 4", "v1.floor()"))[0].tolerance(0) == 0
     with pytest.raises(reference.Unsuitable, match="rounding"):
         reference.expected(case_of("x0 / 3 * 3", "v1.floor()", rounding=Rounding.LOOSE))
+
+
+def test_an_input_that_is_written_is_compared_too():
+    case = case_of("x0 * m9.shape[0]", "m9.add_(v1)")
+    case = replace(case, leaves=(*case.leaves, replace(case.leaves[0], name="m9")))
+    output, _, written = reference.expected(case)
+    assert written.tensors[0].equal(output.tensors[0])
+    assert judge(case, [PORTABLE]).verdict is Verdict.DEVICE
 
 
 def test_host_operators_and_refusals_are_told_apart():

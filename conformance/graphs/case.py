@@ -74,6 +74,11 @@ class Step:
     def operands(self) -> list[str]:
         return list(dict.fromkeys(re.findall(r"\b[xmcsv]\d+\b", self.code)))
 
+    @property
+    def mutated(self) -> list[str]:
+        """The inputs that it writes to. Other steps may ask for their shapes."""
+        return re.findall(r"\bm\d+\b(?!\.shape)", self.code)
+
     def reading(self, old: str, new: str) -> "Step":
         return replace(self, code=re.sub(rf"\b{old}\b", new, self.code))
 

@@ -6,7 +6,7 @@ whose shadows drift far, as at a tie or a jump, cannot be judged, and the genera
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -179,5 +179,5 @@ def expected(case: Case) -> list[Value]:
     known = {leaf.name: value_of_leaf(leaf, case.calls) for leaf in case.leaves}
     for step in case.steps:
         known[step.name] = value_of_step(step, known, case.options)
-        known |= {name: known[step.name] for name in step.operands if name[0] == Role.MUTATED}
+        known |= {name: replace(known[step.name], name=name) for name in step.mutated}
     return [known[name] for name in (*case.outputs, *(leaf.name for leaf in case.arguments))]
