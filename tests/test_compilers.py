@@ -122,6 +122,11 @@ def test_a_tiny_loop_inside_a_large_one_counts_once():
     assert work.product_slots(found, 1, 2 * 1000) == 2 * (1000 + 3)
 
 
+def test_a_last_turn_behind_the_loop_counts_once():
+    found = listing(gpus.AMD, *loop(1, FMA, FMA, LOAD), FMA, FMA)
+    assert work.product_slots(found, 1, 5 * 2) == 4 * 4 + 2
+
+
 def test_a_reduction_goes_through_its_operand():
     found = listing(gpus.AMD, OTHER, *loop(1, LOAD, OTHER))
     assert work.other_slots(found, 8, 8 * 5 * 16) == 8 * (1 + 5 * 3)

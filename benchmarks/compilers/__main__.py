@@ -81,7 +81,7 @@ def _say(text: str) -> None:
 
 def _prepare(gpus: Sequence[Gpu], peer_names: Sequence[str]) -> str:
     """Gives the versions."""
-    versions = {}
+    versions: dict[str, None] = {}
     for architecture in sorted({gpu.family.architecture for gpu in gpus}):
         lab = Lab(architecture)
         lab.prepare(bool(peer_names))
@@ -133,7 +133,9 @@ def _measure(options: argparse.Namespace) -> int:
     for kernels in map(tables.keep_kernels, results):
         if options.kernels:
             print(kernels)
-    text = f"These are from {versions}.\n\n{tables.summary(results)}"
+    others = ", ".join(gpu.title for gpu in GPUS.values() if gpu not in gpus)
+    remark = f" This run left out {others}." if others and options.write else ""
+    text = f"These are from {versions}.{remark}\n\n{tables.summary(results)}"
     print(text)
     _say(f"Each kernel's figures, assembly and GLSL are under {tables.KERNELS}")
     if options.write:

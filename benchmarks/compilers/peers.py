@@ -64,8 +64,9 @@ def _command(
         return [_python(lab), "-SP", script, layer.kind, precision, *sizes], environment
     backend = next(lab.libraries.glob("ggml/*/libggml-vulkan.so"))
     halves = ("GGML_VK_DISABLE_F16", "GGML_VK_DISABLE_COOPMAT", "GGML_VK_DISABLE_COOPMAT2")
-    command = [lab.root / "own/ggml_layer", backend, layer.kind, layer.weights or precision, *sizes]
-    return command, dict.fromkeys(halves, "1") if precision == "fp32" else {}
+    environment = dict.fromkeys(halves, "1") if precision == "fp32" else {}
+    words = layer.kind, layer.weights or precision, *sizes
+    return [lab.root / "own/ggml_layer", backend, *words], environment
 
 
 def dispatches(gpu: Gpu, peer: str, layer: Layer, precision: str) -> list[Dispatch]:

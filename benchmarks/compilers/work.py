@@ -31,7 +31,10 @@ def product_slots(listing: Listing, invocations: int, multiply_adds: float) -> f
         [inner.own, nested * steps, *(it.own for it in inside if not it.own.multiply_adds)]
     )
     passes = invocations / listing.copies
-    turns = max(1, multiply_adds / turn.multiply_adds / passes)
+    assert listing.whole
+    outside = listing.whole.multiply_adds - sum(it.own.multiply_adds for it in listing.loops)
+    peeled = outside >= turn.multiply_adds  # the last turn is written out behind the loop
+    turns = max(not peeled, multiply_adds / turn.multiply_adds / passes - peeled)
     slots = turn.slots * turns
     for level, loop in enumerate(around, 1):
         slots += loop.own.slots * turns ** (level / (len(around) + 1))
