@@ -47,7 +47,9 @@ def graphs(setting: Setting) -> Findings:
     command += ["--seconds", str(_GRAPH_SECONDS), "--patience", "100", "--json", str(results)]
     command += ["--device", "0", "--targets", *setting.targets]
     results.unlink(missing_ok=True)
-    subprocess.run(command, cwd=_ROOT)
+    status = subprocess.run(command, cwd=_ROOT).returncode
+    if status not in (0, 1) or not results.exists():
+        return {"faults": [f"the sweep of random graphs ended with {status}"]}
     found = json.loads(results.read_bytes())
     faults = [graph["reproducer"] for graph in found["graphs"] if "reproducer" in graph]
     return {"first_seed": seeds.start, "counts": found["counts"], "faults": faults}

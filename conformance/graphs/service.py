@@ -8,6 +8,7 @@ import signal
 import traceback
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,10 +20,18 @@ from conformance.graphs.judge import judge
 from scripts.drivers import hold_open, software_drivers
 
 
+def _drivers_by_age() -> list[Path]:
+    """One that the environment names may be newer than the system's."""
+    system = software_drivers()
+    fetched = system.pop("lavapipe26", None)
+    named = map(Path, os.environ.get("VK_ICD_FILENAMES", "").split(os.pathsep))
+    return [path for path in (*system.values(), *named, fetched) if path and path.is_file()]
+
+
 def serve(channel: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # torch.export prints the graph that it fails on
-    hold_open([manifest for manifest in software_drivers().values() if manifest])
+    hold_open(_drivers_by_age())
     functions: dict[str, Callable[..., Any]] = {
         "find": places.find,
         "generate": generate,
