@@ -18,6 +18,7 @@ from conformance.graphs.sweep import Sweep
 from conformance.graphs.worker import Died
 from scripts.drivers import layer_environment
 from vkdelegate.errors import Error
+from vkdelegate.tools.arguments import positive
 
 
 def _seeds(text: str) -> range:
@@ -28,24 +29,18 @@ def _seeds(text: str) -> range:
     return seeds
 
 
-def _positive(text: str) -> int:
-    if not text.isdigit() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m conformance.graphs", description=__doc__)
     add = parser.add_argument
     add("--seeds", type=_seeds, default="0:2000", help="FIRST:END, or one seed; by default 0:2000")
-    add("--jobs", type=_positive, default=os.cpu_count(), help="worker processes")
+    add("--jobs", type=positive, default=os.cpu_count(), help="worker processes")
     add("--seconds", type=float, default=math.inf, help="start nothing new after so long")
     add("--targets", nargs="+", default=[], help="by default, all the built-in ones that can run")
-    add("--targets-per-graph", type=_positive, help="a random choice of so many for each graph")
+    add("--targets-per-graph", type=positive, help="a random choice of so many for each graph")
     where = parser.add_mutually_exclusive_group().add_argument
     where("--device", help="an index, or part of a name")
     where("--drivers", nargs="+", default=[], help="swiftshader, lavapipe or lavapipe26")
-    add("--patience", type=_positive, default=300, help="seconds before a graph counts as hung")
+    add("--patience", type=positive, default=300, help="seconds before a graph counts as hung")
     add("--shrink", type=int, default=60, help="the most tries at a smaller graph, per fault")
     add("--json", type=Path, help="write each graph's outcome and the reproducers here")
     return parser
