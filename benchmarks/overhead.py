@@ -12,7 +12,7 @@ import vulkan as vk
 
 import vkdelegate as vkd
 from benchmarks.bare import BareDevice
-from vkdelegate.backend.kernels.glslang import Glslang
+from vkdelegate.backend.emit.glslang import Glslang
 
 _ROUNDS, _CALLS = 20, 200
 

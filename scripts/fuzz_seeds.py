@@ -20,7 +20,7 @@ from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import while_loop
 
 import vkdelegate as vkd
-from vkdelegate.backend.kernels.glslang import Glslang
+from vkdelegate.backend.emit.glslang import Glslang
 from vkdelegate.backend.targets import PORTABLE
 
 _SEEDS = Path(__file__).resolve().parent.parent / "runtime/fuzz/seeds"

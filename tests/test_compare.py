@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from tests.harness import INF, NAN, Net, exported, r, t
-from vkdelegate.backend import fusion
 from vkdelegate.backend.ops.registry import REGISTRY, Entry, aten, elementwise
+from vkdelegate.backend.schedule import fusion
 from vkdelegate.tools.command import main
 from vkdelegate.tools.divergence import Tolerance, difference
 

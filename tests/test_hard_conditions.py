@@ -18,7 +18,7 @@ from torch._higher_order_ops import while_loop
 import vkdelegate as vkd
 from tests.harness import RUNNER, Net, export, r
 from tests.program_files import Unpacked, integer
-from vkdelegate.backend.kernels.glslang import Glslang
+from vkdelegate.backend.emit.glslang import Glslang
 from vkdelegate.runtime import native
 
 ONES = np.ones(4, np.float32)

@@ -14,7 +14,7 @@ from torch import nn
 
 import vkdelegate as vkd
 from tests.harness import OWN_TARGET, Net, assert_close, export, exported, load, r
-from vkdelegate.backend import schedule
+from vkdelegate.backend.emit import variants as schedule
 from vkdelegate.passes import allocation
 
 

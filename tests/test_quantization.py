@@ -11,7 +11,7 @@ from torch import nn
 from torch.export import Dim
 
 from tests.harness import DRIVER_FOR, INF, Net, assert_close, check, export, ids, load, r
-from vkdelegate.backend.quantize import quantize
+from vkdelegate.backend.rewrites.quantize import quantize
 from vkdelegate.program.container import Reader
 
 

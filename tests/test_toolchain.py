@@ -13,8 +13,8 @@ from torch import nn
 
 import vkdelegate as vkd
 from tests.harness import EVERY_TARGET, check, export, load, r
-from vkdelegate.backend import serialize
-from vkdelegate.backend.kernels.glslang import Glslang
+from vkdelegate.backend.emit import serialize
+from vkdelegate.backend.emit.glslang import Glslang
 
 SHADER = "#version 450\nvoid main() {}\n"
 

@@ -14,8 +14,8 @@ from torch.export import Dim
 import vkdelegate as vkd
 from tests.harness import Net, assert_close, export, r
 from vkdelegate.backend.kernels import glsl
-from vkdelegate.backend.target_files import load_target, save_target
 from vkdelegate.backend.targets import BUILT_IN, Tile
+from vkdelegate.backend.targets.files import load_target, save_target
 from vkdelegate.tools.command import main
 from vkdelegate.tools.search import _fewest
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.harness import INF, NAN, OWN_AND_PORTABLE, OWN_TARGET, USUAL, check, export, load, r, t
-from vkdelegate.backend.kernels.glslang import Glslang
+from vkdelegate.backend.emit.glslang import Glslang
 
 SPECIAL = t([0.0, -0.0, 1, -1, 2, -2, 0.5, -0.5, 3, -3, 1e30, -1e30, INF, -INF, NAN, -NAN])
 

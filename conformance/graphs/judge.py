@@ -16,7 +16,7 @@ from conformance.graphs import reference
 from conformance.graphs.case import Case, Outcome, Place, Verdict
 from conformance.graphs.reference import Value
 from conformance.graphs.script import definitions
-from vkdelegate.backend.kernels.glslang import CompileError
+from vkdelegate.backend.emit.glslang import CompileError
 from vkdelegate.errors import ExportError, InputError
 from vkdelegate.program.program import Program
 

@@ -7,13 +7,13 @@ from typing import Any
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from vkdelegate.backend import lowering
-from vkdelegate.backend.kernels.glslang import CompileError, Glslang
+from vkdelegate.backend.emit.glslang import CompileError, Glslang
 from vkdelegate.backend.kernels.interface import Interface
 from vkdelegate.backend.kernels.templates import render
-from vkdelegate.backend.precision import PRECISIONS
+from vkdelegate.backend.ops import lowering
 from vkdelegate.backend.preprocess import preprocess
-from vkdelegate.backend.quantize import BITS
+from vkdelegate.backend.rewrites.precision import PRECISIONS
+from vkdelegate.backend.rewrites.quantize import BITS
 from vkdelegate.backend.targets import Target, Wanted, resolve_targets
 from vkdelegate.edge.delegate import Partitioner, Preprocessed
 from vkdelegate.edge.sizes import Ranges

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 
 from torch.export import ExportedProgram
 
-from vkdelegate.backend import lowering
-from vkdelegate.backend.fold_norms import fold_batch_norms
-from vkdelegate.backend.kernels.glslang import Glslang
-from vkdelegate.backend.layer_weights import note_quantized_layers
-from vkdelegate.backend.merge_projections import merge_projections
-from vkdelegate.backend.precision import allow_halves, in_half, may_round
-from vkdelegate.backend.schedule import Schedule, schedule
-from vkdelegate.backend.scratch import greatest_size
-from vkdelegate.backend.serialize import DelegateWriter
+from vkdelegate.backend.emit.glslang import Glslang
+from vkdelegate.backend.emit.serialize import DelegateWriter
+from vkdelegate.backend.emit.variants import Schedule, schedule
+from vkdelegate.backend.ops import lowering
+from vkdelegate.backend.rewrites.fold_norms import fold_batch_norms
+from vkdelegate.backend.rewrites.layer_weights import note_quantized_layers
+from vkdelegate.backend.rewrites.merge_projections import merge_projections
+from vkdelegate.backend.rewrites.precision import allow_halves, in_half, may_round
+from vkdelegate.backend.schedule.scratch import greatest_size
 from vkdelegate.backend.targets import Target
 from vkdelegate.edge import constants, graphs
 from vkdelegate.edge.delegate import Preprocessed

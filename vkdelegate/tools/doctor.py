@@ -112,7 +112,7 @@ def _exporting(device: str | None, can_run: bool) -> Iterator[Finding]:
         with needing("export"):
             import torch
 
-            from vkdelegate.backend.kernels.glslang import Glslang
+            from vkdelegate.backend.emit.glslang import Glslang
         check = "glslang"
         glslang = Glslang()
         yield Finding(check, "ok", f"{glslang.program}, {glslang.version}")

@@ -12,7 +12,7 @@ import torch
 
 import vkdelegate as vkd
 from vkdelegate.backend.targets import resolve_targets
-from vkdelegate.backend.tiles import Block, Tile
+from vkdelegate.backend.targets.tiles import Block, Tile
 
 _TOLERANCE = 1e-4
 # A larger block wastes more at the edges, so it is kept only if it is faster by this much.

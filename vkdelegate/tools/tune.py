@@ -24,7 +24,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     arguments.check_writable(options.output)
     with needing("export"):
-        from vkdelegate.backend.target_files import save_target
+        from vkdelegate.backend.targets.files import save_target
         from vkdelegate.tools import search
     target = search.tuned(
         options.name, options.target, options.device, options.candidates, options.runs

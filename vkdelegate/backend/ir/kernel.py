@@ -14,7 +14,7 @@ from vkdelegate.backend.ir.expr import Expr, Load, Local, Rewriter
 from vkdelegate.backend.ir.functions import Combine
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.targets import Target
-from vkdelegate.backend.tiles import Block, Problem, Tile
+from vkdelegate.backend.targets.tiles import Block, Problem, Tile
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 

@@ -12,8 +12,8 @@ from vkdelegate.backend.ir.kernel import SUM, Attention
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
 from vkdelegate.backend.kernels.templates import render
-from vkdelegate.backend.target import ATTENTION_SHARED_BYTES
-from vkdelegate.backend.tiles import Tile
+from vkdelegate.backend.targets.target import ATTENTION_SHARED_BYTES
+from vkdelegate.backend.targets.tiles import Tile
 from vkdelegate.edge import sizes
 
 # A workgroup's invocations along the queries, and along the keys.

@@ -15,7 +15,7 @@ from vkdelegate.backend.kernels import epilogue
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
 from vkdelegate.backend.kernels.templates import render
-from vkdelegate.backend.tiles import Block, MatrixBlock
+from vkdelegate.backend.targets.tiles import Block, MatrixBlock
 from vkdelegate.edge import sizes
 
 

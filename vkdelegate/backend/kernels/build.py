@@ -22,9 +22,9 @@ from vkdelegate.backend.kernels import (
     strip_matmul,
 )
 from vkdelegate.backend.kernels.interface import Dispatch, Interface, bundle_of
-from vkdelegate.backend.splitting import Split, split
+from vkdelegate.backend.schedule.splitting import Split, split
 from vkdelegate.backend.targets import Target
-from vkdelegate.backend.tiles import Block
+from vkdelegate.backend.targets.tiles import Block
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 

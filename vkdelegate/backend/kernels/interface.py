@@ -10,7 +10,7 @@ import torch
 
 from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.kernel import Kernel
-from vkdelegate.backend.splitting import Split
+from vkdelegate.backend.schedule.splitting import Split
 from vkdelegate.backend.targets import Target
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size

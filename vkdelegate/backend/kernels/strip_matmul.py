@@ -9,7 +9,7 @@ from vkdelegate.backend.kernels import epilogue
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
 from vkdelegate.backend.kernels.templates import render
-from vkdelegate.backend.tiles import Tile
+from vkdelegate.backend.targets.tiles import Tile
 from vkdelegate.edge import sizes
 
 

@@ -4,12 +4,12 @@ import math
 
 import torch
 
+from vkdelegate.backend.algorithms.attention import attend, parts_for, reads_a_cache, with_its_end
+from vkdelegate.backend.algorithms.padding import at_or, pad_axis
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
-from vkdelegate.backend.ir.attention import attend, parts_for, reads_a_cache, with_its_end
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
-from vkdelegate.backend.ir.padding import at_or, pad_axis
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
 from vkdelegate.backend.ops.linear import batched_product
 from vkdelegate.backend.ops.norms import safe_softmax

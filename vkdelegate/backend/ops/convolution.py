@@ -3,13 +3,13 @@
 import operator
 from collections.abc import Sequence
 
-from vkdelegate.backend.ir import codes, products, winograd
+from vkdelegate.backend.algorithms import codes, products, winograd
+from vkdelegate.backend.algorithms.padding import at_or, pad_axis
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
-from vkdelegate.backend.ir.padding import at_or, pad_axis
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor
 from vkdelegate.backend.ops.registry import aten, lowers
 from vkdelegate.backend.ops.windows import Phases, Window, per_axis

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
+from vkdelegate.backend.algorithms.reductions import reduce
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Expr, where
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.reductions import reduce
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from vkdelegate.backend.algorithms.padding import read_even_if_empty
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
 from vkdelegate.backend.ir.index import Index
-from vkdelegate.backend.ir.padding import read_even_if_empty
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, broadcast_shapes, replaced
 from vkdelegate.backend.ops.registry import aten, lowers
 from vkdelegate.edge import sizes

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from vkdelegate.backend.algorithms.padding import at_or, pad
+from vkdelegate.backend.algorithms.updates import update
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.padding import at_or, pad
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
-from vkdelegate.backend.ir.updates import update
 from vkdelegate.backend.ops.registry import aten, lowers
 from vkdelegate.backend.ops.views import selected, slice_start
 from vkdelegate.edge import sizes

@@ -3,9 +3,9 @@
 import operator
 from dataclasses import replace
 
-from vkdelegate.backend.ir import codes, products
+from vkdelegate.backend.algorithms import codes, products
+from vkdelegate.backend.algorithms.padding import pad_axis
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.padding import pad_axis
 from vkdelegate.backend.ir.tensor import Tensor, broadcast_shapes
 from vkdelegate.backend.ops.factories import filled
 from vkdelegate.backend.ops.registry import aten, lowers

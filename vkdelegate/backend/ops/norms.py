@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import torch
 
+from vkdelegate.backend.algorithms.reductions import Step, normalize
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
-from vkdelegate.backend.ir.reductions import Step, normalize
 from vkdelegate.backend.ir.tensor import Tensor
 from vkdelegate.backend.ops.reductions import axes_of, moments
 from vkdelegate.backend.ops.registry import aten, lowers

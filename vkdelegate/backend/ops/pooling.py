@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
+from vkdelegate.backend.algorithms.padding import at_or
+from vkdelegate.backend.algorithms.reductions import reduce
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.padding import at_or
-from vkdelegate.backend.ir.reductions import reduce
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor
 from vkdelegate.backend.ops.division import truncated
 from vkdelegate.backend.ops.reductions import extreme, mean_of

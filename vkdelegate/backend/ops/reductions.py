@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from vkdelegate.backend.algorithms.reductions import reduce
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.reductions import reduce
 from vkdelegate.backend.ir.tensor import Tensor, numbered
 from vkdelegate.backend.ops.registry import aten, lowers
 from vkdelegate.edge import sizes

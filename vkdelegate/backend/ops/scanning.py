@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from vkdelegate.backend.algorithms.scans import scan
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.scans import scan
 from vkdelegate.backend.ir.tensor import Tensor, numbered
 from vkdelegate.backend.ops.reductions import extreme, is_best
 from vkdelegate.backend.ops.registry import aten, lowers

@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
+from vkdelegate.backend.algorithms.padding import at_or, pad, read_even_if_empty
+from vkdelegate.backend.algorithms.scans import scan
+from vkdelegate.backend.algorithms.scatters import NOWHERE, accumulate, last_writers
+from vkdelegate.backend.algorithms.updates import update_rows
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
-from vkdelegate.backend.ir.padding import at_or, pad, read_even_if_empty
-from vkdelegate.backend.ir.scans import scan
-from vkdelegate.backend.ir.scatters import NOWHERE, accumulate, last_writers
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
-from vkdelegate.backend.ir.updates import update_rows
 from vkdelegate.backend.ops.division import floored_by_nonzero
 from vkdelegate.backend.ops.indexing import Selection, checked_positions
 from vkdelegate.backend.ops.reductions import extreme

@@ -4,13 +4,13 @@ import math
 
 import torch
 
+from vkdelegate.backend.algorithms.padding import read_even_if_empty
+from vkdelegate.backend.algorithms.sorting import sorted_positions
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.padding import read_even_if_empty
-from vkdelegate.backend.ir.sorting import sorted_positions
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
 from vkdelegate.backend.ops.indexing import along_axis, checked_positions
 from vkdelegate.backend.ops.reductions import best_and_place

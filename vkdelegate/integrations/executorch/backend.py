@@ -10,7 +10,7 @@ from executorch.exir.backend.compile_spec_schema import CompileSpec
 from torch.export import ExportedProgram
 
 from vkdelegate.backend.partitioner import VulkanPartitioner
-from vkdelegate.backend.target_files import target_from
+from vkdelegate.backend.targets.files import target_from
 from vkdelegate.edge import constants, graphs, signature
 from vkdelegate.edge.method import Method, flat_method
 from vkdelegate.errors import ExportError

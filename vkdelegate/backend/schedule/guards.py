@@ -9,7 +9,7 @@ import torch
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.kernel import Kernel, Pointwise, element_of
-from vkdelegate.backend.scratch import ScratchPlan
+from vkdelegate.backend.schedule.scratch import ScratchPlan
 from vkdelegate.edge import sizes
 from vkdelegate.program.tables import schema
 

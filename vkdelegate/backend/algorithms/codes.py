@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
+from vkdelegate.backend.algorithms.padding import zero_padded
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
@@ -13,9 +14,8 @@ from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import SUM, Matmul, Product
-from vkdelegate.backend.ir.padding import zero_padded
 from vkdelegate.backend.ir.tensor import Codes, Coordinates, Tensor
-from vkdelegate.backend.quantize import Quantized
+from vkdelegate.backend.rewrites.quantize import Quantized
 from vkdelegate.edge import sizes
 
 

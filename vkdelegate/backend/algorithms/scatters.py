@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from vkdelegate.backend.algorithms.reductions import reduce
 from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
@@ -17,7 +18,6 @@ from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.functions import Combine
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import Scatter
-from vkdelegate.backend.ir.reductions import reduce
 from vkdelegate.backend.ir.tensor import Tensor
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size

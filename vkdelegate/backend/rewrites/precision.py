@@ -9,8 +9,8 @@ from torch.fx import Node
 
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.kernel import Kernel
-from vkdelegate.backend.layer_weights import Layer, is_only_a_weight
 from vkdelegate.backend.ops import REGISTRY
+from vkdelegate.backend.rewrites.layer_weights import Layer, is_only_a_weight
 from vkdelegate.edge import graphs
 from vkdelegate.edge.constants import PREPACK, constant_of
 

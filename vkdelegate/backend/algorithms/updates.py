@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from vkdelegate.backend.algorithms.reductions import reduce
+from vkdelegate.backend.algorithms.scatters import NOWHERE
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
@@ -9,8 +11,6 @@ from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.expr import Expr, Load
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import Scatter, can_bind
-from vkdelegate.backend.ir.reductions import reduce
-from vkdelegate.backend.ir.scatters import NOWHERE
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, axes
 from vkdelegate.edge import sizes
 

@@ -7,15 +7,15 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from vkdelegate.backend.ir import codes, dtypes
+from vkdelegate.backend.algorithms import codes
+from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.graph import Graph, Result, Unsupported, require
 from vkdelegate.backend.ir.kernel import Pointwise
 from vkdelegate.backend.ir.tensor import Source, Tensor
 from vkdelegate.backend.kernels import glsl
-from vkdelegate.backend.ops import REGISTRY
-from vkdelegate.backend.ops.registry import IMPLIED, why_absent
+from vkdelegate.backend.ops.registry import IMPLIED, REGISTRY, why_absent
 from vkdelegate.backend.targets import PORTABLE, Target
 from vkdelegate.edge import constants, graphs, sizes
 from vkdelegate.edge.dim_order import aten_form

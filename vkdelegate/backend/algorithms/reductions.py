@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from vkdelegate.backend.algorithms.padding import pad_axis
 from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
@@ -13,7 +14,6 @@ from vkdelegate.backend.ir.expr import Expr, Local
 from vkdelegate.backend.ir.functions import Combine
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import Pass, Rows
-from vkdelegate.backend.ir.padding import pad_axis
 from vkdelegate.backend.ir.tensor import Tensor
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import xxhash
 
-from vkdelegate.backend.kernels.glslang_library import library_beside
+from vkdelegate.backend.emit.glslang_library import library_beside
 from vkdelegate.errors import ExportError
 from vkdelegate.program.files import cache_folder, replace_file
 from vkdelegate.progress import progress

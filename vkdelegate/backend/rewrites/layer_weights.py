@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from vkdelegate.backend.quantize import BITS, Quantized, quantize
+from vkdelegate.backend.rewrites.quantize import BITS, Quantized, quantize
 from vkdelegate.edge import graphs
 from vkdelegate.edge.constants import PREPACK, constant_of
 from vkdelegate.edge.dim_order import aten_form

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vkdelegate.backend.target import Target
+from vkdelegate.backend.targets.target import Target
 from vkdelegate.errors import ExportError
 from vkdelegate.program.files import replace_file
 

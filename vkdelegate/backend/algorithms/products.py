@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import torch
 
+from vkdelegate.backend.algorithms.padding import pad_axis, zero_padded
+from vkdelegate.backend.algorithms.reductions import chunks_of, reduce
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
@@ -12,11 +14,9 @@ from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import SUM, Matmul, Product
-from vkdelegate.backend.ir.padding import pad_axis, zero_padded
-from vkdelegate.backend.ir.reductions import chunks_of, reduce
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor
-from vkdelegate.backend.target import MOST_ITERATIONS
-from vkdelegate.backend.tiles import Block, Tile
+from vkdelegate.backend.targets.target import MOST_ITERATIONS
+from vkdelegate.backend.targets.tiles import Block, Tile
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 

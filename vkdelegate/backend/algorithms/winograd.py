@@ -9,16 +9,16 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from vkdelegate.backend.algorithms import products
+from vkdelegate.backend.algorithms.padding import at_or
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir import products
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.index import Index
-from vkdelegate.backend.ir.padding import at_or
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor
-from vkdelegate.backend.tiles import Problem
+from vkdelegate.backend.targets.tiles import Problem
 from vkdelegate.edge.sizes import Shape
 
 Matrix = Sequence[Sequence[float]]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from vkdelegate.backend.tiles import (
+from vkdelegate.backend.targets.tiles import (
     Block,
     MatrixBlock,
     Problem,

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from vkdelegate.backend.algorithms.padding import at_or
+from vkdelegate.backend.algorithms.reductions import in_chunks, row_element
 from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.buffer import Role
@@ -10,8 +12,6 @@ from vkdelegate.backend.ir.expr import Expr, Local
 from vkdelegate.backend.ir.functions import Combine
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import Pass, Rows
-from vkdelegate.backend.ir.padding import at_or
-from vkdelegate.backend.ir.reductions import in_chunks, row_element
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor
 from vkdelegate.edge import sizes
 

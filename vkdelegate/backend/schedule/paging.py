@@ -14,7 +14,7 @@ from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import LARGEST_BYTES, Buffer, Role
 from vkdelegate.backend.ir.expr import Expr, Load, Rewriter
 from vkdelegate.backend.ir.kernel import Kernel, Pointwise, Scatter, element_of
-from vkdelegate.backend.splitting import beyond_windows
+from vkdelegate.backend.schedule.splitting import beyond_windows
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 from vkdelegate.errors import ExportError

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from vkdelegate.backend.algorithms.padding import at_or, pad_axis
+from vkdelegate.backend.algorithms.reductions import reduce
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
@@ -13,10 +15,8 @@ from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import SUM, Attention, can_bind
-from vkdelegate.backend.ir.padding import at_or, pad_axis
-from vkdelegate.backend.ir.reductions import reduce
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, axes, replaced
-from vkdelegate.backend.target import MOST_ITERATIONS
+from vkdelegate.backend.targets.target import MOST_ITERATIONS
 from vkdelegate.edge import sizes
 
 # An invocation keeps a row of the result in registers.

@@ -5,16 +5,16 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
-from vkdelegate.backend.fusion import fuse
-from vkdelegate.backend.guards import add_guards
 from vkdelegate.backend.ir.buffer import Buffer
 from vkdelegate.backend.ir.kernel import Scatter
 from vkdelegate.backend.kernels.interface import Dispatch
 from vkdelegate.backend.kernels.twins import Builder
-from vkdelegate.backend.lowering import lower
-from vkdelegate.backend.paging import within_windows
-from vkdelegate.backend.precision import narrow_activations
-from vkdelegate.backend.scratch import ScratchPlan, inputs_in_use, plan_scratch
+from vkdelegate.backend.ops.lowering import lower
+from vkdelegate.backend.rewrites.precision import narrow_activations
+from vkdelegate.backend.schedule.fusion import fuse
+from vkdelegate.backend.schedule.guards import add_guards
+from vkdelegate.backend.schedule.paging import within_windows
+from vkdelegate.backend.schedule.scratch import ScratchPlan, inputs_in_use, plan_scratch
 from vkdelegate.backend.targets import Target
 from vkdelegate.passes.allocation import PlanOptions
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import xxhash
 
+from vkdelegate.backend.emit.variants import Schedule
 from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.kernels.interface import Dispatch, Operand, bundle_offsets
-from vkdelegate.backend.schedule import Schedule
-from vkdelegate.backend.splitting import REPETITION
-from vkdelegate.backend.target import Conditions
+from vkdelegate.backend.schedule.splitting import REPETITION
+from vkdelegate.backend.targets.target import Conditions
 from vkdelegate.edge import constants
 from vkdelegate.edge.sizes import Size
 from vkdelegate.program.container import Blobs

@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from vkdelegate.backend.target import ANY, WINDOW_BYTES, Target
-from vkdelegate.backend.target_files import load_target
-from vkdelegate.backend.tiles import Block, MatrixBlock, Tile
+from vkdelegate.backend.targets.files import load_target
+from vkdelegate.backend.targets.target import ANY, WINDOW_BYTES, Target
+from vkdelegate.backend.targets.tiles import Block, MatrixBlock, Tile
 from vkdelegate.errors import ExportError
-
-__all__ = ["BUILT_IN", "PORTABLE", "Block", "MatrixBlock", "Target", "Tile", "resolve_targets"]
 
 # A target, a built-in one's name, or the path of a target file.
 Wanted = Target | str | os.PathLike[str]

@@ -1,0 +1,1 @@
+"""Products, attention, reductions, scans, scatters and sorting, as kernels."""

@@ -1,0 +1,1 @@
+"""One target's way to SPIR-V, and into the file."""

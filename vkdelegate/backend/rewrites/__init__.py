@@ -1,0 +1,1 @@
+"""Rewrites of a partition's graph, before its operators are lowered."""

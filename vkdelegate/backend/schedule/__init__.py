@@ -1,0 +1,1 @@
+"""What each target makes of the kernels: templates, fusion, splitting, paging and scratch."""
