@@ -54,10 +54,14 @@ if(CMAKE_CROSSCOMPILING)
 endif()
 
 set(sources
-    api barriers borrowed_device bound_buffers buffer delegate device executor file heaps
-    host_memory instance launch matrices memories module pipeline_cache pipelines ports process
-    recording residents scalars selection stream submissions survey tensors timestamps verify
-    vulkan_api)
+    api/api api/module api/survey
+    execute/barriers execute/bound_buffers execute/delegate execute/executor execute/launch
+    execute/memories execute/ports execute/recording execute/residents execute/stream
+    memory/buffer memory/heaps memory/host_memory memory/tensors
+    vulkan/borrowed_device vulkan/device vulkan/instance vulkan/matrices vulkan/pipeline_cache
+    vulkan/pipelines vulkan/process vulkan/selection vulkan/submissions vulkan/timestamps
+    vulkan/vulkan_api
+    format/file format/scalars format/verify)
 list(TRANSFORM sources REPLACE ".+" "runtime/src/\\0.cpp")
 add_library(vkd_objects OBJECT ${sources} ${generated}/vkd_generated.h)
 # Most of the time for one file goes into the headers that all of them share.

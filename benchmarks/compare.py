@@ -26,7 +26,7 @@ from benchmarks.engines import Engine
 from benchmarks.models import WORKLOADS, Workload
 from benchmarks.report import Row
 from scripts.drivers import software_drivers
-from vkdelegate.tools.arguments import positive
+from vkdelegate.tools.commands.arguments import positive
 
 # Of the largest output. A peer is only held to being recognizably right.
 OUR_TOLERANCE, PEER_TOLERANCE = 1e-4, 1e-2

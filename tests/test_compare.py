@@ -12,8 +12,8 @@ from torch import nn
 from tests.harness import INF, NAN, Net, exported, r, t
 from vkdelegate.backend.ops.registry import REGISTRY, Entry, aten, elementwise
 from vkdelegate.backend.schedule import fusion
+from vkdelegate.tools.analysis.divergence import Tolerance, difference
 from vkdelegate.tools.command import main
-from vkdelegate.tools.divergence import Tolerance, difference
 
 
 class Model(nn.Module):

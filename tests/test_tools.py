@@ -17,7 +17,7 @@ from vkdelegate.backend.kernels import glsl
 from vkdelegate.backend.targets import BUILT_IN, Tile
 from vkdelegate.backend.targets.files import load_target, save_target
 from vkdelegate.tools.command import main
-from vkdelegate.tools.search import _fewest
+from vkdelegate.tools.tuning.search import _fewest
 
 
 class Layers(nn.Module):

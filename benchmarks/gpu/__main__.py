@@ -22,8 +22,8 @@ from benchmarks.gpu import checks, language, models
 from benchmarks.gpu.common import Findings, Setting, prepare, say
 from benchmarks.models import WORKLOADS
 from vkdelegate.program.files import replace_file
-from vkdelegate.tools import search
-from vkdelegate.tools.arguments import positive
+from vkdelegate.tools.commands.arguments import positive
+from vkdelegate.tools.tuning import search
 
 _TARGETS = ("matrices", "desktop", "mobile", "portable")
 _MANIFESTS = ("etc", "usr/share", "usr/local/share", "usr/local/nvidia/share")

@@ -12,7 +12,7 @@ import torch
 import vkdelegate as vkd
 from benchmarks import engines
 from vkdelegate.runtime.method import DispatchTime
-from vkdelegate.tools.timing import fastest
+from vkdelegate.tools.analysis.timing import fastest
 
 Job = Callable[[], None]
 # A step's part of the report. Its "faults" are our own failures, and not those of a peer.

@@ -18,7 +18,7 @@ from conformance.graphs.sweep import Sweep
 from conformance.graphs.worker import Died
 from scripts.drivers import layer_environment
 from vkdelegate.errors import Error
-from vkdelegate.tools.arguments import positive
+from vkdelegate.tools.commands.arguments import positive
 
 
 def _seeds(text: str) -> range:

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "sized.h"
+#include "api/sized.h"
 
 namespace vkd {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "vkdelegate.h"
-#include "vulkan_api.h"
+#include "vulkan/vulkan_api.h"
 
 namespace vkd {
 

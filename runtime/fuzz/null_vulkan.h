@@ -2,7 +2,7 @@
 // It aborts on a call that a real driver need not survive, such as a range outside its buffer.
 #pragma once
 
-#include "vulkan_api.h"
+#include "vulkan/vulkan_api.h"
 
 namespace vkd {
 

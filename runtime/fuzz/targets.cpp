@@ -3,9 +3,9 @@
 #include <cstdio>
 #include <sstream>
 
+#include "api/module.h"
 #include "comparison.h"
 #include "exercise.h"
-#include "module.h"
 #include "null_vulkan.h"
 
 namespace vkd {

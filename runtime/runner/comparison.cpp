@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "tensors.h"
+#include "memory/tensors.h"
 
 namespace vkd::runner {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "api/sized.h"
 #include "error.h"
 #include "files.h"
 #include "isolation.h"
 #include "session.h"
-#include "sized.h"
 #include "trial.h"
 
 namespace vkd::runner {

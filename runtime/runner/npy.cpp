@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "tensors.h"
+#include "memory/tensors.h"
 
 namespace vkd::npy {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <utility>
 
-#include "sized.h"
+#include "api/sized.h"
 
 namespace vkd::runner {
 namespace {

@@ -1,5 +1,5 @@
 // Software drivers run dispatches one after another, so only these tests see a missing barrier.
-#include "barriers.h"
+#include "execute/barriers.h"
 
 #include <gtest/gtest.h>
 

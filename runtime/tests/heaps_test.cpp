@@ -1,4 +1,4 @@
-#include "heaps.h"
+#include "memory/heaps.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "launch.h"
+#include "execute/launch.h"
 
 #include <gtest/gtest.h>
 

@@ -1,10 +1,10 @@
 // An application with a device and buffers of its own. The runtime's classes play that part.
 #include <cstring>
 
-#include "buffer.h"
 #include "faulty_vulkan.h"
-#include "matrices.h"
+#include "memory/buffer.h"
 #include "saved_program.h"
+#include "vulkan/matrices.h"
 
 namespace vkd {
 namespace {

@@ -9,7 +9,7 @@
 #include <memory>
 #include <mutex>
 
-#include "sized.h"
+#include "api/sized.h"
 #include "vkdelegate.h"
 
 namespace vkd {

@@ -1,4 +1,4 @@
-#include "scalars.h"
+#include "format/scalars.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "selection.h"
+#include "vulkan/selection.h"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 // Builds a Delegate table in memory, and catches the runtime's errors.
 #pragma once
 
-#include "schema.h"
+#include "format/schema.h"
 
 namespace vkd {
 

@@ -1,4 +1,4 @@
-#include "tensors.h"
+#include "memory/tensors.h"
 
 #include <gtest/gtest.h>
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from vkdelegate.errors import Error
 from vkdelegate.runtime.native import library, text
-from vkdelegate.tools import (
+from vkdelegate.tools.commands import (
     bench,
     compare,
     devices,
@@ -18,7 +18,7 @@ from vkdelegate.tools import (
     profile,
     tune,
 )
-from vkdelegate.tools.arguments import say
+from vkdelegate.tools.console import say
 
 _TOOLS = (devices, doctor, export, inspect, compare, bench, profile, tune, generate)
 _INTERRUPTED = 130

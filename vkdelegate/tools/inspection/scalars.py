@@ -1,4 +1,4 @@
-"""Evaluates a file's scalars, as `runtime/src/scalars.cpp` does."""
+"""Evaluates a file's scalars, as `runtime/src/format/scalars.cpp` does."""
 
 import math
 import operator

@@ -1,0 +1,298 @@
+// The C API: argument checks, struct versions, and exceptions turned into statuses.
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+
+#include "api/module.h"
+#include "api/survey.h"
+
+namespace vkd {
+namespace {
+
+// A plain array, so that reporting "out of memory" needs none.
+thread_local char last_error[2048];
+
+vkd_status report(vkd_status status, const char* message) {
+  std::snprintf(last_error, sizeof last_error, "%s", message);
+  return status;
+}
+
+template <typename Work>
+vkd_status guarded(Work work) noexcept {
+  try {
+    work();
+    return VKD_OK;
+  } catch (const Error& error) {
+    return report(error.status, error.what());
+  } catch (const std::bad_alloc&) {
+    return report(VKD_OUT_OF_MEMORY, "out of host memory");
+  } catch (const std::exception& error) {
+    return report(VKD_INTERNAL_ERROR, error.what());
+  } catch (...) {
+    return report(VKD_INTERNAL_ERROR, "a callback threw an exception");
+  }
+}
+
+template <typename T>
+T& given(T* pointer, const char* name) {
+  if (!pointer) fail(VKD_INVALID_ARGUMENT, name, " is NULL");
+  return *pointer;
+}
+
+// The bytes that the caller's version of a struct shares with ours.
+template <typename Struct>
+size_t shared_size(const Struct* theirs, const char* name) {
+  const size_t size = given(theirs, name).struct_size;
+  if (size <= sizeof size) fail(VKD_INVALID_ARGUMENT, "the struct_size of ", name, " is not set");
+  return std::min(size, sizeof(Struct));
+}
+
+template <typename Struct>
+Struct read_struct(const Struct* theirs, const char* name) {
+  Struct ours{};
+  std::memcpy(&ours, theirs, shared_size(theirs, name));
+  return ours;
+}
+
+template <typename Struct>
+void write_struct(Struct ours, Struct* theirs, const char* name) {
+  const size_t size = shared_size(theirs, name);
+  ours.struct_size = theirs->struct_size;
+  std::memcpy(theirs, &ours, size);
+}
+
+template <typename Table>
+const Table& numbered(const Tables<Table>& tables, size_t index, const char* kind) {
+  if (index >= tables.size()) {
+    fail(VKD_INVALID_ARGUMENT, "there is no ", kind, " ", index, "; there are ", tables.size());
+  }
+  return *tables.Get(static_cast<uint32_t>(index));
+}
+
+const schema::Method& method_of(vkd_module* module, size_t index) {
+  return numbered(*given(module, "module").program.methods(), index, "method");
+}
+
+void describe(const schema::Port& port, vkd_port_info* theirs) {
+  vkd_port_info info{};
+  info.name = port.name()->c_str();
+  info.dtype = static_cast<int32_t>(port.dtype());
+  info.rank = port.shape()->size();
+  std::copy(port.min_shape()->begin(), port.min_shape()->end(), info.min_shape);
+  std::copy(port.max_shape()->begin(), port.max_shape()->end(), info.max_shape);
+  std::copy(port.dim_order()->begin(), port.dim_order()->end(), info.dim_order);
+  write_struct(info, theirs, "info");
+}
+
+// The result may point to `lent`.
+vkd_load_options read_options(const vkd_load_options* options, vkd_vulkan_device& lent) {
+  vkd_load_options ours = options ? read_struct(options, "options") : vkd_load_options{};
+  if (ours.vulkan_device) {
+    lent = read_struct(ours.vulkan_device, "vulkan_device");
+    ours.vulkan_device = &lent;
+  }
+  return ours;
+}
+
+template <typename... Source>
+void load(const vkd_load_options* options, vkd_module** module, Source... source) {
+  given(module, "module");
+  vkd_vulkan_device lent{};
+  const vkd_load_options ours = read_options(options, lent);
+  File file(source...);
+  *module = new vkd_module(file, ours);
+}
+
+void check_count(const Tables<schema::Port>& ports, const void* array, size_t count,
+                 const char* kind) {
+  if (count != ports.size()) {
+    std::string names;
+    for (const schema::Port* port : ports) list_item(names, text(port->name()));
+    fail(VKD_INVALID_INPUT, "expected ", ports.size(), " ", kind, " (", names, "), got ", count);
+  }
+  if (count != 0 && !array) fail(VKD_INVALID_ARGUMENT, "the array of ", kind, " is NULL");
+}
+
+void deliver(const vkd_tensor& result, const vkd_call& call, size_t index) {
+  vkd_tensor output = read_struct(call.outputs[index], "an output");
+  if (!output.data) {
+    output.dtype = result.dtype;
+    output.rank = result.rank;
+    std::copy_n(result.shape, result.rank, output.shape);
+    write_struct(output, call.outputs[index], "an output");
+    if (output.buffer) return;
+    if (call.allocate && call.allocate(call.user, index, call.outputs[index]) != 0) {
+      fail(VKD_OUT_OF_MEMORY, "output ", index, " could not be allocated");
+    }
+    output = read_struct(call.outputs[index], "an output");
+  }
+  require_match(output, result, index);
+  copy_elements(result, output);
+}
+
+void run(vkd_module* module, const vkd_call& call) {
+  const schema::Method& method = method_of(module, call.method);
+  check_count(*method.inputs()->ports(), call.inputs, call.input_count, "inputs");
+  check_count(*method.outputs(), call.outputs, call.output_count, "outputs");
+  Observer observer;
+  if (call.on_dispatch) {
+    observer = [&call](const vkd_dispatch_time& time) { call.on_dispatch(call.user, &time); };
+  }
+  module->use_device([&] {
+    Executor& executor = *module->executor;
+    for (size_t i = 0; i < call.input_count; ++i) {
+      executor.inputs(call.method)[i] = read_struct(call.inputs[i], "an input");
+    }
+    for (size_t i = 0; i < call.output_count; ++i) {
+      executor.outputs(call.method)[i] = read_struct(call.outputs[i], "an output");
+    }
+    const std::vector<vkd_tensor>& results =
+        executor.run(call.method, observer, Interruption(call));
+    for (size_t i = 0; i < results.size(); ++i) deliver(results[i], call, i);
+  });
+}
+
+}  // namespace
+}  // namespace vkd
+
+using namespace vkd;
+
+const char* vkd_last_error(void) { return last_error; }
+
+const char* vkd_version(void) { return VKD_VERSION; }
+
+const char* vkd_status_text(int32_t status) {
+  static constexpr const char* kTexts[] = {"success",
+                                           "invalid argument",
+                                           "input or output error",
+                                           "invalid program",
+                                           "no device",
+                                           "unsupported",
+                                           "invalid input",
+                                           "out of memory",
+                                           "device error",
+                                           "a host operator failed",
+                                           "internal error",
+                                           "cancelled"};
+  static_assert(std::size(kTexts) == VKD_CANCELLED + 1);
+  return status >= 0 && status <= VKD_CANCELLED ? kTexts[status] : "unknown status";
+}
+
+const char* vkd_dtype_name(int32_t dtype) { return dtype_info(dtype).name; }
+
+size_t vkd_dtype_size(int32_t dtype) { return dtype_info(dtype).nbytes; }
+
+vkd_status vkd_list_devices(void (*visit)(void*, const vkd_device_info*), void* user) {
+  return guarded([&] {
+    given(visit, "visit");
+    const Instance instance([](vkd_log_level, const std::string&) {});
+    for (size_t i = 0; i < instance.devices.size(); ++i) {
+      const vkd_device_info info = info_of(instance, i);
+      visit(user, &info);
+    }
+  });
+}
+
+vkd_status vkd_load_file(const char* path, const vkd_load_options* options, vkd_module** module) {
+  if (module) *module = nullptr;
+  return guarded([&] { load(options, module, &given(path, "path")); });
+}
+
+vkd_status vkd_load_memory(const void* data, size_t nbytes, const vkd_load_options* options,
+                           vkd_module** module) {
+  if (module) *module = nullptr;
+  return guarded([&] {
+    if (!data && nbytes != 0) fail(VKD_INVALID_ARGUMENT, "data is NULL");
+    load(options, module, data, nbytes);
+  });
+}
+
+vkd_status vkd_survey_file(const char* path, const vkd_load_options* options,
+                           void (*visit)(void*, const vkd_survey*), void* user) {
+  return guarded([&] {
+    given(visit, "visit");
+    vkd_vulkan_device lent{};
+    const vkd_load_options ours = read_options(options, lent);
+    File file(&given(path, "path"));
+    survey(file, ours, [&](const vkd_survey& result) { visit(user, &result); });
+  });
+}
+
+void vkd_destroy(vkd_module* module) {
+  if (!was_forked()) delete module;
+}
+
+vkd_status vkd_get_module_info(vkd_module* module, vkd_module_info* theirs) {
+  return guarded([&] {
+    const std::lock_guard<Turn> lock(given(module, "module").turn);
+    vkd_module_info info{};
+    info.device = &module->device_info;
+    info.target = module->executor->target();
+    info.method_count = module->program.methods()->size();
+    info.constant_bytes = module->executor->constant_bytes();
+    info.memory_bytes = module->executor->memory_bytes();
+    info.allocations = module->device->counters.allocations;
+    info.recordings = module->device->counters.recordings;
+    info.dispatches = module->device->counters.dispatches;
+    info.submissions = module->device->counters.submissions;
+    write_struct(info, theirs, "info");
+  });
+}
+
+vkd_status vkd_get_method_info(vkd_module* module, size_t index, vkd_method_info* theirs) {
+  return guarded([&] {
+    const schema::Method& method = method_of(module, index);
+    vkd_method_info info{};
+    info.name = method.name()->c_str();
+    info.signature = method.signature()->c_str();
+    info.input_count = method.inputs()->ports()->size();
+    info.output_count = method.outputs()->size();
+    write_struct(info, theirs, "info");
+  });
+}
+
+vkd_status vkd_get_input_info(vkd_module* module, size_t method, size_t index,
+                              vkd_port_info* info) {
+  return guarded([&] {
+    describe(numbered(*method_of(module, method).inputs()->ports(), index, "input"), info);
+  });
+}
+
+vkd_status vkd_get_output_info(vkd_module* module, size_t method, size_t index,
+                               vkd_port_info* info) {
+  return guarded(
+      [&] { describe(numbered(*method_of(module, method).outputs(), index, "output"), info); });
+}
+
+vkd_status vkd_find_method(vkd_module* module, const char* name, size_t* method) {
+  return guarded([&] {
+    const auto& methods = *given(module, "module").program.methods();
+    std::string known;
+    for (uint32_t i = 0; i < methods.size(); ++i) {
+      if (text(methods[i]->name()) == &given(name, "name")) {
+        given(method, "method") = i;
+        return;
+      }
+      list_item(known, text(methods[i]->name()));
+    }
+    fail(VKD_INVALID_ARGUMENT, "the program has no method '", &given(name, "name"), "'; it has ",
+         known);
+  });
+}
+
+vkd_status vkd_get_device_property(vkd_module* module, const char* name, int64_t* value) {
+  return guarded([&] {
+    const auto& properties = given(module, "module").device->description.properties;
+    const auto found = properties.find(std::string_view(&given(name, "name")));
+    if (found == properties.end()) fail(VKD_INVALID_ARGUMENT, "there is no property '", name, "'");
+    given(value, "value") = found->second;
+  });
+}
+
+vkd_status vkd_run(vkd_module* module, const vkd_call* call) {
+  return guarded([&] { run(module, read_struct(call, "call")); });
+}
+
+vkd_status vkd_reset(vkd_module* module) {
+  return guarded([&] { given(module, "module").use_device([&] { module->executor->reset(); }); });
+}

@@ -1,0 +1,53 @@
+// A loaded program: the verified file, the device that it chose, and its executor.
+#pragma once
+
+#include <optional>
+
+#include "api/turn.h"
+#include "execute/executor.h"
+
+struct vkd_module {
+  // `options.vulkan_device`, if it is set, has all the fields of this version.
+  vkd_module(vkd::File& file, const vkd_load_options& options);
+
+  // Takes the module's turn to do work on the device. Once the device has failed, all work does.
+  template <typename Work>
+  void use_device(Work work) {
+    const std::lock_guard<vkd::Turn> lock(turn);
+    if (has_failed || !device->handle) {
+      vkd::fail(VKD_DEVICE_ERROR, "the device failed earlier; load the module again");
+    }
+    try {
+      work();
+    } catch (const vkd::Error& error) {
+      if (error.status != VKD_DEVICE_ERROR && device->handle) throw;
+      has_failed = true;
+      vkd::fail(VKD_DEVICE_ERROR, error.what(), "; load the module again");
+    }
+  }
+
+  const std::vector<uint8_t> bytes;
+  const vkd::schema::Program& program;
+  vkd::Scalars scalars;
+  // Made once the program is known to be sound, and destroyed in reverse.
+  std::optional<vkd::Instance> instance;
+  std::optional<vkd::Device> device;
+  std::optional<vkd::Executor> executor;
+  vkd_device_info device_info{};
+  vkd::Turn turn;
+  bool has_failed = false;
+};
+
+namespace vkd {
+
+vkd_device_info info_of(const Instance& instance, size_t index);
+
+// Throws if the program is damaged, or needs what the options do not offer.
+void require_runnable(const schema::Program& program, Scalars& scalars,
+                      const vkd_load_options& options);
+
+// Makes the instance that the options describe, and gives the index of the device that they ask
+// for.
+size_t find_device(const vkd_load_options& options, std::optional<Instance>& instance);
+
+}  // namespace vkd

@@ -1,0 +1,143 @@
+#include "format/file.h"
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "span.h"
+
+namespace vkd {
+namespace {
+
+constexpr char kMagic[8] = {'\x89', 'V', 'K', 'D', '\r', '\n', '\x1a', '\n'};
+constexpr uint64_t kVersion = 1;
+
+// Little-endian, as is every platform with a Vulkan driver.
+struct Header {
+  char magic[8];
+  uint64_t version;
+  uint64_t file_bytes;
+  uint64_t program_bytes;
+  uint64_t checksum;  // XXH3 of the program
+};
+
+}  // namespace
+
+File::File(const char* path) : name_(concat("'", path, "'")) {
+  const auto native = std::filesystem::u8path(path);
+  std::error_code error;
+  size_ = std::filesystem::file_size(native, error);
+  if (error) fail(VKD_IO_ERROR, "cannot read ", name_, ": ", error.message());
+  stream_.open(native, std::ios::binary);
+  if (!stream_) fail(VKD_IO_ERROR, "cannot read ", name_, ": ", std::strerror(errno));
+  open();
+}
+
+File::File(const void* data, size_t nbytes, Checksums checksums)
+    : name_("the data"),
+      memory_(static_cast<const uint8_t*>(data)),
+      size_(nbytes),
+      verifies_(checksums == Checksums::kVerify) {
+  open();
+}
+
+void File::open() {
+  Header header{};
+  if (size_ != 0) read(0, std::min<uint64_t>(size_, sizeof header), &header);
+  const auto compared = static_cast<size_t>(std::min<uint64_t>(size_, sizeof kMagic));
+  if (size_ == 0 || std::memcmp(header.magic, kMagic, compared) != 0) {
+    fail(VKD_INVALID_PROGRAM, name_, " is not a .vkd program; make one with Program.save()");
+  }
+  if (size_ < sizeof header) fail(VKD_INVALID_PROGRAM, name_, " is truncated inside its header");
+  expect(header.version != 0, "its header has no format version");
+  if (header.version != kVersion) {
+    fail(VKD_INVALID_PROGRAM, name_, " has format version ", header.version,
+         " and this runtime reads version ", kVersion, "; a newer file needs a newer vkdelegate");
+  }
+  if (header.file_bytes != size_) {
+    fail(VKD_INVALID_PROGRAM, name_, size_ < header.file_bytes ? " is truncated" : " is damaged",
+         ": it has ", size_, " bytes, and its header says ", header.file_bytes);
+  }
+  kFileBytes.enforce(size_);
+  expect(lies_within(sizeof header, header.program_bytes, size_), "its header has a wrong size");
+  kTableBytes.enforce(header.program_bytes);
+  program_.resize(header.program_bytes);
+  read(sizeof header, program_.size(), program_.data());
+  if (verifies_ && XXH3_64bits(program_.data(), program_.size()) != header.checksum) {
+    fail(VKD_INVALID_PROGRAM, name_, " is damaged: the program's checksum does not match");
+  }
+  index_blobs(sizeof header + header.program_bytes);
+}
+
+void File::index_blobs(uint64_t offset) {
+  for (const schema::Blob* blob : *verified_root<schema::Program>(program_).blobs()) {
+    expect(lies_within(offset, blob->nbytes(), size_), "a blob lies outside the file");
+    const bool added = blobs_.emplace(blob->key(), Blob{offset, blob->nbytes(), false}).second;
+    expect(added, "two blobs have one key");
+    offset += blob->nbytes();
+  }
+  expect(offset == size_, "the blobs do not fill the file");
+}
+
+void File::read(uint64_t offset, uint64_t nbytes, void* destination) {
+  if (nbytes == 0) return;
+  if (memory_) {
+    std::memcpy(destination, memory_ + offset, nbytes);
+    return;
+  }
+  stream_.seekg(static_cast<std::streamoff>(offset));
+  stream_.read(static_cast<char*>(destination), static_cast<std::streamsize>(nbytes));
+  if (!stream_) fail(VKD_IO_ERROR, "cannot read ", name_, " at byte ", offset);
+}
+
+uint64_t File::blob_size(uint64_t key) const {
+  const auto found = blobs_.find(key);
+  expect(found != blobs_.end(), "a blob is missing");
+  return found->second.nbytes;
+}
+
+// Goes through a small buffer: `destination` may be mapped memory, which is slow to read back.
+void File::scan_blob(uint64_t key, uint8_t* destination) {
+  std::vector<uint8_t> piece(std::min<uint64_t>(blob_size(key), 256 << 10));
+  Blob& blob = blobs_.at(key);
+  XXH3_state_t hash;
+  XXH3_INITSTATE(&hash);
+  XXH3_64bits_reset(&hash);
+  for (uint64_t done = 0; done < blob.nbytes; done += piece.size()) {
+    const size_t nbytes = std::min<uint64_t>(piece.size(), blob.nbytes - done);
+    read(blob.offset + done, nbytes, piece.data());
+    XXH3_64bits_update(&hash, piece.data(), nbytes);
+    if (destination) std::memcpy(destination + done, piece.data(), nbytes);
+  }
+  if (verifies_ && XXH3_64bits_digest(&hash) != key) {
+    fail(VKD_INVALID_PROGRAM, name_, " is damaged: the checksum of the data at byte ", blob.offset,
+         " does not match");
+  }
+  blob.checked = true;
+}
+
+void File::read_blob(uint64_t key, void* destination) {
+  scan_blob(key, static_cast<uint8_t*>(destination));
+}
+
+std::vector<uint8_t> File::read_blob(uint64_t key) {
+  std::vector<uint8_t> bytes(blob_size(key));
+  scan_blob(key, bytes.data());
+  return bytes;
+}
+
+std::vector<uint8_t> File::read_table(uint64_t key) {
+  kTableBytes.enforce(blob_size(key));
+  return read_blob(key);
+}
+
+void File::check_unread_blobs() {
+  for (const auto& [key, blob] : blobs_) {
+    if (!blob.checked) scan_blob(key, nullptr);
+  }
+}
+
+}  // namespace vkd

@@ -1,0 +1,47 @@
+// A buffer with memory of its own, or one that the application lends for a run.
+#pragma once
+
+#include "memory/heaps.h"
+#include "span.h"
+#include "vulkan/device.h"
+
+namespace vkd {
+
+// Throws unless the device's memory could hold so much more, saying how much there is.
+void require_room(const Device& device, uint64_t nbytes);
+
+class Buffer {
+ public:
+  Buffer(Device& device, uint64_t nbytes, Home home);
+  Buffer(Device& device, uint64_t nbytes, VkBuffer borrowed);
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer() { device_.counters.device_bytes -= counted_; }
+
+  Span span(uint64_t offset, uint64_t length) const;
+  // Around host access to `mapped`, which need not be coherent.
+  void after_host_write() const;
+  void before_host_read() const;
+
+  VkBuffer handle() const { return handle_; }
+  bool is_borrowed() const { return handle_ != *buffer_; }
+
+  const uint64_t nbytes;
+  const uint64_t serial;  // never repeats on a device, as handles and addresses may
+  uint8_t* mapped = nullptr;
+  VkDeviceAddress address = 0;
+
+ private:
+  // Returns the flags of the memory's type.
+  VkMemoryPropertyFlags allocate(Home home);
+  VkMappedMemoryRange whole_mapping() const;
+
+  Device& device_;
+  Owned<VkDeviceMemory> memory_;
+  Owned<VkBuffer> buffer_;
+  VkBuffer handle_ = VK_NULL_HANDLE;
+  uint64_t counted_ = 0;
+  bool is_coherent_ = true;
+};
+
+}  // namespace vkd

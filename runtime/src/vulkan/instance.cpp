@@ -1,0 +1,266 @@
+#include "vulkan/instance.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+
+#include "vulkan/matrices.h"
+#include "vulkan/validation.h"
+
+namespace vkd {
+namespace {
+
+bool has_extension(const std::vector<VkExtensionProperties>& extensions, const char* name) {
+  return std::any_of(extensions.begin(), extensions.end(), [&](const auto& extension) {
+    return std::strcmp(extension.extensionName, name) == 0;
+  });
+}
+
+[[noreturn]] void no_driver() {
+  fail(VKD_NO_DEVICE,
+       "no Vulkan 1.1 driver was found; install your GPU's, or a software one (Debian: "
+       "mesa-vulkan-drivers), and check VK_ICD_FILENAMES if it is set");
+}
+
+[[noreturn]] void no_layer() {
+  fail(VKD_UNSUPPORTED, "VKD_VALIDATE needs ", kValidationLayer,
+       " (Debian: vulkan-validationlayers)");
+}
+
+VKAPI_ATTR VkBool32 VKAPI_CALL
+on_validation_message(VkDebugUtilsMessageSeverityFlagBitsEXT, VkDebugUtilsMessageTypeFlagsEXT,
+                      const VkDebugUtilsMessengerCallbackDataEXT* data, void* log) {
+  try {
+    (*static_cast<Log*>(log))(VKD_LOG_ERROR, concat("validation: ", data->pMessage));
+  } catch (...) {  // nothing may unwind through the driver
+  }
+  return VK_FALSE;
+}
+
+DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle, bool has_1_2,
+                           bool limits_buffers) {
+  auto subgroup = blank<VkPhysicalDeviceSubgroupProperties>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES);
+  auto maintenance = blank<VkPhysicalDeviceMaintenance3Properties>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES);
+  auto properties_1_2 = blank<VkPhysicalDeviceVulkan12Properties>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES);
+  auto all = blank<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
+  all.pNext = &subgroup;
+  subgroup.pNext = &maintenance;
+  if (has_1_2) maintenance.pNext = &properties_1_2;
+  auto buffers = blank<VkPhysicalDeviceMaintenance4PropertiesKHR>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR);
+  buffers.maxBufferSize = INT64_MAX;
+  if (limits_buffers) buffers.pNext = std::exchange(all.pNext, &buffers);
+  vk.GetPhysicalDeviceProperties2(handle, &all);
+
+  auto features_1_2 = blank<VkPhysicalDeviceVulkan12Features>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
+  auto features = blank<VkPhysicalDeviceFeatures2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2);
+  if (has_1_2) features.pNext = &features_1_2;
+  vk.GetPhysicalDeviceFeatures2(handle, &features);
+
+  const VkPhysicalDeviceProperties& basic = all.properties;
+  const VkPhysicalDeviceLimits& limits = basic.limits;
+  const auto in_subgroups = [&](VkSubgroupFeatureFlags operation) {
+    return (subgroup.supportedStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
+           (subgroup.supportedOperations & operation);
+  };
+  DeviceDescription device;
+  device.name = basic.deviceName;
+  device.driver = properties_1_2.driverName;
+  // Mesa's software driver calls itself after its OpenGL sibling; users know it as lavapipe.
+  if (properties_1_2.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) device.driver = "lavapipe";
+  if (properties_1_2.driverInfo[0]) list_item(device.driver, properties_1_2.driverInfo);
+  device.driver_identity =
+      concat(basic.vendorID, " ", basic.deviceID, " ", basic.driverVersion, " ");
+  device.driver_identity.append(std::begin(basic.pipelineCacheUUID),
+                                std::end(basic.pipelineCacheUUID));
+  device.type = static_cast<vkd_device_type>(basic.deviceType);
+  device.properties = {
+      {"deviceType", basic.deviceType},
+      {"vendorID", basic.vendorID},
+      {"driverID", properties_1_2.driverID},
+      {"driverVersion", basic.driverVersion},
+      {"subgroupSize", subgroup.subgroupSize},
+      {"subgroupShuffle", in_subgroups(VK_SUBGROUP_FEATURE_SHUFFLE_BIT)},
+      {"subgroupQuad", in_subgroups(VK_SUBGROUP_FEATURE_QUAD_BIT)},
+      {"bufferDeviceAddress", features_1_2.bufferDeviceAddress},
+      {"shaderSignedZeroInfNanPreserveFloat32",
+       properties_1_2.shaderSignedZeroInfNanPreserveFloat32},
+      // A shader may put all its invocations along x, which has a limit of its own.
+      {"maxComputeWorkGroupInvocations",
+       std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])},
+      {"maxComputeSharedMemorySize", limits.maxComputeSharedMemorySize},
+      {"maxPerStageDescriptorStorageBuffers", limits.maxPerStageDescriptorStorageBuffers},
+      {"maxStorageBufferRange", limits.maxStorageBufferRange},
+      {"maxTexelBufferElements", limits.maxTexelBufferElements},
+      // Each allocation is one buffer.
+      {"maxMemoryAllocationSize",
+       static_cast<int64_t>(std::min<uint64_t>(
+           {maintenance.maxMemoryAllocationSize, buffers.maxBufferSize, INT64_MAX}))},
+  };
+  return device;
+}
+
+}  // namespace
+
+std::string environment(const char* name) {
+#ifdef _WIN32
+  // getenv() would answer in the ANSI code page, which lacks the letters of many users' names.
+  const wchar_t* value = _wgetenv(std::filesystem::path(name).c_str());
+  return value ? std::filesystem::path(value).u8string() : "";
+#else
+  const char* value = std::getenv(name);
+  return value ? value : "";
+#endif
+}
+
+Instance::Instance(Log sink, PFN_vkGetInstanceProcAddr find, std::optional<vkd_vulkan_device> lent)
+    : log(std::move(sink)), borrowed(lent) {
+  const bool uses_loader = !find;
+  if (uses_loader) find = open_loader();
+  if (borrowed) {
+    verify_borrowed(*borrowed);
+    load_functions(find, borrowed->instance, false);
+    add_if_usable(borrowed->physical_device);
+    if (!devices.empty()) return;
+    fail(VKD_UNSUPPORTED, "vulkan_device needs Vulkan 1.1, and a queue family that can compute");
+  }
+  const bool validate = environment("VKD_VALIDATE") == "1";
+  create(find, validate);
+  if (uses_loader) keep_drivers_loaded();
+  if (validate) listen_to_validation();
+  add_all();
+}
+
+void Instance::add_all() {
+  const auto query = [&](uint32_t* count, VkPhysicalDevice* items) {
+    const VkResult result = vk.EnumeratePhysicalDevices(handles_.instance, count, items);
+    if (result == VK_ERROR_INITIALIZATION_FAILED) no_driver();
+    return result;
+  };
+  for (VkPhysicalDevice handle : enumerate<VkPhysicalDevice>("list devices", query)) {
+    if (handle) add_if_usable(handle);
+  }
+  if (devices.empty()) no_driver();
+}
+
+Instance::Handles::~Handles() {
+  if (messenger) vk.DestroyDebugUtilsMessengerEXT(instance, messenger, nullptr);
+  if (is_owned && vk.DestroyInstance) vk.DestroyInstance(instance, nullptr);
+}
+
+void Instance::create(PFN_vkGetInstanceProcAddr find, bool validate) {
+#define VKD_FIND(instance, name) \
+  reinterpret_cast<PFN_vk##name>(required(find(instance, "vk" #name), "vk" #name))
+  const auto offered_by = [&](const char* layer) {
+    return enumerate<VkExtensionProperties>("list extensions", [&](uint32_t* count, auto items) {
+      const VkResult result =
+          VKD_FIND(nullptr, EnumerateInstanceExtensionProperties)(layer, count, items);
+      if (result == VK_ERROR_LAYER_NOT_PRESENT && layer) no_layer();
+      return result;
+    });
+  };
+
+  auto application = blank<VkApplicationInfo>(VK_STRUCTURE_TYPE_APPLICATION_INFO);
+  application.pEngineName = "vkdelegate";
+  application.apiVersion = VK_API_VERSION_1_2;
+  auto info = blank<VkInstanceCreateInfo>(VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO);
+  info.pApplicationInfo = &application;
+
+  std::vector<const char*> extensions;
+  // MoltenVK is hidden from an instance that does not ask for it.
+  if (has_extension(offered_by(nullptr), VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME)) {
+    extensions.push_back(VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME);
+    info.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
+  }
+  ValidationRequest request;
+  if (validate) {
+    request.add_to(info, extensions);
+    if (has_extension(offered_by(kValidationLayer), kLayerSettings)) request.add_settings();
+  }
+  info.enabledExtensionCount = static_cast<uint32_t>(extensions.size());
+  info.ppEnabledExtensionNames = extensions.data();
+
+  VkInstance instance = VK_NULL_HANDLE;
+  const VkResult result = VKD_FIND(nullptr, CreateInstance)(&info, nullptr, &instance);
+  if (result == VK_ERROR_INCOMPATIBLE_DRIVER) no_driver();
+  if (result == VK_ERROR_LAYER_NOT_PRESENT) no_layer();
+  check(result, "create an instance");
+  check_given(instance != VK_NULL_HANDLE, "create an instance");
+  handles_.is_owned = true;
+  load_functions(find, instance, validate);
+}
+
+void Instance::load_functions(PFN_vkGetInstanceProcAddr find, VkInstance instance, bool validate) {
+  handles_.instance = instance;
+#define VKD_LOAD(name) vk.name = VKD_FIND(instance, name);
+  VKD_CORE_INSTANCE_FUNCTIONS(VKD_LOAD)
+  if (validate) {
+    VKD_VALIDATION_FUNCTIONS(VKD_LOAD)
+  }
+#undef VKD_LOAD
+#undef VKD_FIND
+  vk.GetInstanceProcAddr = find;
+}
+
+void Instance::listen_to_validation() {
+  auto info = blank<VkDebugUtilsMessengerCreateInfoEXT>(
+      VK_STRUCTURE_TYPE_DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT);
+  info.messageSeverity = VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT |
+                         VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT;
+  info.messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT;
+  info.pfnUserCallback = on_validation_message;
+  info.pUserData = const_cast<Log*>(&log);
+  handles_.messenger =
+      obtain<VkDebugUtilsMessengerEXT>("listen to the validation layer", [&](auto* made) {
+        return vk.CreateDebugUtilsMessengerEXT(handles_.instance, &info, nullptr, made);
+      });
+}
+
+void Instance::add_if_usable(VkPhysicalDevice handle) {
+  VkPhysicalDeviceProperties properties;
+  vk.GetPhysicalDeviceProperties(handle, &properties);
+  if (properties.apiVersion < VK_API_VERSION_1_1) return;
+
+  const auto families =
+      enumerate<VkQueueFamilyProperties>("list queues", [&](uint32_t* count, auto items) {
+        vk.GetPhysicalDeviceQueueFamilyProperties(handle, count, items);
+        return VK_SUCCESS;
+      });
+  const auto family = std::find_if(families.begin(), families.end(), [&](const auto& candidate) {
+    const auto index = static_cast<size_t>(&candidate - families.data());
+    return (candidate.queueFlags & VK_QUEUE_COMPUTE_BIT) &&
+           (!borrowed || index == borrowed->queue_family);
+  });
+  if (family == families.end()) return;
+
+  const auto extensions =
+      enumerate<VkExtensionProperties>("list extensions", [&](uint32_t* count, auto items) {
+        return vk.EnumerateDeviceExtensionProperties(handle, nullptr, count, items);
+      });
+  // What a device has beyond its instance's version may not be used.
+  const uint32_t version = std::min(properties.apiVersion, borrowed ? borrowed->api_version : ~0u);
+  const bool has_1_2 = version >= VK_API_VERSION_1_2;
+  const EnabledFeatures enabled = borrowed ? enabled_features(*borrowed) : EnabledFeatures{};
+  std::vector<std::string> matrices;
+  if (has_1_2 && enabled.matrices &&
+      std::all_of(std::begin(kMatrixExtensions), std::end(kMatrixExtensions),
+                  [&](const char* name) { return has_extension(extensions, name); })) {
+    matrices = matrix_properties(vk, handles_.instance, handle);
+  }
+  devices.push_back({handle, static_cast<uint32_t>(family - families.begin()),
+                     has_extension(extensions, "VK_KHR_portability_subset"), !matrices.empty(),
+                     family->timestampValidBits, properties.limits.timestampPeriod * 1e-9});
+  descriptions.push_back(
+      describe(vk, handle, has_1_2, has_extension(extensions, "VK_KHR_maintenance4")));
+  auto& values = descriptions.back().properties;
+  values["apiVersion"] = version;
+  if (!enabled.addresses) values["bufferDeviceAddress"] = 0;
+  for (const std::string& name : matrices) values[name] = 1;
+}
+
+}  // namespace vkd

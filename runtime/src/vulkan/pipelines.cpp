@@ -1,0 +1,129 @@
+#include "vulkan/pipelines.h"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "vulkan/matrices.h"
+#include "vulkan/pipeline_cache.h"
+
+namespace vkd {
+namespace {
+
+constexpr uint32_t kSpirvMagic = 0x07230203;
+
+std::vector<VkDescriptorType> bindings_of(const schema::Dispatch& dispatch) {
+  std::vector<VkDescriptorType> bindings;
+  for (const schema::Operand* operand : *dispatch.operands()) {
+    if (operand->binding() == schema::Binding::Storage) {
+      bindings.push_back(VK_DESCRIPTOR_TYPE_STORAGE_BUFFER);
+    } else if (operand->binding() == schema::Binding::Texels) {
+      bindings.push_back(VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER);
+    }
+  }
+  return bindings;
+}
+
+void load_shader(const Device& device, File& file, uint64_t key, Pipeline& pipeline) {
+  const uint64_t nbytes = file.blob_size(key);
+  kShaderBytes.enforce(nbytes);
+  expect(nbytes >= 20 && nbytes % 4 == 0, "a shader is not SPIR-V");
+  std::vector<uint32_t> words(nbytes / 4);
+  file.read_blob(key, words.data());
+  expect(words[0] == kSpirvMagic, "a shader is not SPIR-V");
+  auto info = blank<VkShaderModuleCreateInfo>(VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO);
+  info.codeSize = nbytes;
+  info.pCode = words.data();
+  pipeline.full_subgroups = uses_matrices(words);
+  expect(!pipeline.full_subgroups || device.physical.has_matrices,
+         "a target uses cooperative matrices without asking for them");
+  pipeline.shader = device.create(device.vk.CreateShaderModule, device.vk.DestroyShaderModule, info,
+                                  "load a shader");
+}
+
+}  // namespace
+
+void Pipelines::want(const schema::Dispatch& dispatch, File& file) {
+  Pipeline pipeline;
+  pipeline.bindings = bindings_of(dispatch);
+  if (const auto built = by_shader_.find(dispatch.shader()); built != by_shader_.end()) {
+    expect(built->second.bindings == pipeline.bindings, "a shader is bound in two ways");
+    return;
+  }
+  pipeline.label = text(dispatch.label());
+  lay_out(pipeline);
+  load_shader(device_, file, dispatch.shader(), pipeline);
+  by_shader_.emplace(dispatch.shader(), std::move(pipeline));
+}
+
+void Pipelines::build() {
+  std::vector<uint64_t> shaders;
+  for (const auto& entry : by_shader_) shaders.push_back(entry.first);
+  if (shaders.empty()) return;
+  const PipelineCache cache(device_, shaders);
+  std::atomic<size_t> next{0};
+  const auto work = [&] {
+    for (size_t i = next++; i < shaders.size(); i = next++) {
+      compile(by_shader_.at(shaders[i]), cache.handle());
+    }
+  };
+  // A future waits for its thread when it is destroyed, so an error leaves none behind.
+  std::vector<std::future<void>> helpers;
+  const size_t threads = std::min<size_t>(std::thread::hardware_concurrency(), shaders.size());
+  while (helpers.size() + 1 < threads) {
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  }
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+  cache.save();
+}
+
+void Pipelines::compile(Pipeline& pipeline, VkPipelineCache cache) const {
+  auto info = blank<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
+  info.stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO;
+  info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
+  if (pipeline.full_subgroups)
+    info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+  info.stage.module = *pipeline.shader;
+  info.stage.pName = "main";
+  info.layout = *pipeline.layout;
+  const std::string action = concat("build the shader of ", pipeline.label);
+  const auto call = [&](VkPipeline* made) {
+    return device_.vk.CreateComputePipelines(device_.handle, cache, 1, &info, nullptr, made);
+  };
+  try {
+    pipeline.handle = {&device_.handle, obtain<VkPipeline>(action.c_str(), call),
+                       device_.vk.DestroyPipeline};
+  } catch (const Error& error) {
+    if (error.status != VKD_DEVICE_ERROR) throw;
+    fail(error.status, error.what(), "; another target may work (VKD_TARGET picks one)");
+  }
+  pipeline.shader = {};
+}
+
+void Pipelines::lay_out(Pipeline& pipeline) const {
+  const DeviceFunctions& vk = device_.vk;
+  std::vector<VkDescriptorSetLayoutBinding> bindings;
+  for (const VkDescriptorType type : pipeline.bindings) {
+    const auto index = static_cast<uint32_t>(bindings.size());
+    bindings.push_back({index, type, 1, VK_SHADER_STAGE_COMPUTE_BIT, nullptr});
+  }
+  auto set =
+      blank<VkDescriptorSetLayoutCreateInfo>(VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO);
+  set.bindingCount = static_cast<uint32_t>(bindings.size());
+  set.pBindings = bindings.data();
+  pipeline.set_layout = device_.create(vk.CreateDescriptorSetLayout, vk.DestroyDescriptorSetLayout,
+                                       set, "lay out descriptors");
+
+  const VkPushConstantRange push{VK_SHADER_STAGE_COMPUTE_BIT, 0, kPushBytes};
+  auto layout = blank<VkPipelineLayoutCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO);
+  layout.setLayoutCount = 1;
+  layout.pSetLayouts = &*pipeline.set_layout;
+  layout.pushConstantRangeCount = 1;
+  layout.pPushConstantRanges = &push;
+  pipeline.layout = device_.create(vk.CreatePipelineLayout, vk.DestroyPipelineLayout, layout,
+                                   "lay out a pipeline");
+}
+
+}  // namespace vkd

@@ -1,0 +1,32 @@
+// Which device and which target: plain functions of descriptions, with no Vulkan in them.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "format/schema.h"
+
+namespace vkd {
+
+struct DeviceDescription {
+  std::string name;
+  std::string driver;
+  vkd_device_type type = VKD_DEVICE_OTHER;
+  // What a target's conditions can ask about, by Vulkan's names. Features are 0 or 1.
+  std::map<std::string, int64_t, std::less<>> properties;
+  std::string driver_identity;  // bytes that differ wherever compiled pipelines may
+};
+
+// The first condition that the device does not meet, in words; empty if it meets all.
+std::string unmet(const Tables<schema::Condition>& conditions, const DeviceDescription& device);
+
+// `wanted` is an index, part of a name or of a driver's name, or empty for the best device.
+size_t choose_device(const std::vector<DeviceDescription>& devices, const std::string& wanted);
+
+// The first variant that fits and suits the device, or else the last that fits; or the one whose
+// target is `wanted`, if that is not empty.
+const schema::Variant& choose_variant(const Tables<schema::Variant>& variants,
+                                      const DeviceDescription& device, const std::string& wanted);
+
+}  // namespace vkd

@@ -1,0 +1,1 @@
+"""Finds where a model's results diverge, and where its time goes."""

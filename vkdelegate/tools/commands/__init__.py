@@ -1,0 +1,1 @@
+"""The subcommands, a module each, and the options that they share."""

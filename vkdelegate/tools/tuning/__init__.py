@@ -1,0 +1,1 @@
+"""Measures which kernels suit a device."""
