@@ -24,7 +24,7 @@ from vkdelegate.passes import (
     SpecPropPass,
     to_backend,
 )
-from vkdelegate.passes.pin_dim_orders import pin_dim_orders
+from vkdelegate.passes.layouts import assign_layouts
 from vkdelegate.program.emitter import emit
 from vkdelegate.program.program import Program
 
@@ -77,11 +77,11 @@ class EdgeProgram:
         """Plans memory and serializes. `memory_planning` is "upper_bound" or "full_dynamic"."""
         methods = {name: method.copy() for name, method in self._methods.items()}
         for method in methods.values():
-            pin_dim_orders(method.graph_module)
             shapes = DynamicShapePropPass(method.ranges, memory_planning)
             for step in (
-                DimOrderOpsRevertPass(),
                 SpecPropPass(),
+                assign_layouts,
+                DimOrderOpsRevertPass(),
                 shapes,
                 DelegateScratchSpecPass(shapes),
                 MemoryPlanningPass(),

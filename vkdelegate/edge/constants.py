@@ -1,5 +1,6 @@
 """Constants as nodes of a graph, and their way into and out of an `ExportedProgram`."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ from torch.fx import GraphModule, Node
 from vkdelegate.edge import graphs, torch_private
 from vkdelegate.edge.dim_order import library
 from vkdelegate.edge.sizes import Ranges
+from vkdelegate.edge.spec import specs_of
 from vkdelegate.errors import ExportError
 
 _STORED_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -71,6 +73,8 @@ def replace_with_constant(node: Node, tensor: torch.Tensor) -> Node:
     while first.op == "placeholder":
         first = first.next
     constant = add_constant(first, tensor, like=node)
+    for spec in specs_of(node):
+        constant.meta["spec"] = dataclasses.replace(spec, const=True)
     node.replace_all_uses_with(constant)
     return constant
 
@@ -116,8 +120,9 @@ def unlift(graph_module: GraphModule, constants: Mapping[str, torch.Tensor]) -> 
     """Turns the named placeholders, and tensor attributes, into stored constants."""
     for node in reversed(graphs.placeholders(graph_module)):
         if node.name in constants:
-            replace_with_constant(node, constants[node.name]).meta["name"] = node.name
+            constant = replace_with_constant(node, constants[node.name])
             graph_module.graph.erase_node(node)
+            constant.name = node.name
     for module in graphs.nested_modules(graph_module):
         for node in module.graph.find_nodes(op="get_attr"):
             if isinstance(tensor := graphs.submodule(node), torch.Tensor):
@@ -149,8 +154,8 @@ def lift(
     constants = dict(origin.constants) if origin else {}
     for node in reversed(graph.find_nodes(op="call_function", target=stored)):
         with graph.inserting_before(None):
-            lifted = graph.placeholder(node.meta.get("name", "constant"))
-        lifted.target = target = lifted.name
+            lifted = graph.placeholder("constant")
+        lifted.name = lifted.target = target = node.name
         lifted.meta = node.meta
         node.replace_all_uses_with(lifted)
         graph.erase_node(node)

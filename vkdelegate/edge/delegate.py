@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from vkdelegate.edge import graphs
+from vkdelegate.edge.dim_order import DimOrder
 from vkdelegate.edge.sizes import Ranges, Size
 
 # The refusal that says least. If a part of the decomposition is to blame, that is named.
@@ -50,14 +51,19 @@ class Partitioner(abc.ABC):
 
     @abc.abstractmethod
     def refusal(self, node: Node, ranges: Ranges) -> str | None:
-        """Why the backend cannot run this operator call; None if it can."""
+        """Why the backend cannot run this operator call; None if it can.
+
+        The call and its inputs have specs.
+        """
 
     @abc.abstractmethod
     def preprocess(self, partition: ExportedProgram) -> Preprocessed:
         """Compiles a partition.
 
-        Each tensor input lies in memory in the order of its placeholder's `meta["dim_order"]`, and
-        the output node's `meta["dim_orders"]` asks for an order for each output.
+        Every node has specs. A placeholder's has the dim order in which the input lies in memory,
+        and the output node's have those that are wanted. A constant's is `const`, and a mutable
+        buffer's has the `mem_obj_id` `DEDICATED`. The orders are also in each placeholder's
+        `meta["dim_order"]`, and in the output node's `meta["dim_orders"]`.
         """
 
 
@@ -70,6 +76,9 @@ class Delegate:
     device_index: int
     compiled: Preprocessed
     operator_count: int
+    # The dim orders that it was compiled for, of its tensor inputs and of its outputs.
+    input_orders: Sequence[DimOrder] = ()
+    output_orders: Sequence[DimOrder] = ()
 
 
 def call_delegate(*arguments: Any) -> tuple[Any, ...]:

@@ -46,6 +46,12 @@ def dim_order_of(tensor: torch.Tensor) -> DimOrder:
     )
 
 
+def simplified(order: Sequence[int], shape: sizes.Shape) -> DimOrder:
+    """The order that `dim_order_of` gives for this layout, in which axes of size 1 are free."""
+    steps = {axis: len(order) - position for position, axis in enumerate(order)}
+    return order_by_stride([None if size == 1 else steps[a] for a, size in enumerate(shape)])
+
+
 def fills_its_storage(tensor: torch.Tensor) -> bool:
     """Whether a tensor is all of its storage, each element once, in some order."""
     step: sizes.Size = 1

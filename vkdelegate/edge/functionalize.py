@@ -128,9 +128,6 @@ def _prepared(program: ExportedProgram) -> tuple[ExportedProgram, list[torch.Ten
     hidden = literals.hide(graph_module)
     if not (_separate_aliases(graph_module) or hidden):
         return program, hidden
-    for module in graphs.nested_modules(graph_module):
-        module.recompile()
-    graph_module.meta.update(program.graph_module.meta)
     contents = program.graph_signature, program.constants, program.range_constraints
     return torch_private.with_graph(program, graph_module, *contents), hidden
 

@@ -10,7 +10,10 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from vkdelegate.edge import torch_private
+from vkdelegate.edge.spec import TensorSpec, copy_specs
 from vkdelegate.edge.torch_private import OpOverload, pytree
+
+aten = torch.ops.aten
 
 # Here, or wherever the program was exported. Any folder above it may be called torch too.
 _IN_TORCH = re.compile(rf"^{re.escape(torch.__path__[0] + os.sep)}|-packages[/\\]torch[/\\]")
@@ -48,7 +51,23 @@ def all_nodes(graph_module: GraphModule) -> Iterator[Node]:
 
 
 def copy_module(graph_module: GraphModule) -> GraphModule:
-    """A copy in which each use of a nested graph has one of its own. Tensors are shared."""
+    """A copy with specs of its own, in which each use of a nested graph has one of its own too.
+    Tensors are shared."""
+    return _copy_module(graph_module, {})
+
+
+def copy_node(
+    graph: Graph, node: Node, copy_of: Callable[[Node], Any], specs: dict[TensorSpec, TensorSpec]
+) -> Node:
+    """`specs` has the copy of each spec so far."""
+    result = graph.node_copy(node, copy_of)
+    for key in ("spec", "scratch_specs"):
+        if key in node.meta:
+            result.meta[key] = copy_specs(node.meta[key], specs)
+    return result
+
+
+def _copy_module(graph_module: GraphModule, specs: dict[TensorSpec, TensorSpec]) -> GraphModule:
     graph, root = Graph(), torch.nn.Module()
     copies: dict[Node, Node] = {}
 
@@ -57,16 +76,18 @@ def copy_module(graph_module: GraphModule) -> GraphModule:
             return copies[node]
         attribute, name = submodule(node), f"attribute_{len(graph.nodes)}"
         nested = isinstance(attribute, GraphModule)
-        setattr(root, name, copy_module(attribute) if nested else attribute)
+        setattr(root, name, _copy_module(attribute, specs) if nested else attribute)
         result = graph.create_node("get_attr", name)
         result.meta = dict(node.meta)
         return result
 
     for node in graph_module.graph.nodes:
         if node.op != "get_attr":
-            copies[node] = graph.node_copy(node, copy_of)
-            copies[node].meta.pop("spec", None)
-    return GraphModule(root, graph)
+            copies[node] = copy_node(graph, node, copy_of, specs)
+    result = torch_private.new_module(root, graph)
+    # A plan names the nodes that it was made for.
+    result.meta = {key: value for key, value in graph_module.meta.items() if key != "memory_plan"}
+    return result
 
 
 def add_nested(graph: Graph, nested: GraphModule) -> Node:
@@ -117,7 +138,9 @@ def mutates(node: Node) -> bool:
 
 def stride_free(target: Any) -> Any:
     """An operator that gives the same values whatever its input's strides are."""
-    return torch.ops.aten.reshape.default if target is torch.ops.aten.view.default else target
+    return (
+        aten.reshape.default if target in (aten.view.default, aten._unsafe_view.default) else target
+    )
 
 
 def is_random(node: Node) -> bool:

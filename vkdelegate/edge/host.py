@@ -15,6 +15,8 @@ from vkdelegate.edge.dim_order import aten_form
 # Wraps a user's operator that writes to its arguments.
 FUNCTIONALIZED = torch.ops.higher_order.auto_functionalized_v2
 
+SKIPPED = "it is in skip_ops"
+
 _NO_OPERATORS = (operator.getitem, stored, call_delegate, *scalars.READS, *scalars.ASSERTIONS)
 
 
@@ -44,6 +46,10 @@ def operator_of(node: Node) -> Any:
 def reason_of(node: Node) -> str | None:
     """Why an operator stays on the host; None if it does not."""
     return node.meta.get("refusal", "no backend was asked to take it")
+
+
+def is_skipped(node: Node) -> bool:
+    return reason_of(node) == SKIPPED
 
 
 def host_operators(graph_module: GraphModule) -> list[HostOperator]:

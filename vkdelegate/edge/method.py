@@ -14,6 +14,7 @@ from vkdelegate.edge import (
     constants,
     control_flow,
     graphs,
+    ports,
     positions,
     ranges,
     scalars,
@@ -21,6 +22,7 @@ from vkdelegate.edge import (
     sizes,
 )
 from vkdelegate.edge.functionalize import functionalize
+from vkdelegate.edge.ports import Ports, State
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.errors import ExportError
 from vkdelegate.runtime import tensors
@@ -28,20 +30,12 @@ from vkdelegate.runtime import tensors
 aten = torch.ops.aten
 
 
-@dataclass(eq=False)
-class State:
-    """A mutable buffer. Its placeholder has this in `meta["state"]`, in every method."""
-
-    name: str
-    initial: torch.Tensor
-
-
 @dataclass(frozen=True)
 class Method:
     """A functional graph whose placeholders are the user's inputs and the state.
 
     It returns the user's outputs, then the new values of the inputs that it mutates, then those of
-    the states in its output node's `meta["updates"]`.
+    the states that its `Ports` list as updated.
     """
 
     graph_module: GraphModule
@@ -51,15 +45,6 @@ class Method:
 
     def copy(self) -> "Method":
         return dataclasses.replace(self, graph_module=graphs.copy_module(self.graph_module))
-
-
-def state_updates(graph_module: GraphModule) -> list[tuple[Node, Node]]:
-    """The placeholder of each state that the graph changes, with the node of its new value."""
-    states = graph_module.graph.output_node().meta.get("updates", [])
-    by_state = {n.meta["state"]: n for n in graphs.placeholders(graph_module) if "state" in n.meta}
-    results = graphs.outputs(graph_module)
-    values = results[len(results) - len(states) :]
-    return [(by_state[state], value) for state, value in zip(states, values, strict=True)]
 
 
 def methods_of(programs: Mapping[str, ExportedProgram]) -> dict[str, Method]:
@@ -100,33 +85,33 @@ def _method_of(program: ExportedProgram, states: _States, wider: Ranges) -> Meth
     positions.drop_narrower_assertions(graph_module, wider, program.range_constraints)
     nodes = graphs.placeholders(graph_module)
     weights = constants.weights_of(program)
-    users: list[Node] = []
+    names: dict[Node, str] = {}
+    mutable: dict[Node, State] = {}
     fixed: dict[str, torch.Tensor] = {}
     by_target: dict[str | None, State] = {}
     for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
         if spec.kind is InputKind.USER_INPUT:
-            node.meta["name"] = spec.arg.name
-            users.append(node)
+            names[node] = spec.arg.name
         elif spec.arg.name not in weights:
             raise ExportError(f"the input '{spec.arg.name}' is a {spec.kind.name}, not a tensor")
         elif state := states.find(str(spec.target), weights[spec.arg.name]):
-            node.meta["state"] = by_target[spec.target] = state
+            mutable[node] = by_target[spec.target] = state
         else:
             fixed[node.name] = weights[spec.arg.name]
 
-    ports = [node.meta["name"] for node in users if signature.travels(node.meta.get("val"))]
+    travelling = [name for node, name in names.items() if signature.travels(node.meta.get("val"))]
     results, written, updates = [], {}, {}
     specs = program.graph_signature.output_specs
     for value, output in zip(graphs.outputs(graph_module), specs, strict=True):
         if output.kind is OutputKind.USER_OUTPUT:
             results.append(value)
         elif output.kind is OutputKind.USER_INPUT_MUTATION:
-            written[ports.index(output.target)] = value
+            written[travelling.index(output.target)] = value
         else:
             updates[by_target[output.target]] = value
-    described = signature.signature_of(program, graphs.value_of(users), graphs.value_of(results))
+    described = signature.signature_of(program, *graphs.value_of((list(names), results)))
     described["mutated_inputs"] = list(written)
-    _arrange_outputs(graph_module, [*results, *written.values()], updates)
+    _arrange_ports(graph_module, {**names, **mutable}, [*results, *written.values()], updates)
     return _finished(graph_module, fixed, described, {**program.range_constraints, **wider})
 
 
@@ -135,38 +120,45 @@ def flat_method(
     fixed: Mapping[str, torch.Tensor],
     size_ranges: Ranges,
     states: Mapping[str, torch.Tensor] | None = None,
+    names: Mapping[str, str] | None = None,
 ) -> Method:
     """From a graph that is functional already, and takes and gives flat values.
 
     `fixed` and `states` have tensors for some placeholders, by name. The graph's last outputs are
-    the new values of `states`, and the other placeholders are the method's inputs.
+    the new values of `states`, and the other placeholders are the method's inputs, which
+    `names` may call otherwise.
     """
     graph_module = graphs.copy_module(source)
     known = {name: State(name, x.detach().clone()) for name, x in (states or {}).items()}
+    roles: dict[Node, str | State] = {}
     inputs = {}
     for node in graphs.placeholders(graph_module):
         if node.name in known:
-            node.meta["state"] = known[node.name]
+            roles[node] = known[node.name]
         elif node.name not in fixed:
-            inputs[node.meta.setdefault("name", node.name)] = node.meta.get("val")
+            roles[node] = name = (names or {}).get(node.name, node.name)
+            inputs[name] = node.meta.get("val")
     values = graphs.outputs(graph_module)
     results = values[: len(values) - len(known)]
     described = signature.flat_signature(inputs, graphs.value_of(results))
     described["mutated_inputs"] = []
     updates = dict(zip(known.values(), values[len(results) :], strict=True))
-    _arrange_outputs(graph_module, results, updates)
+    _arrange_ports(graph_module, roles, results, updates)
     return _finished(graph_module, fixed, described, size_ranges)
 
 
-def _arrange_outputs(
-    graph_module: GraphModule, results: list[Any], updates: Mapping[State, Node]
+def _arrange_ports(
+    graph_module: GraphModule,
+    inputs: Mapping[Node, str | State],
+    results: list[Any],
+    updates: Mapping[State, Node],
 ) -> None:
     results = [value for value in results if signature.travels(graphs.value_of(value))]
     output = graph_module.graph.output_node()
     output.args = ((*results, *updates.values()),)
-    output.meta["updates"] = list(updates)
-    # State may have changed by the time that the outputs are read.
-    _clone_outputs(graph_module, [n for n in output.all_input_nodes if "state" in n.meta])
+    nodes = [node for node in graphs.placeholders(graph_module) if node in inputs]
+    travelling = [inputs[node] for node in nodes if signature.travels(node.meta.get("val"))]
+    graph_module.meta["ports"] = Ports(tuple(travelling), tuple(updates))
 
 
 def _finished(
@@ -180,10 +172,17 @@ def _finished(
         if not signature.travels(node.meta.get("val")):
             scalars.inline(node, sizes.expression(node.meta.get("val")))
     constants.unlift(graph_module, fixed)
+    clone_returned_state(graph_module)
     prepare(graph_module)
     return Method(
         graph_module, described, symbol_ranges, ranges.input_guards(graph_module, symbol_ranges)
     )
+
+
+def clone_returned_state(graph_module: GraphModule) -> None:
+    """State may have changed by the time that the outputs are read."""
+    returned, mutable = graph_module.graph.output_node().all_input_nodes, ports.states(graph_module)
+    _clone_outputs(graph_module, [node for node in returned if node in mutable])
 
 
 def _clone_outputs(graph_module: GraphModule, nodes: list[Node]) -> None:

@@ -64,6 +64,8 @@ def value_range(low: float, high: float) -> Any:
 
 def expression(value: Any) -> Any:
     """A Python number, or the SymPy form of a symbolic one."""
+    if type(value) is int:
+        return value
     if isinstance(value, SYMBOLIC):
         value = torch_private.sympy_of(value)
     if isinstance(value, sympy.logic.boolalg.BooleanAtom):
@@ -73,12 +75,16 @@ def expression(value: Any) -> Any:
     return value
 
 
+def shape_of(tensor: torch.Tensor) -> Shape:
+    return tuple(map(expression, tensor.shape))
+
+
 def symbols_of(value: Any) -> set[sympy.Symbol]:
     """The symbols in a number, in a tensor's shape, or in a sequence of either."""
     if isinstance(value, torch.Tensor):
-        value = tuple(value.shape)
+        value = value.shape
     if isinstance(value, tuple | list):
-        return set().union(*map(symbols_of, value))
+        return set().union(*(symbols_of(item) for item in value if type(item) is not int))
     return set(getattr(expression(value), "free_symbols", ()))
 
 
@@ -174,8 +180,11 @@ def _highest(size: sympy.Expr) -> float:
 
 def typical(size: Size) -> int:
     """A middling value, for choices that affect speed alone."""
-    if isinstance(size, int):
-        return size
+    return size if isinstance(size, int) else _typical(size)
+
+
+@_cached
+def _typical(size: sympy.Expr) -> int:
     guesses = {
         symbol: int(min(max(symbol.low, 128), symbol.high)) if isinstance(symbol, Ranged) else 128
         for symbol in size.free_symbols

@@ -1,5 +1,6 @@
 """What is known about one tensor of a graph."""
 
+import copy
 import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +12,6 @@ from torch.fx import Node
 from vkdelegate.edge import sizes
 from vkdelegate.edge.dim_order import DimOrder
 from vkdelegate.edge.sizes import Shape, Size
-from vkdelegate.edge.torch_private import pytree
 from vkdelegate.errors import ExportError
 
 HOST = "cpu"
@@ -40,6 +40,8 @@ class TensorSpec:
     mem_obj_id: int | None = None
     mem_offset: int | None = None
     overwrites: "TensorSpec | None" = None  # the dead tensor, or the state, whose place it takes
+    pinned: bool = False  # whether the dim order stays when specs are propagated again
+    label: str | None = None  # what a delegate calls this block of its scratch
 
     def __post_init__(self) -> None:
         if not sizes.symbols_of(self.shape):
@@ -65,6 +67,20 @@ def require_specs(nodes: Iterable[Node], owner: str = "graph") -> None:
 
 def specs_of(argument: Any) -> list[TensorSpec]:
     """The specs of the tensors in a node, or in a sequence of arguments."""
-    nodes = [leaf for leaf in pytree.tree_leaves(argument) if isinstance(leaf, Node)]
-    leaves = pytree.tree_leaves([node.meta.get("spec") for node in nodes])
-    return [leaf for leaf in leaves if isinstance(leaf, TensorSpec)]
+    if isinstance(argument, Node):
+        return specs_of(argument.meta.get("spec"))
+    if isinstance(argument, tuple | list):
+        return [spec for item in argument for spec in specs_of(item)]
+    return [argument] if isinstance(argument, TensorSpec) else []
+
+
+def copy_specs(specs: Any, copies: dict[TensorSpec, TensorSpec]) -> Any:
+    """A copy of a node's `meta["spec"]`. `copies` keeps shared specs shared."""
+    if isinstance(specs, tuple | list):
+        return type(specs)(copy_specs(item, copies) for item in specs)
+    if not isinstance(specs, TensorSpec):
+        return None
+    if specs not in copies:
+        copies[specs] = copy.copy(specs)
+        copies[specs].overwrites = copy_specs(specs.overwrites, copies)
+    return copies[specs]

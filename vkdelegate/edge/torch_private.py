@@ -16,7 +16,8 @@ from torch._guards import TracingContext
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.export import ExportedProgram, ExportGraphSignature
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
+from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
@@ -71,6 +72,26 @@ def frozen_symbols(size: torch.SymInt) -> dict[Any, str]:
 
 def holds_data(tensor: torch.Tensor) -> bool:
     return not (tensor.is_meta or isinstance(tensor, FakeTensor))
+
+
+def known_values(tensor: torch.Tensor) -> str | None:
+    """The elements of a fake tensor that tracing has kept, as it does for a literal number."""
+    constant = getattr(tensor, "constant", None)
+    if constant is None:
+        return None
+    with _disable_current_modes():
+        return repr(constant.tolist())
+
+
+def new_module(root: torch.nn.Module, graph: Graph) -> GraphModule:
+    """One that generates its Python code only if that is run or read."""
+    return _LazyGraphModule(root, graph)
+
+
+def memo_of(mode: FakeTensorMode) -> dict[Any, Any]:
+    """A dict that lives as long as the mode, whose symbols its keys may hold."""
+    memo: dict[Any, Any] = vars(mode).setdefault("_vkdelegate_memo", {})
+    return memo
 
 
 def fake_mode_of(nodes: Iterable[Node]) -> FakeTensorMode:
@@ -229,6 +250,13 @@ def decomposition_of(operator: OpOverload) -> Callable[..., Any] | None:
     return operator.decompose if operator._can_decompose() else None
 
 
+def _empty_program() -> ExportedProgram:
+    """The constructor copies and verifies its graph, which takes long for a large one."""
+    graph = Graph()
+    graph.output(())
+    return ExportedProgram({}, graph, ExportGraphSignature([], []), {}, {}, [])
+
+
 def with_graph(
     program: ExportedProgram | None,
     graph_module: GraphModule,
@@ -237,11 +265,7 @@ def with_graph(
     ranges: dict[Any, Any],
 ) -> ExportedProgram:
     """`program`, or a bare one, with other contents. Shares the weights and traces nothing."""
-    if program is None:
-        return ExportedProgram(
-            graph_module, graph_module.graph, signature, {}, ranges, [], constants=constants
-        )
-    result = copy.copy(program)
+    result = copy.copy(program or _empty_program())
     result._graph_module, result._graph_signature = graph_module, signature
     result._constants, result._range_constraints = constants, ranges
     return result

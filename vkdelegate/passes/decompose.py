@@ -12,6 +12,8 @@ from vkdelegate.edge import constants, graphs, host, recurrent, scalars, torch_p
 from vkdelegate.edge.delegate import NO_LOWERING
 from vkdelegate.edge.dim_order import aten_form
 from vkdelegate.edge.torch_private import OpOverload, pytree
+from vkdelegate.passes.memory_format import MemoryFormatOpsPass
+from vkdelegate.passes.spec_prop import assign_specs
 
 Refusal = Callable[[Node], str | None]
 
@@ -49,7 +51,7 @@ def _pytorch_may_refuse() -> Iterator[None]:
 def decompose(graph_module: GraphModule, refusal: Refusal) -> None:
     """Sets each operator's `meta["refusal"]` to why it stays whole on the host, or to None.
 
-    Nested graphs are not entered.
+    Needs specs. Nested graphs are not entered.
     """
     for node in list(filter(host.is_operator, graph_module.graph.nodes)):
         if obstacle := _obstacle(node, refusal, 0):
@@ -64,7 +66,7 @@ def _obstacle(node: Node, refusal: Refusal, depth: int) -> tuple[Node, str] | No
     if reason is None:
         return None
     try:
-        parts = None if node.meta.get("skipped") or depth == _MAX_DEPTH else _trace(node)
+        parts = None if host.is_skipped(node) or depth == _MAX_DEPTH else _trace(node)
     except (_NotApplicable, torch_private.NewGuardError) as error:
         detail = f", and its decomposition fails here ({error})"
         return node, reason + (detail if reason == NO_LOWERING else "")
@@ -107,9 +109,10 @@ def _trace(node: Node) -> GraphModule | None:
             return result
         return [each if number in used else None for number, each in enumerate(result)]
 
-    examples = graphs.value_of(sources)
     # A decomposition that assumes something of a size would be wrong for other sizes.
     with torch_private.tracing(torch_private.fake_mode_of([node]), new_guards=False):
+        # Tracing tells tensors apart by identity, and two nodes may have the same fake one.
+        examples = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, graphs.value_of(sources))
         parts: GraphModule = make_fx(run)(*examples)
         if any(map(graphs.mutates, parts.graph.nodes)):
             with _pytorch_may_refuse():
@@ -119,6 +122,8 @@ def _trace(node: Node) -> GraphModule | None:
         return None
     constants.unlift(parts, {})
     graphs.erase_unused(parts.graph, keep=lambda _: False)
+    MemoryFormatOpsPass()(parts)
+    assign_specs(parts)
     return parts if _same_results(node, parts, used) else None
 
 
@@ -161,7 +166,10 @@ def _inline(node: Node, parts: GraphModule) -> None:
         new = results[old.args[1] if several else 0]  # type: ignore[index]
         assert new is not None
         if new not in node.all_input_nodes:
-            new.meta["val"] = old.meta["val"]  # with the strides that eager gives
+            # With the strides that eager gives.
+            new.meta["val"], new.meta["spec"] = old.meta["val"], old.meta["spec"]
+            if "dim_order" in new.kwargs:
+                new.update_kwarg("dim_order", list(old.meta["spec"].dim_order))
         old.replace_all_uses_with(new)
         graph.erase_node(old)
     if several:

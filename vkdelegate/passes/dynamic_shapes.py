@@ -6,7 +6,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
-from vkdelegate.edge import graphs, sizes
+from vkdelegate.edge import graphs, ports, sizes
 from vkdelegate.edge.ranges import ranges_of, widen_through_branches
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.spec import Dynamism, TensorSpec, require_specs, specs_of
@@ -57,10 +57,9 @@ class DynamicShapePropPass(PassBase):
         return [sizes.highest(sizes.ranged(size, self.ranges)) for size in spec.shape]
 
     def _require_bounded_inputs(self, graph_module: GraphModule) -> None:
-        for node in graphs.placeholders(graph_module):
+        for node, name in ports.input_names(graph_module).items():
             for spec in specs_of(node):
                 if math.inf in (highs := self._highs(spec)):
-                    name = node.meta.get("name", node.name)
                     raise ExportError(
                         f"axis {highs.index(math.inf)} of input '{name}' has no upper bound; give "
                         'its Dim a max, or use memory_planning="full_dynamic"'

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from vkdelegate.edge import constants, graphs, scalars
+from vkdelegate.edge import constants, graphs, host, scalars
 from vkdelegate.edge.constants import PREPACK
 from vkdelegate.edge.torch_private import OpOverload, pytree
 from vkdelegate.errors import ExportError
@@ -31,7 +31,7 @@ def _is_foldable(node: Node) -> bool:
         and not graphs.mutates(node)
         and not scalars.has_effect(node)
         and not scalars.new_symbols(node)
-        and not node.meta.get("skipped")
+        and not host.is_skipped(node)
         and node.meta.get("val") is not None
     )
 

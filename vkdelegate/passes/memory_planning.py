@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from torch.fx import GraphModule, Node
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
-from vkdelegate.edge import control_flow, graphs, sizes
+from vkdelegate.edge import control_flow, graphs, ports, sizes
 from vkdelegate.edge.delegate import delegate_calls
-from vkdelegate.edge.method import state_updates
 from vkdelegate.edge.spec import DEDICATED, Dynamism, TensorSpec, require_specs, specs_of
 from vkdelegate.errors import ExportError, warn
 from vkdelegate.passes import allocation
@@ -47,10 +46,11 @@ class MemoryPlanningPass(PassBase):
         _check_largest_block(graph_module)
         liveness = Liveness.of(graph_module)
         before = [(spec.mem_obj_id, spec.mem_offset) for spec in liveness.first]
-        state = specs_of([n for n in graphs.placeholders(graph_module) if "state" in n.meta])
+        inputs = specs_of(graphs.placeholders(graph_module))
+        dedicated = {spec for spec in inputs if spec.mem_obj_id == DEDICATED}
         for spec in liveness.first:
             spec.overwrites = None
-            spec.mem_obj_id = DEDICATED if spec.const or spec in state else None
+            spec.mem_obj_id = DEDICATED if spec.const or spec in dedicated else None
         if self.options.reuse:
             _overwrite_inputs(graph_module, liveness)
 
@@ -106,7 +106,7 @@ def _check_largest_block(graph_module: GraphModule) -> None:
     nbytes, spec, node = max(blocks, key=lambda block: block[0])
     if nbytes <= allocation.GUARANTEED_BYTES:
         return
-    name = node.meta.get("name", node.name)
+    name = ports.input_names(graph_module).get(node, node.name)
     if spec not in specs_of(node):
         what = "a partition's scratch"
     elif node.op == "placeholder":
@@ -137,7 +137,8 @@ def _as_needed(members: dict[TensorSpec, Lifetime], liveness: Liveness) -> list[
 
 def _overwrite_inputs(graph_module: GraphModule, liveness: Liveness) -> None:
     """Puts results in the place of inputs that die in their call, and of the state they update."""
-    updates = {specs_of(new)[0]: specs_of(state)[0] for state, new in state_updates(graph_module)}
+    pairs = ports.state_updates(graph_module)
+    updates = {specs_of(new)[0]: specs_of(state)[0] for state, new in pairs}
     for call, time in liveness.calls.items():
         inputs = specs_of(call.args)
         allowed = call.meta["delegate"].compiled.overwrites

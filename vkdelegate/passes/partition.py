@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+import torch
 from torch.fx import Graph, GraphModule, Node
 
-from vkdelegate.edge import constants, graphs, host, scalars
+from vkdelegate.edge import constants, graphs, host, scalars, torch_private
 from vkdelegate.edge.delegate import Delegate, Partitioner, call_delegate
 from vkdelegate.edge.sizes import Ranges
+from vkdelegate.edge.spec import TensorSpec, copy_specs, specs_of
 
 
 def is_taken(node: Node) -> bool:
@@ -82,23 +84,39 @@ def _group(graph: Graph, taken: set[Node], levels: dict[Node, int]) -> dict[int,
     return partitions
 
 
+def _extract(partition: _Partition, position: dict[Node, int]) -> GraphModule:
+    """The partition's own graph, whose inputs and outputs are pinned to their dim orders."""
+    graph = Graph()
+    copies: dict[Node, Node] = {}
+    specs: dict[TensorSpec, TensorSpec] = {}
+    for source in partition.inputs:
+        copies[source] = node = graph.placeholder(source.name)
+        node.meta = {"val": source.meta["val"], "spec": copy_specs(source.meta["spec"], {})}
+        for spec in specs_of(node):
+            spec.pinned, node.meta["dim_order"] = True, spec.dim_order
+            if spec.mem_obj_id == -1:  # SHIM
+                node.meta["state"] = True
+    for member in sorted(partition.members, key=position.__getitem__):
+        copies[member] = graphs.copy_node(graph, member, copies.__getitem__, specs)
+    output = graph.output(tuple(copies[node] for node in partition.outputs))
+    output.meta["spec"] = tuple(copies[node].meta["spec"] for node in partition.outputs)
+    for spec in specs_of(output):
+        spec.pinned = True
+    output.meta["dim_orders"] = [spec.dim_order for spec in specs_of(output)]
+    return torch_private.new_module(torch.nn.Module(), graph)
+
+
 def _compile(
     partition: _Partition, position: dict[Node, int], partitioner: Partitioner, ranges: Ranges
 ) -> Delegate:
-    graph = Graph()
-    copies = {}
-    for source in partition.inputs:
-        copies[source] = graph.placeholder(source.name)
-        kept = ("val", "dim_order", "state")
-        copies[source].meta = {key: source.meta[key] for key in kept if key in source.meta}
-    for member in sorted(partition.members, key=position.__getitem__):
-        copies[member] = graph.node_copy(member, copies.__getitem__)
-    output = graph.output(tuple(copies[node] for node in partition.outputs))
-    output.meta["dim_orders"] = [node.meta["dim_order"] for node in partition.outputs]
-    compiled = partitioner.preprocess(constants.lift(GraphModule({}, graph), ranges))
-    count = sum(map(host.is_operator, partition.members))
     return Delegate(
-        partitioner.backend, partitioner.device, partitioner.device_index, compiled, count
+        partitioner.backend,
+        partitioner.device,
+        partitioner.device_index,
+        partitioner.preprocess(constants.lift(_extract(partition, position), ranges)),
+        sum(map(host.is_operator, partition.members)),
+        [spec.dim_order for spec in specs_of(list(partition.inputs))],
+        [spec.dim_order for spec in specs_of(list(partition.outputs))],
     )
 
 
@@ -128,7 +146,7 @@ def delegate_partitions(
         call.meta["val"] = tuple(node.meta["val"] for node in partition.outputs)
         for index, node in enumerate(partition.outputs):
             copies[node] = new.call_function(operator.getitem, (call, index))
-            copies[node].meta = {key: node.meta[key] for key in ("val", "dim_order")}
-    new.node_copy(old.output_node(), copies.__getitem__)
+            copies[node].meta["val"] = node.meta["val"]
+    new.node_copy(old.output_node(), copies.__getitem__).meta.pop("spec", None)
     graph_module.graph = new
     graphs.erase_unused(new, scalars.has_effect)

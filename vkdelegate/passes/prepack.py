@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 
 from vkdelegate.edge import constants, graphs
 from vkdelegate.edge.constants import PREPACK
-from vkdelegate.edge.spec import DEDICATED, require_specs
+from vkdelegate.edge.spec import DEDICATED, require_specs, specs_of
 from vkdelegate.passes.fold_constants import fold_constants
 from vkdelegate.passes.spec_prop import SpecPropPass, update_placeholder_tensor_specs
 
@@ -36,14 +36,15 @@ def insert_prepack_nodes(
     """
     require_specs(program.graph.nodes, "program")
     graph_module = graphs.copy_module(program.graph_module)
-    mutated = constants.mutated_weights(program)
+    update_placeholder_tensor_specs(program, graph_module)
+    fixed = [n.name for n in graphs.placeholders(graph_module) if any(s.const for s in specs_of(n))]
     weights = constants.weights_of(program)
-    constants.unlift(graph_module, {k: v for k, v in weights.items() if k not in mutated})
+    constants.unlift(graph_module, {name: weights[name] for name in fixed})
     fold_constants(graph_module)
     _merge_equal_constants(graph_module)
     _route_uses(graph_module, packs)
 
-    result = constants.lift(graphs.copy_module(graph_module), program.range_constraints, program)
+    result = constants.lift(graph_module, program.range_constraints, program)
     SpecPropPass()(result.graph_module)
     update_placeholder_tensor_specs(result, result.graph_module)
     for node in result.graph.find_nodes(op="call_function", target=PREPACK):

@@ -50,10 +50,11 @@ class DelegateScratchSpecPass(PassBase):
             spec = TensorSpec(
                 uint8, (nbytes,), (0,), device=delegate.device, device_index=delegate.device_index
             )
+            spec.label = label
             self.shapes.bound(spec)
             specs.append(spec)
         return specs
 
 
 def _identity(spec: TensorSpec) -> tuple[object, ...]:
-    return spec.shape, spec.upper_bound_shape, spec.device, spec.device_index
+    return spec.label, spec.shape, spec.upper_bound_shape, spec.device, spec.device_index

@@ -12,8 +12,9 @@ from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.torch_private import OpOverload
 from vkdelegate.passes.decompose import decompose
 from vkdelegate.passes.fold_constants import fold_constants
+from vkdelegate.passes.layouts import assign_layouts
 from vkdelegate.passes.partition import delegate_partitions, is_taken
-from vkdelegate.passes.pin_dim_orders import pin_dim_orders
+from vkdelegate.passes.spec_prop import SpecPropPass, assign_specs
 
 
 def names(entry: Any, node: Node) -> bool:
@@ -25,8 +26,7 @@ def names(entry: Any, node: Node) -> bool:
 def refusal(partitioner: Partitioner, ranges: Ranges, node: Node) -> str | None:
     """Why a call does not go to the backend as it is; None if it does."""
     if any(names(entry, node) for entry in partitioner.skip_ops):
-        node.meta["skipped"] = True
-        return "it is in skip_ops"
+        return host.SKIPPED
     if not isinstance(node.target, OpOverload):
         return "it is not an operator that a backend can take"
     if scalars.new_symbols(node):
@@ -37,6 +37,7 @@ def refusal(partitioner: Partitioner, ranges: Ranges, node: Node) -> str | None:
 
 def choose_operators(method: Method, partitioner: Partitioner) -> None:
     """Decides, in place, what the backend takes."""
+    SpecPropPass()(method.graph_module)
     for module in graphs.nested_modules(method.graph_module):
         decompose(module, functools.partial(refusal, partitioner, method.ranges))
         prepare(module)  # a decomposition may have brought sizes and loops
@@ -46,6 +47,7 @@ def choose_operators(method: Method, partitioner: Partitioner) -> None:
 
 def delegate_operators(method: Method, partitioner: Partitioner) -> None:
     """Compiles, in place, what `choose_operators` gave to the backend."""
-    pin_dim_orders(method.graph_module)
+    assign_specs(method.graph_module)
+    assign_layouts(method.graph_module)
     for module in list(graphs.nested_modules(method.graph_module)):
         delegate_partitions(module, partitioner, method.ranges)

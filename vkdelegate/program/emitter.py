@@ -9,7 +9,8 @@ from torch.fx import GraphModule, Node
 
 from vkdelegate.edge import constants, control_flow, graphs, host, scalars, signature, sizes
 from vkdelegate.edge.delegate import Delegate, call_delegate, delegate_calls
-from vkdelegate.edge.method import Method, state_updates
+from vkdelegate.edge.method import Method
+from vkdelegate.edge.ports import input_names, state_updates, states
 from vkdelegate.edge.spec import DEDICATED, specs_of
 from vkdelegate.edge.torch_private import pytree
 from vkdelegate.passes.allocation import GUARD_BYTES, align
@@ -66,8 +67,7 @@ class _MethodEmitter:
     def emit(self, name: str) -> Any:
         builder, graph_module = self._builder, self._method.graph_module
         self._place_dedicated(graph_module)
-        users = [n for n in graphs.placeholders(graph_module) if "state" not in n.meta]
-        named = [(node.meta["name"], operand(node)) for node in users]
+        named = [(port, operand(node)) for node, port in input_names(graph_module).items()]
         inputs = arrival(builder, "input", named, self._method.guards)
         updates = [(operand(state), operand(new)) for state, new in state_updates(graph_module)]
         with builder.block() as body:
@@ -93,12 +93,12 @@ class _MethodEmitter:
                     self._builder.check(condition, message)
 
     def _place_dedicated(self, graph_module: GraphModule) -> None:
-        memory = self._shared.memory
+        memory, mutable = self._shared.memory, states(graph_module)
         for node in graphs.all_nodes(graph_module):
             if (tensor := constants.constant_of(node)) is not None:
                 self._builder.dedicated[operand(node)] = memory.constant(tensor, operand(node))
-            elif "state" in node.meta:
-                self._builder.dedicated[operand(node)] = memory.state(node.meta["state"])
+            elif node in mutable:
+                self._builder.dedicated[operand(node)] = memory.state(mutable[node])
 
     def _graph(self, graph_module: GraphModule) -> None:
         for node in graph_module.graph.nodes:

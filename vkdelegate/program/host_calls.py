@@ -53,4 +53,4 @@ def describe_call(node: Node, results: list[int]) -> tuple[str, list[Node]]:
 
 def _lies_as_in_eager(node: Node) -> bool:
     value = node.meta["val"]
-    return fills_its_storage(value) and node.meta["dim_order"] == dim_order_of(value)
+    return fills_its_storage(value) and node.meta["spec"].dim_order == dim_order_of(value)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from vkdelegate.edge import constants
-from vkdelegate.edge.method import State
+from vkdelegate.edge.ports import State
 from vkdelegate.edge.spec import HOST, TensorSpec
 from vkdelegate.passes.allocation import ARENA_LIMIT, align
 from vkdelegate.passes.memory_planning import MemoryPlan

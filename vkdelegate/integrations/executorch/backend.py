@@ -65,8 +65,8 @@ def _method_of(program: ExportedProgram) -> Method:
     module = as_aten(program.graph_module)
     weights, mutated = constants.weights_of(program), constants.mutated_weights(program)
     inputs = [node for node in graphs.placeholders(module) if node.name not in weights]
-    for position, node in enumerate(inputs):
-        node.meta["name"] = f"{position} ({node.name})"  # by which the plugin finds the argument
+    # The plugin finds each argument by its name.
+    names = {node.name: f"{position} ({node.name})" for position, node in enumerate(inputs)}
 
     # ExecuTorch lists the new values of buffers first.
     results, by_target = graphs.outputs(module), {name: n for n, name in mutated.items()}
@@ -78,4 +78,4 @@ def _method_of(program: ExportedProgram) -> Method:
     if not all(map(signature.travels, graphs.value_of(results))):
         raise ExportError("a partition gives a fixed number; ExecuTorch expects it to be written")
     recompose(module)
-    return flat_method(module, weights, size_ranges, states)
+    return flat_method(module, weights, size_ranges, states, names)

@@ -22,6 +22,7 @@ from vkdelegate.integrations.executorch.dialect import as_aten
 from vkdelegate.integrations.executorch.symbols import ranges_in
 from vkdelegate.passes import to_backend
 from vkdelegate.passes.decompose import decompose
+from vkdelegate.passes.spec_prop import assign_specs
 
 # ExecuTorch's passes must find the decompositions of these.
 _ALWAYS_DECOMPOSED = (torch.ops.aten._unsafe_view.default, torch.ops.aten.lift_fresh_copy.default)
@@ -77,7 +78,9 @@ class VulkanPartitioner(Partitioner):
         """Those that the device takes whole in every call, since ExecuTorch raises for the rest."""
         refusal = self._refusal(ep)
         verdicts: dict[Any, bool] = {}
-        for node in graphs.all_nodes(ep.graph_module):
+        trial = graphs.copy_module(ep.graph_module)  # ExecuTorch has specs of its own
+        assign_specs(trial)
+        for node in graphs.all_nodes(trial):
             if _may_stay_whole(node.target) and verdicts.get(node.target, True):
                 verdicts[node.target] = not (self._filters.refusal(node) or refusal(node))
         return [operator for operator, taken in verdicts.items() if taken], None
@@ -130,6 +133,7 @@ class VulkanPartitioner(Partitioner):
         """The calls that reach the device, whole or in parts. Adds the others to `left`."""
         trial = graphs.copy_module(module)
         calls = {n.meta["original"]: n for n in module.graph.nodes if host.is_operator(n)}
+        assign_specs(trial)
         decompose(trial, refusal)
         reasons = {n.meta.get("original"): n.meta.get("refusal") for n in trial.graph.nodes}
         taken = set()
