@@ -14,6 +14,11 @@ class Unpacked:
         self.dispatches = self.delegate.variants[0].dispatches
         self.method = self.program.methods[0]
 
+    def add(self, data):
+        key = xxhash.xxh3_64_intdigest(data)
+        self._blobs[key] = data
+        return key
+
     def actions(self, kind):
         steps = [step for block in self.program.blocks for step in block.instructions]
         return [step.action for step in steps if step.actionType == getattr(schema.Action, kind)]

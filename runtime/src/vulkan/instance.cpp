@@ -38,6 +38,15 @@ on_validation_message(VkDebugUtilsMessageSeverityFlagBitsEXT, VkDebugUtilsMessag
   return VK_FALSE;
 }
 
+// lavapipe silently ends an invocation's loops after this many iterations in all. Mesa 22.3 has
+// that counter and 25.0.7 has not; the releases between are taken to have it. A driver that only
+// passes commands on to lavapipe shows its name, but not its version.
+int64_t max_loop_iterations(const VkPhysicalDeviceProperties& device, VkDriverId driver) {
+  const bool is_cured = driver == VK_DRIVER_ID_MESA_LLVMPIPE &&
+                        device.driverVersion >= VK_MAKE_API_VERSION(0, 25, 0, 7);
+  return std::strstr(device.deviceName, "llvmpipe") && !is_cured ? 65535 : INT64_MAX;
+}
+
 DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle, bool has_1_2,
                            bool limits_buffers) {
   auto subgroup = blank<VkPhysicalDeviceSubgroupProperties>(
@@ -97,6 +106,7 @@ DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle,
       {"maxPerStageDescriptorStorageBuffers", limits.maxPerStageDescriptorStorageBuffers},
       {"maxStorageBufferRange", limits.maxStorageBufferRange},
       {"maxTexelBufferElements", limits.maxTexelBufferElements},
+      {"maxLoopIterations", max_loop_iterations(basic, properties_1_2.driverID)},
       // Each allocation is one buffer.
       {"maxMemoryAllocationSize",
        static_cast<int64_t>(std::min<uint64_t>(
