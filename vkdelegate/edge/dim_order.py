@@ -3,6 +3,7 @@
 A dim order lists a tensor's axes as they lie in memory, outermost first.
 """
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -38,12 +39,28 @@ def order_by_stride(strides: Sequence[int | None]) -> DimOrder:
 
 
 def dim_order_of(tensor: torch.Tensor) -> DimOrder:
-    return order_by_stride(
-        [
-            None if sizes.expression(size) == 1 else sizes.typical(sizes.expression(stride))
-            for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
-        ]
-    )
+    return orders_of(tensor)[0]
+
+
+def orders_of(tensor: torch.Tensor) -> tuple[DimOrder, DimOrder | None]:
+    """A tensor's dim order, and that again if it is all of its storage, each element once."""
+    strides = tuple(map(sizes.expression, tensor.stride()))
+    stored = sizes.expression(tensor.untyped_storage().nbytes())
+    return _orders(sizes.shape_of(tensor), strides, stored, tensor.element_size())
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _orders(
+    shape: sizes.Shape, strides: sizes.Shape, stored: sizes.Size, itemsize: int
+) -> tuple[DimOrder, DimOrder | None]:
+    pairs = zip(shape, strides, strict=True)
+    order = order_by_stride([None if size == 1 else sizes.typical(step) for size, step in pairs])
+    step: sizes.Size = 1
+    for axis in reversed(order):
+        if shape[axis] != 1 and sizes.normal(strides[axis] - step) != 0:
+            return order, None
+        step = step * shape[axis]
+    return order, order if sizes.normal(stored - step * itemsize) == 0 else None
 
 
 def simplified(order: Sequence[int], shape: sizes.Shape) -> DimOrder:
@@ -53,15 +70,7 @@ def simplified(order: Sequence[int], shape: sizes.Shape) -> DimOrder:
 
 
 def fills_its_storage(tensor: torch.Tensor) -> bool:
-    """Whether a tensor is all of its storage, each element once, in some order."""
-    step: sizes.Size = 1
-    for axis in reversed(dim_order_of(tensor)):
-        size = sizes.expression(tensor.shape[axis])
-        if size != 1 and sizes.normal(sizes.expression(tensor.stride(axis)) - step) != 0:
-            return False
-        step = step * size
-    stored = sizes.expression(tensor.untyped_storage().nbytes())
-    return bool(sizes.normal(stored - step * tensor.element_size()) == 0)
+    return orders_of(tensor)[1] is not None
 
 
 def _define(original: OpOverload) -> OpOverload:

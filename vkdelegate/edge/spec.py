@@ -42,8 +42,13 @@ class TensorSpec:
     overwrites: "TensorSpec | None" = None  # the dead tensor, or the state, whose place it takes
     pinned: bool = False  # whether the dim order stays when specs are propagated again
     label: str | None = None  # what a delegate calls this block of its scratch
+    # The dim order in eager, or None if the tensor has gaps or repeats there. Unless given, it is
+    # `dim_order`.
+    eager_order: DimOrder | None = ()
 
     def __post_init__(self) -> None:
+        if self.eager_order == ():
+            self.eager_order = self.dim_order
         if not sizes.symbols_of(self.shape):
             self.upper_bound_shape = self.shape
         elif self.dynamism is Dynamism.STATIC:

@@ -10,7 +10,7 @@ from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
 from vkdelegate.edge import constants, control_flow, graphs, ports, sizes
 from vkdelegate.edge.delegate import call_delegate
-from vkdelegate.edge.dim_order import DimOrder, dim_order_of
+from vkdelegate.edge.dim_order import DimOrder, orders_of
 from vkdelegate.edge.spec import DEDICATED, TensorSpec, specs_of
 from vkdelegate.edge.values import refresh_values
 from vkdelegate.errors import ExportError
@@ -54,10 +54,12 @@ def _spec_for(value: Any, old: Any, order: DimOrder | None = None, const: bool =
         return None
     known, shape = isinstance(old, TensorSpec), sizes.shape_of(value)
     pinned = known and old.pinned and len(old.shape) == len(shape)
-    order = old.dim_order if pinned else tuple(order or dim_order_of(value))
+    usual, eager_order = orders_of(value)
+    order = old.dim_order if pinned else tuple(order or usual)
     if known and (old.dtype, old.shape, old.dim_order) == (value.dtype, shape, order):
+        old.eager_order = eager_order
         return old
-    return TensorSpec(value.dtype, shape, order, const, pinned=pinned)
+    return TensorSpec(value.dtype, shape, order, const, pinned=pinned, eager_order=eager_order)
 
 
 def _specs_for(node: Node) -> Any:

@@ -7,7 +7,7 @@ import torch
 from torch.fx import Node
 
 from vkdelegate.edge import graphs, host
-from vkdelegate.edge.dim_order import dim_order_of, fills_its_storage
+from vkdelegate.edge.spec import specs_of
 from vkdelegate.errors import ExportError, LoadError
 from vkdelegate.runtime.host import find_operator
 
@@ -21,7 +21,7 @@ def describe_call(node: Node, results: list[int]) -> tuple[str, list[Node]]:
         raise ExportError(
             f"{name} ({where}) can run neither on the device nor on the host"
         ) from error
-    if "as_strided" in name and not _lies_as_in_eager(node.all_input_nodes[0]):
+    if "as_strided" in name and any(s.dim_order != s.eager_order for s in specs_of(node.args[0])):
         raise ExportError(f"{name} ({where}) reads the storage behind a view; clone the view first")
     passed: dict[Node, int] = {}
 
@@ -49,8 +49,3 @@ def describe_call(node: Node, results: list[int]) -> tuple[str, list[Node]]:
         "results": results,
     }
     return json.dumps(description), list(passed)
-
-
-def _lies_as_in_eager(node: Node) -> bool:
-    value = node.meta["val"]
-    return fills_its_storage(value) and node.meta["spec"].dim_order == dim_order_of(value)
