@@ -9,6 +9,8 @@ option(VKD_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release)
 endif()
+# The device does the work, and -O3 would only add 45 KB to the library.
+string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -16,8 +18,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${VKD_WARNINGS_AS_ERRORS}>:-Werror>)
 
-# Only headers and a generator: nothing but the C and C++ runtimes is linked. The headers are the
-# same for every platform, so a cross build may take those of the machine that it runs on.
+# Apart from zstd, only headers and a generator are needed. The headers are the same for every
+# platform, so a cross build may take those of the machine that it runs on.
 set(anywhere CMAKE_FIND_ROOT_PATH_BOTH PATHS /usr/include /usr/local/include /opt/homebrew/include)
 find_path(VKD_FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h ${anywhere})
 # The flatc that goes with those headers comes first. ExecuTorch's wheel puts another on the PATH.
@@ -33,6 +35,7 @@ foreach(need package IN ZIP_LISTS needs packages)
     string(APPEND missing " ${package}")
   endif()
 endforeach()
+include(runtime/zstd.cmake)
 if(missing)
   message(FATAL_ERROR "vkdelegate needs these packages (by their Debian names):${missing}")
 endif()
@@ -61,7 +64,7 @@ set(sources
     vulkan/borrowed_device vulkan/device vulkan/instance vulkan/matrices vulkan/pipeline_cache
     vulkan/pipelines vulkan/process vulkan/selection vulkan/submissions vulkan/timestamps
     vulkan/vulkan_api
-    format/file format/scalars format/verify)
+    format/file format/packs format/scalars format/verify)
 list(TRANSFORM sources REPLACE ".+" "runtime/src/\\0.cpp")
 add_library(vkd_objects OBJECT ${sources} ${generated}/vkd_generated.h)
 # Most of the time for one file goes into the headers that all of them share.
@@ -71,7 +74,7 @@ target_compile_definitions(vkd_objects PRIVATE VKD_BUILDING VKD_VERSION="${PROJE
 target_include_directories(vkd_objects PUBLIC runtime/include runtime/src)
 target_include_directories(vkd_objects SYSTEM PUBLIC ${generated} ${headers})
 find_package(Threads REQUIRED)
-target_link_libraries(vkd_objects PUBLIC ${CMAKE_DL_LIBS} Threads::Threads)
+target_link_libraries(vkd_objects PUBLIC vkd_zstd ${CMAKE_DL_LIBS} Threads::Threads)
 
 include(GNUInstallDirs)
 add_library(vkdelegate SHARED)

@@ -1,7 +1,7 @@
 # Each target does all its own set-up, into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := CMakeLists.txt pyproject.toml runtime/exports.map $(wildcard runtime/include/* runtime/src/*.h runtime/src/*/* runtime/schema/* runtime/runner/* runtime/executorch/*)
+NATIVE := CMakeLists.txt pyproject.toml runtime/exports.map runtime/zstd.cmake $(wildcard runtime/include/* runtime/src/*.h runtime/src/*/* runtime/schema/* runtime/runner/* runtime/executorch/*)
 CXX_FILES := $(wildcard runtime/*/*.h runtime/*/*.cpp runtime/src/*/* runtime/*/*.c examples/c/*.c benchmarks/*/*.c benchmarks/*/*.cpp)
 
 # Packages are installed without bytecode, so that only what is imported is compiled, and only once.
@@ -132,14 +132,19 @@ soak: system-test .venv/test.installed
 bench-footprint: system-test system-footprint .venv/test.installed
 	$(BIN)/python -m benchmarks.footprint
 
-aarch64: system-aarch64 .venv/demo.installed
-	cmake --preset aarch64
+# zstd's sources for the cross builds, from the same mirror as their compilers.
+ZSTD := -DFETCHCONTENT_SOURCE_DIR_ZSTD=$(CURDIR)/build/zstd
+build/zstd/ready:
+	scripts/debian_root.sh build/zstd source system libzstd
+
+aarch64: system-aarch64 build/zstd/ready .venv/demo.installed
+	cmake --preset aarch64 $(ZSTD)
 	cmake --build build/aarch64
 	scripts/debian_root.sh build/aarch64/root arm64 system mesa-vulkan-drivers libvulkan1
 	$(BIN)/python -m scripts.under_qemu build/aarch64/vkd-run build/aarch64/root
 
-windows: system-windows
-	cmake --preset windows
+windows: system-windows build/zstd/ready
+	cmake --preset windows $(ZSTD)
 	cmake --build build/windows
 
 drivers:

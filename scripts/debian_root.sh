@@ -3,6 +3,7 @@
 # Unpacks Debian's packages into FOLDER, with all that they depend on. SUITE is a name such as sid, or
 # "system" for this system's release. They come from the mirror that apt is configured with. apt keeps
 # its lists in FOLDER too, so this needs no root and leaves the system's packages alone.
+# With "source" as ARCHITECTURE, it unpacks the upstream sources of one package instead.
 set -euo pipefail
 root=$(realpath -m "$1") architecture=$2 suite=$3
 shift 3
@@ -22,18 +23,25 @@ fi
 
 mkdir -p "$root"/apt/{lists,archives}/partial
 touch "$root/apt/status"
-echo "deb [signed-by=$keyring] $mirror $suite main" >"$root/apt/sources.list"
-apt=(apt-get -qq -o APT::Architecture="$architecture" -o APT::Architectures="$architecture"
+kind=deb machine=$architecture
+[ "$architecture" != source ] || kind=deb-src machine=$(dpkg --print-architecture)
+echo "$kind [signed-by=$keyring] $mirror $suite main" >"$root/apt/sources.list"
+apt=(apt-get -qq -o APT::Architecture="$machine" -o APT::Architectures="$machine"
   -o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)" -o Acquire::Languages=none -o Acquire::Retries=3
   -o Dir::State="$root/apt" -o Dir::Cache="$root/apt" -o Dir::State::status="$root/apt/status"
   -o Dir::Etc::SourceList="$root/apt/sources.list" -o Dir::Etc::SourceParts=-)
 echo "Downloading from Debian $suite for $architecture, into $root: $*"
 "${apt[@]}" update --error-on=any
-rm -f "$root"/apt/archives/*.deb
-"${apt[@]}" install --yes --download-only --no-install-recommends "$@"
-for package in "$root"/apt/archives/*.deb; do
-  dpkg-deb --extract "$package" "$root"
-  dpkg-deb --show "$package"
-done >"$root/versions"
-rm "$root"/apt/archives/*.deb
+if [ "$architecture" = source ]; then
+  (cd "$root/apt/archives" && "${apt[@]}" source --download-only "$1")
+  tar --extract --strip-components=1 --directory "$root" --file "$root/apt/archives/$1"_*.orig.tar.?z
+else
+  rm -f "$root"/apt/archives/*.deb
+  "${apt[@]}" install --yes --download-only --no-install-recommends "$@"
+  for package in "$root"/apt/archives/*.deb; do
+    dpkg-deb --extract "$package" "$root"
+    dpkg-deb --show "$package"
+  done >"$root/versions"
+  rm "$root"/apt/archives/*.deb
+fi
 echo "$request" >"$root/ready"

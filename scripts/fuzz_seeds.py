@@ -1,7 +1,8 @@
 """Writes the files that the fuzzers start from, into runtime/fuzz/seeds.
 
 Between them, the programs use every table of the schema. Their shaders are stubs, which keeps them
-small, so only the null driver can load them.
+small, so only the null driver can load them. Few changes to compressed bytes survive, so only one
+program keeps its packs.
 """
 
 import dataclasses
@@ -22,9 +23,11 @@ from torch._higher_order_ops import while_loop
 import vkdelegate as vkd
 from vkdelegate.backend.emit.glslang import Glslang
 from vkdelegate.backend.targets import PORTABLE
+from vkdelegate.program import container
 
 _SEEDS = Path(__file__).resolve().parent.parent / "runtime/fuzz/seeds"
 _SPIRV_MAGIC = 0x07230203
+_PACKED = "weights"
 
 
 class _Model(torch.nn.Module):
@@ -51,17 +54,30 @@ def _stub(_: Glslang, source: str) -> bytes:
     return struct.pack("<I", _SPIRV_MAGIC) + xxhash.xxh3_128_digest(source.encode())
 
 
+def _without_packs(data: bytes) -> bytes:
+    """Nor the notes, which the runtime does not read."""
+    reader = container.Reader(data)
+    program = reader.program
+    keys = [each.key for pack in program.packs for each in pack.members]
+    keys += [each.key for each in program.blobs]
+    unread = {reader.delegate(index).notes for index in range(len(program.partitions))}
+    unread |= {pack.blob for pack in program.packs}
+    blobs = {key: reader.blob(key) for key in keys if key not in unread}
+    return b"".join(container.assemble(program, blobs))
+
+
 def _write(name: str, function: Callable[..., Any], most: int | None = 8, **options: Any) -> None:
     shapes = ({0: torch.export.Dim("rows", min=1, max=most)}, torch.export.Dim.DYNAMIC)
     options.setdefault("targets", ["portable"])
     program = vkd.export(
         _Model(function).eval(), (torch.ones(3, 4), 5), dynamic_shapes=shapes, **options
     )
-    program.save(_SEEDS / f"program/{name}.vkd")
+    data = bytes(program) if name == _PACKED else _without_packs(bytes(program))
+    (_SEEDS / f"program/{name}.vkd").write_bytes(data)
 
 
 def _write_programs() -> None:
-    _write("weights", lambda m, x, n: m.layer(x) * n, targets=["lavapipe26"])
+    _write(_PACKED, lambda m, x, n: m.layer(x) * n, targets=["lavapipe26"])
     _write("state", lambda m, x, n: m.total.add_(x[0]) + m.layer.bias)
     _write("branches", _branches)
     _write("loop", _loop)

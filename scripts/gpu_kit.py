@@ -27,6 +27,7 @@ _PACKAGES = (
     "cffi",
     "flatbuffers",
     "xxhash",
+    "zstandard",
     "transformers",
     "pytest",
     "pytest-xdist",

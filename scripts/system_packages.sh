@@ -20,6 +20,7 @@ need python3-venv "Python with venv" "$python" -c "import importlib.util as u; e
 need flatbuffers-compiler "flatc" has flatc
 need libflatbuffers-dev "the FlatBuffers headers" has_header flatbuffers/flatbuffers.h
 need libxxhash-dev "the xxHash header" has_header xxhash.h
+need libzstd-dev "the zstd library and its header" has_header zstd.h
 need libvulkan-dev "the Vulkan headers and loader" has_header vulkan/vulkan.h
 need glslang-tools "glslang" eval "has glslang || has glslangValidator"
 if [ "$purpose" = test ]; then
@@ -40,8 +41,10 @@ elif [ "$purpose" = footprint ]; then
 elif [ "$purpose" = aarch64 ]; then
   need g++-aarch64-linux-gnu "GCC for aarch64" has aarch64-linux-gnu-g++
   need qemu-user "QEMU's user mode" has qemu-aarch64
+  need xz-utils "xz" has xz
 elif [ "$purpose" = windows ]; then
   need g++-mingw-w64-x86-64-posix "MinGW, with POSIX threads" has x86_64-w64-mingw32-g++-posix
+  need xz-utils "xz" has xz
 elif [ "$purpose" = kit ]; then
   need libegl1 "the EGL loader" has_file "/usr/lib*/*/libEGL.so.1"
   need libxext6 "the X11 extension library" has_file "/usr/lib*/*/libXext.so.6"

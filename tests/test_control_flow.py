@@ -8,6 +8,7 @@ from torch.export import Dim
 
 import vkdelegate as vkd
 from tests.harness import OWN_TARGET, Net, assert_close, check, export, load, r, run_runner, t
+from tests.program_files import decompressed
 
 N = Dim("n", min=1, max=32)
 
@@ -119,9 +120,11 @@ def test_carried_numbers_and_swapped_tensors():
 
 def test_a_loop_body_is_stored_once():
     def size(rows):
-        return len(bytes(export(lambda xs: map_rows(lambda x: x.softmax(0), xs), (r(rows, 8),))))
+        program = export(lambda xs: map_rows(lambda x: x.softmax(0), xs), (r(rows, 8),))
+        return len(decompressed(program))
 
-    assert size(500) == size(2)
+    # Only the digits of the sizes differ.
+    assert size(500) == pytest.approx(size(2), abs=64)
 
 
 def test_a_host_operator_in_a_body():

@@ -11,6 +11,7 @@ from torch import nn
 from torch.export import Dim
 
 from tests.harness import DRIVER_FOR, DRIVERS, NAN, Net, assert_close, check, export, ids, load, r
+from tests.program_files import decompressed
 from vkdelegate.backend.targets import MATRICES, Block, MatrixBlock, Tile, resolve_targets
 
 (DESKTOP,) = resolve_targets("desktop")
@@ -103,5 +104,5 @@ def test_quantized_weights_take_cooperative_matrices_where_float16_holds_them(
     model.weight.copy_((levels.flatten(1) - middle) * step)
     target = MATRICES if driver == "gpu" else SMALL
     program = export(model, (x,), targets=[target], weights=weights, precision=precision)
-    assert (b"SPV_KHR_cooperative_matrix" in bytes(program)) == cooperative
+    assert (b"SPV_KHR_cooperative_matrix" in decompressed(program)) == cooperative
     assert_close(load(program, driver)(x), model(x), tolerance=2e-3 if cooperative else 1e-5)

@@ -21,6 +21,7 @@ from tests.harness import (
     r,
     t,
 )
+from tests.program_files import decompressed
 from vkdelegate.backend.targets import MATRICES, MatrixBlock, Tile
 
 
@@ -105,7 +106,7 @@ def test_cooperative_matrices_at_awkward_sizes_and_any_scale(block):
     y[9, 3], y[10, 5] = INF, NAN
     target = replace(MATRICES, matrices=(block,))
     program = export(model, (x, y), precision="fp16", targets=[target])
-    assert b"SPV_KHR_cooperative_matrix" in bytes(program)
+    assert b"SPV_KHR_cooperative_matrix" in decompressed(program)
     got, expected = load(program, ABLE)(x, y), model(x, y)
     assert_close(got[0], expected[0].detach(), tolerance=2e-3)
     scales = scales.clamp(min=1e-30)

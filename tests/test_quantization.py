@@ -12,7 +12,6 @@ from torch.export import Dim
 
 from tests.harness import DRIVER_FOR, INF, Net, assert_close, check, export, ids, load, r
 from vkdelegate.backend.rewrites.quantize import quantize
-from vkdelegate.program.container import Reader
 
 
 def restored(quantized, shape):
@@ -76,8 +75,7 @@ def test_tied_weights_are_held_once_and_packed(weights, share):
     program = check(model, (ids(2048, 3),), weights=weights, tolerance=0.15 if weights else 1e-4)
     expected = model.table.weight.nbytes * share
     assert expected <= load(program).statistics().constant_bytes < 1.05 * expected
-    reader = Reader(bytes(program))
-    assert reader.nbytes - len(reader.blob(reader.delegate(0).notes)) < 1.05 * expected + 300_000
+    assert len(bytes(program)) < 1.05 * expected + 100_000
 
 
 def test_weights_that_are_used_otherwise_or_are_not_finite_stay_as_they_are():

@@ -8,7 +8,7 @@ from torch import nn
 
 import vkdelegate as vkd
 from tests.harness import DRIVER_FOR, DRIVERS, assert_close, export, load, r, run_runner
-from tests.program_files import Unpacked, integer
+from tests.program_files import Unpacked, decompressed, integer
 from vkdelegate.backend.kernels.printer import Printer
 from vkdelegate.backend.targets import MATRICES, MatrixBlock, Tile
 
@@ -57,7 +57,7 @@ def test_a_load_or_a_store_beyond_its_binding_fails_the_call(monkeypatch, target
     monkeypatch.setenv("VKD_CHECK_BOUNDS", "1")
     model, x = two_dispatches()
     sound = bytes(export(model, (x,), targets=[target], precision="fp16"))
-    assert (b"SPV_KHR_cooperative_matrix" in sound) == (not isinstance(target, str))
+    assert (b"SPV_KHR_cooperative_matrix" in decompressed(sound)) == (not isinstance(target, str))
     name = getattr(target, "name", target)
     assert_close(load(sound, driver, name)(x), model(x).detach(), tolerance=5e-3)
     for written in (False, True):

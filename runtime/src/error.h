@@ -40,8 +40,9 @@ inline void list_item(std::string& list, std::string_view item) {
   list += item;
 }
 
+// Out of line, since building a message takes far more code than the check before it.
 template <typename... Parts>
-[[noreturn]] void fail(vkd_status status, const Parts&... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail(vkd_status status, const Parts&... parts) {
   throw Error(status, concat(parts...));
 }
 

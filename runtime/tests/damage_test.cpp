@@ -42,7 +42,7 @@ TEST(Damage, EveryChangedByteIsRefused) {
     const char before = file[at];
     file[at] = static_cast<char>(before ^ (2 << random() % 7));
     const char* cause = at < 8    ? "is not a .vkd program"
-                        : at < 16 ? "a newer file needs a newer vkdelegate"
+                        : at < 16 ? "format version"
                         : at < 24 ? "and its header says"
                         : at < 32 ? "is damaged"
                                   : "checksum";

@@ -27,7 +27,7 @@ class Preprocessed:
     # The symbols whose values a call must pass, in order.
     symbols: Sequence[Any] = ()
     # What `data` refers to by key, such as constants. A program stores equal blobs once.
-    blobs: Mapping[int, bytes] = field(default_factory=dict)
+    blobs: Mapping[int, Any] = field(default_factory=dict)
     # For an output, the tensor inputs whose memory it may be given, all by position.
     overwrites: Mapping[int, Sequence[int]] = field(default_factory=dict)
     # Conditions on the symbols that a run checks before the call, and the message of each.

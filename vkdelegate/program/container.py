@@ -2,35 +2,53 @@
 
 import mmap
 import struct
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import xxhash
 
 from vkdelegate.errors import LoadError
+from vkdelegate.program import packs
+from vkdelegate.program.packs import Packed
 from vkdelegate.program.tables import serialize, table, unpack
 
 MAGIC = b"\x89VKD\r\n\x1a\n"
-VERSION = 1
+VERSION = 2
 # Magic, version, bytes of the file, bytes of the program, checksum of the program.
 HEADER = struct.Struct("<8sQQQQ")
 _ALIGNMENT = 64
 
 
-class Blobs(dict[int, bytes]):
+class Blobs(dict[int, bytes | Packed]):
     """Data by key, which is its checksum too. Equal data is thus stored once."""
 
-    def add(self, data: bytes, *, exact: bool = False) -> int:
-        """Stores data. Unless `exact`, zeros pad it so that the next blob is aligned."""
-        if not exact:
-            data += bytes(-len(data) % _ALIGNMENT)
+    def add(self, data: bytes) -> int:
+        """Stores data as it is. Zeros pad it so that the next blob is aligned."""
+        data += bytes(-len(data) % _ALIGNMENT)
         key = xxhash.xxh3_64_intdigest(data)
         self.setdefault(key, data)
         return key
 
+    def add_packed(self, data: bytes, group: Hashable, *, is_spirv: bool = False) -> int:
+        """Stores data compressed. Whoever reads a blob of a group decompresses the others too."""
+        key = xxhash.xxh3_64_intdigest(data)
+        self.setdefault(key, Packed(data, group, is_spirv))
+        return key
 
-def assemble(program: Any, blobs: Mapping[int, bytes]) -> list[bytes]:
-    """The pieces of the file, in order. Fills in the program's list of blobs."""
+
+def assemble(program: Any, blobs: Mapping[int, bytes | Packed]) -> list[bytes]:
+    """The pieces of the file, in order. Fills in the program's lists of blobs and packs."""
+    stored = {key: blob for key, blob in blobs.items() if not isinstance(blob, Packed)}
+    program.packs = []
+    for pack, frame in packs.compress({k: b for k, b in blobs.items() if isinstance(b, Packed)}):
+        pack.blob = xxhash.xxh3_64_intdigest(frame)
+        stored[pack.blob] = frame
+        program.packs.append(pack)
+    return lay_out(program, stored)
+
+
+def lay_out(program: Any, blobs: Mapping[int, bytes]) -> list[bytes]:
+    """As `assemble`, for a program that has its packs, whose frames are among the blobs."""
     ordered = sorted(blobs.items(), key=lambda blob: len(blob[1]) % _ALIGNMENT != 0)
     program.blobs = [table("Blob", key=key, nbytes=len(data)) for key, data in ordered]
     body = serialize(program)
@@ -52,20 +70,35 @@ class Reader:
         if self.nbytes != len(data):
             raise LoadError(f"it is damaged: it has {len(data)} bytes, expected {self.nbytes}")
         self._data = data
-        self.program = unpack("Program", self._checked(HEADER.size, size, checksum))
+        self.program = unpack("Program", _checked(data[HEADER.size : HEADER.size + size], checksum))
         self._places, start = {}, HEADER.size + size
         for blob in self.program.blobs:
             self._places[blob.key] = start, blob.nbytes
             start += blob.nbytes
+        if (self.version == 1) != (self.program.packs is None):
+            raise LoadError("it is damaged: its header has a wrong format version")
+        self._packs = {m.key: pack for pack in self.program.packs or () for m in pack.members}
+        self._unpacked: dict[int, bytes] = {}
 
     def blob(self, key: int) -> bytes:
-        return self._checked(*self._places[key], key)
+        if key not in self._packs:
+            return self._stored(key)
+        if key not in self._unpacked:
+            pack = self._packs[key]
+            self._unpacked |= packs.decompress(pack, self._stored(pack.blob))
+        return _checked(self._unpacked[key], key)
 
     def delegate(self, partition: int) -> Any:
         return unpack("Delegate", self.blob(self.program.partitions[partition].blob))
 
-    def _checked(self, start: int, nbytes: int, checksum: int) -> bytes:
-        part = self._data[start : start + nbytes]
-        if xxhash.xxh3_64_intdigest(part) != checksum:
-            raise LoadError("it is damaged: a checksum does not match")
-        return part
+    def _stored(self, key: int) -> bytes:
+        if key not in self._places:
+            raise LoadError("it is damaged: a blob is missing")
+        start, nbytes = self._places[key]
+        return _checked(self._data[start : start + nbytes], key)
+
+
+def _checked(part: bytes, checksum: int) -> bytes:
+    if xxhash.xxh3_64_intdigest(part) != checksum:
+        raise LoadError("it is damaged: a checksum does not match")
+    return part

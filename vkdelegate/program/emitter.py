@@ -135,7 +135,7 @@ class _MethodEmitter:
             if (result.overwrites or result) is not (source.overwrites or source):
                 builder.copy(builder.range(source), builder.range(result))
         self._shared.blobs.update(delegate.compiled.blobs)
-        blob = self._shared.blobs.add(delegate.compiled.data)
+        blob = self._shared.blobs.add_packed(delegate.compiled.data, "partitions")
         self._shared.partitions.append(table("Partition", backend=delegate.backend, blob=blob))
         guards = [
             builder.range(spec, align(spec.upper_bound_nbytes), GUARD_BYTES)

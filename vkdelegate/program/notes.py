@@ -14,9 +14,10 @@ class Notes:
     sources: Mapping[int, str]
 
     def pack(self) -> bytes:
-        return zlib.compress(json.dumps(vars(self)).encode())
+        return json.dumps(vars(self)).encode()
 
     @classmethod
     def unpack(cls, blob: bytes) -> "Notes":
-        fields = json.loads(zlib.decompress(blob))
+        # Format version 1 has no packs, and compresses this blob by itself.
+        fields = json.loads(blob if blob.startswith(b"{") else zlib.decompress(blob))
         return cls(fields["operators"], {int(k): v for k, v in fields["sources"].items()})

@@ -139,6 +139,7 @@ void Residents::fill(Device& device, Stream& stream, File& file) {
     }
     left += by_size.emplace(staged_bytes(*entry->recipe, file), entry)->first;
   }
+  file.release_packs();
   pipelines.build();
   make_room();
   allocate(device);

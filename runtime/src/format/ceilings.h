@@ -17,6 +17,8 @@ struct Ceiling {
 
 constexpr Ceiling kFileBytes{uint64_t{1} << 40, "bytes in its file"};
 constexpr Ceiling kTableBytes{1 << 30, "bytes in one table"};
+constexpr Ceiling kPackBytes{1 << 30, "bytes in one pack"};
+constexpr Ceiling kUnpackedBytes{uint64_t{1} << 31, "bytes in the packs that one load reads"};
 constexpr Ceiling kShaderBytes{64 << 20, "bytes in one shader"};
 constexpr Ceiling kMemoryBytes{uint64_t{1} << 36, "bytes in one tensor or arena"};
 constexpr Ceiling kRank{VKD_MAX_RANK, "axes in one tensor"};

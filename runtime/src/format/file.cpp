@@ -7,13 +7,14 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "format/packs.h"
 #include "span.h"
 
 namespace vkd {
 namespace {
 
 constexpr char kMagic[8] = {'\x89', 'V', 'K', 'D', '\r', '\n', '\x1a', '\n'};
-constexpr uint64_t kVersion = 1;
+constexpr uint64_t kVersion = 2;
 
 // Little-endian, as is every platform with a Vulkan driver.
 struct Header {
@@ -53,9 +54,10 @@ void File::open() {
   }
   if (size_ < sizeof header) fail(VKD_INVALID_PROGRAM, name_, " is truncated inside its header");
   expect(header.version != 0, "its header has no format version");
-  if (header.version != kVersion) {
+  if (header.version > kVersion) {
     fail(VKD_INVALID_PROGRAM, name_, " has format version ", header.version,
-         " and this runtime reads version ", kVersion, "; a newer file needs a newer vkdelegate");
+         " and this runtime reads up to version ", kVersion,
+         "; a newer file needs a newer vkdelegate");
   }
   if (header.file_bytes != size_) {
     fail(VKD_INVALID_PROGRAM, name_, size_ < header.file_bytes ? " is truncated" : " is damaged",
@@ -69,17 +71,35 @@ void File::open() {
   if (verifies_ && XXH3_64bits(program_.data(), program_.size()) != header.checksum) {
     fail(VKD_INVALID_PROGRAM, name_, " is damaged: the program's checksum does not match");
   }
-  index_blobs(sizeof header + header.program_bytes);
+  const schema::Program& program = verified_root<schema::Program>(program_);
+  expect((header.version == 1) == !program.packs(), "its header has a wrong format version");
+  index_blobs(*program.blobs(), sizeof header + header.program_bytes);
+  if (!program.packs()) return;
+  for (const schema::Pack* pack : *program.packs()) index_pack(*pack);
 }
 
-void File::index_blobs(uint64_t offset) {
-  for (const schema::Blob* blob : *verified_root<schema::Program>(program_).blobs()) {
+void File::index_blobs(const Tables<schema::Blob>& blobs, uint64_t offset) {
+  for (const schema::Blob* blob : blobs) {
     expect(lies_within(offset, blob->nbytes(), size_), "a blob lies outside the file");
     const bool added = blobs_.emplace(blob->key(), Blob{offset, blob->nbytes(), false}).second;
     expect(added, "two blobs have one key");
     offset += blob->nbytes();
   }
   expect(offset == size_, "the blobs do not fill the file");
+}
+
+void File::index_pack(const schema::Pack& pack) {
+  expect(blobs_.count(pack.blob()) != 0, "a pack is missing");
+  uint64_t offset = 0;
+  for (const schema::Member* member : *pack.members()) {
+    kPackBytes.enforce(member->coded_bytes());
+    verify_member(pack.coding(), *member);
+    const Member place{packs_.size(), offset, member->coded_bytes(), member->nbytes()};
+    expect(blobs_.count(member->key()) == 0 && members_.emplace(member->key(), place).second,
+           "two blobs have one key");
+    kPackBytes.enforce(offset += member->coded_bytes());
+  }
+  packs_.push_back({pack.blob(), pack.coding(), offset, nullptr});
 }
 
 void File::read(uint64_t offset, uint64_t nbytes, void* destination) {
@@ -94,6 +114,8 @@ void File::read(uint64_t offset, uint64_t nbytes, void* destination) {
 }
 
 uint64_t File::blob_size(uint64_t key) const {
+  if (const auto member = members_.find(key); member != members_.end())
+    return member->second.nbytes;
   const auto found = blobs_.find(key);
   expect(found != blobs_.end(), "a blob is missing");
   return found->second.nbytes;
@@ -119,11 +141,33 @@ void File::scan_blob(uint64_t key, uint8_t* destination) {
   blob.checked = true;
 }
 
+std::vector<uint8_t> File::unpack(uint64_t key, const Member& member) {
+  Pack& pack = packs_[member.pack];
+  if (!pack.content) {
+    kUnpackedBytes.enforce(unpacked_bytes_ += pack.nbytes);
+    kPackBytes.enforce(blob_size(pack.frame));
+    pack.content = decompress(read_blob(pack.frame), pack.nbytes);
+  }
+  std::vector<uint8_t> bytes =
+      decode(pack.coding, pack.content.get() + member.offset, member.coded_bytes, member.nbytes);
+  expect(!verifies_ || XXH3_64bits(bytes.data(), bytes.size()) == key,
+         "the checksum of a compressed blob does not match");
+  return bytes;
+}
+
+void File::release_packs() {
+  for (Pack& pack : packs_) pack.content.reset();
+}
+
 void File::read_blob(uint64_t key, void* destination) {
-  scan_blob(key, static_cast<uint8_t*>(destination));
+  if (members_.count(key) == 0) return scan_blob(key, static_cast<uint8_t*>(destination));
+  const std::vector<uint8_t> bytes = read_blob(key);
+  std::copy(bytes.begin(), bytes.end(), static_cast<uint8_t*>(destination));
 }
 
 std::vector<uint8_t> File::read_blob(uint64_t key) {
+  if (const auto member = members_.find(key); member != members_.end())
+    return unpack(key, member->second);
   std::vector<uint8_t> bytes(blob_size(key));
   scan_blob(key, bytes.data());
   return bytes;

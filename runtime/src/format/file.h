@@ -3,6 +3,7 @@
 
 #include <fstream>
 #include <map>
+#include <memory>
 #include <vector>
 
 #include "format/schema.h"
@@ -24,6 +25,8 @@ class File {
   void read_blob(uint64_t key, void* destination);
   std::vector<uint8_t> read_blob(uint64_t key);
   std::vector<uint8_t> read_table(uint64_t key);
+  // A pack is decompressed when one of its blobs is first read, and is kept until this is called.
+  void release_packs();
   // Checks the blobs that were not needed, so that damage is refused on every device alike.
   void check_unread_blobs();
 
@@ -34,10 +37,26 @@ class File {
     bool checked;
   };
 
+  struct Pack {
+    uint64_t frame;  // the key of a Blob
+    schema::Coding coding;
+    uint64_t nbytes;
+    std::unique_ptr<uint8_t[]> content;
+  };
+
+  struct Member {
+    size_t pack;
+    uint64_t offset;
+    uint64_t coded_bytes;
+    uint64_t nbytes;
+  };
+
   void open();
-  void index_blobs(uint64_t offset);
+  void index_blobs(const Tables<schema::Blob>& blobs, uint64_t offset);
+  void index_pack(const schema::Pack& pack);
   void read(uint64_t offset, uint64_t nbytes, void* destination);
   void scan_blob(uint64_t key, uint8_t* destination);
+  std::vector<uint8_t> unpack(uint64_t key, const Member& member);
 
   std::string name_;
   std::ifstream stream_;
@@ -46,6 +65,9 @@ class File {
   bool verifies_ = true;
   std::vector<uint8_t> program_;
   std::map<uint64_t, Blob> blobs_;
+  std::vector<Pack> packs_;
+  std::map<uint64_t, Member> members_;
+  uint64_t unpacked_bytes_ = 0;
 };
 
 }  // namespace vkd

@@ -32,6 +32,7 @@ class DelegateWriter:
         self._scalar = ScalarPool()
         self._scalar.variable(REPETITION)
         self._shaders = shaders
+        self._shader_keys: dict[str, int] = {}
         self._stored: dict[int, int] = {}
 
     @property
@@ -40,6 +41,7 @@ class DelegateWriter:
         return self._scalar.symbols[1:]
 
     def write(self, schedules: Sequence[Schedule], block_count: int) -> bytes:
+        self._store_shaders(schedules)
         variants = [self._variant(schedule) for schedule in schedules]
         return serialize(
             table(
@@ -48,7 +50,7 @@ class DelegateWriter:
                 variable_count=len(self._scalar.variables),
                 argument_count=schedules[0].tensor_count + block_count,
                 variants=variants,
-                notes=self.blobs.add(self._notes(schedules).pack()),
+                notes=self.blobs.add_packed(self._notes(schedules).pack(), "notes"),
             )
         )
 
@@ -56,11 +58,20 @@ class DelegateWriter:
         sources = {d.source: None for each in schedules for d in each.dispatches}
         return Notes(
             {each.target.name: each.operators for each in schedules},
-            {self._shader(source): source for source in sources},
+            {self._shader_keys[source]: source for source in sources},
         )
 
-    def _shader(self, source: str) -> int:
-        return self.blobs.add(self._shaders[source], exact=True)
+    def _store_shaders(self, schedules: Sequence[Schedule]) -> None:
+        """Grouped by the targets that use them, so that a load decompresses only its own."""
+        users: dict[bytes, set[str]] = {}
+        for each in schedules:
+            for dispatch in (*each.dispatches, *each.prepacks.values()):
+                users.setdefault(self._shaders[dispatch.source], set()).add(each.target.name)
+        keys = {
+            code: self.blobs.add_packed(code, frozenset(names), is_spirv=True)
+            for code, names in users.items()
+        }
+        self._shader_keys = {source: keys[code] for source, code in self._shaders.items()}
 
     def _variant(self, schedule: Schedule) -> Any:
         residents: dict[tuple[Buffer, ...], int] = {}
@@ -141,7 +152,7 @@ class DelegateWriter:
         return table(
             "Dispatch",
             label=dispatch.label,
-            shader=self._shader(dispatch.source),
+            shader=self._shader_keys[dispatch.source],
             operands=operands,
             parameters=[
                 table(
