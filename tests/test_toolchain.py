@@ -13,8 +13,10 @@ from torch import nn
 
 import vkdelegate as vkd
 from tests.harness import EVERY_TARGET, check, export, load, r
-from vkdelegate.backend.emit import serialize
+from tests.program_files import Unpacked
 from vkdelegate.backend.emit.glslang import Glslang
+from vkdelegate.backend.emit.pruning import without_unused_functions
+from vkdelegate.tools.inspection import contents
 
 SHADER = "#version 450\nvoid main() {}\n"
 
@@ -43,6 +45,32 @@ def test_a_missing_glslang_says_how_to_get_it(monkeypatch):
 def test_an_error_shows_the_failing_line():
     with pytest.raises(vkd.ExportError, match=r"undeclared identifier\n  line 3: x = 1;"):
         Glslang().compile("#version 450\nvoid main() {\n  x = 1;\n}\n")
+
+
+def test_only_functions_that_main_cannot_reach_are_pruned():
+    kept = [
+        "#version 450\n#define TWICE(x) by_macro(x)\n",
+        "float leaf(float x) { return x; }\n",
+        "int leaf(int x) { return x; }\n",
+        "float by_macro(float x) {\n  if (x > 0.0) {\n\n  }\n  return leaf(x);\n}\n",
+        "\nvoid main() { TWICE(1.0); }\n",
+    ]
+    unused = "float lone(float x) { return x; }\nfloat dead(float x) {\n  return lone(x);\n}\n"
+    source = "".join([*kept[:2], unused, *kept[2:]])
+    assert without_unused_functions(source) == "".join(kept)
+
+
+def test_pruning_shortens_real_shaders_and_changes_no_code():
+    def model(x, n):
+        return (x.sin() @ x.t()).softmax(1).pow(x[0, 0]), n // (n + 3)
+
+    program = export(model, (r(4, 8), torch.arange(4)), targets=["lavapipe22", "desktop"])
+    sources = contents.read(bytes(program)).shaders
+    pruned = list(map(without_unused_functions, sources))
+    assert sum(map(len, pruned)) < 0.7 * sum(map(len, sources))
+    glslang = Glslang()
+    glslang._library = None  # or it would be given the pruned source both times
+    assert [glslang._run(each) for each in pruned[:4]] == [glslang._run(s) for s in sources[:4]]
 
 
 def test_the_cache_spares_glslang_and_damage_only_costs_time(wrapped, tmp_path):
@@ -96,15 +124,11 @@ def test_exports_are_reproducible_and_show_progress_on_a_terminal_only(tmp_path)
 
 
 @pytest.mark.software
-def test_the_validation_layer_reports_a_missing_barrier(driver, monkeypatch, validation_messages):
-    honest = serialize.table
-    monkeypatch.setattr(
-        serialize,
-        "table",
-        lambda kind, **fields: honest(
-            kind, **fields | ({"written": False} if kind == "Operand" else {})
-        ),
-    )
-    load(export(lambda x: x.softmax(0).softmax(1), (r(4, 4),)), driver)(torch.ones(4, 4))
+def test_the_validation_layer_reports_a_missing_barrier(driver, validation_messages):
+    file = Unpacked(bytes(export(lambda x: x.softmax(0).softmax(1), (r(4, 4),))))
+    for dispatch in (each for variant in file.delegate.variants for each in variant.dispatches):
+        for operand in dispatch.operands:
+            operand.written = False
+    load(bytes(file), driver)(torch.ones(4, 4))
     assert any("hazard" in message.lower() for message in validation_messages)
     validation_messages.clear()

@@ -15,7 +15,8 @@ _NEAR = 32
 def encode(code: bytes) -> bytes:
     words = np.frombuffer(code, "<u4").astype(np.int64)
     counts, at, results = (words >> 16).tolist(), _HEADER_WORDS, []
-    while at < len(counts) - _RESULT:
+    end = len(counts) - _RESULT
+    while at < end:
         count = counts[at]
         if count >= _LEAST_WORDS:
             results.append(at + _RESULT)

@@ -14,6 +14,7 @@ from pathlib import Path
 import xxhash
 
 from vkdelegate.backend.emit.glslang_library import library_beside
+from vkdelegate.backend.emit.pruning import without_unused_functions
 from vkdelegate.errors import ExportError
 from vkdelegate.program.files import cache_folder, replace_file
 from vkdelegate.progress import progress
@@ -80,8 +81,11 @@ class Glslang:
     def _run(self, source: str) -> bytes:
         version = re.search(r"^#pragma vulkan\(1\.(.)\)", source, re.MULTILINE)
         minor = int(version[1]) if version else 1
-        if self._library and (code := self._library.compile(source, minor)):
+        if self._library and (
+            code := self._library.compile(without_unused_functions(source), minor)
+        ):
             return code
+        # The whole source, so that an error has the number of its line.
         flags = [*_FLAGS, "--target-env", f"vulkan1.{minor}"]
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "shader.comp").write_text(source)

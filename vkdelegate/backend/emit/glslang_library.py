@@ -63,6 +63,13 @@ class Library:
         finally:
             getattr(self._c, f"glslang_{kind}_delete")(handle)
 
+    def _preprocess(self, shader: int, given: _Input) -> bool:
+        """Parsing preprocesses too, but older releases have no other way to give it the text."""
+        if not hasattr(self._c, "glslang_shader_set_preprocessed_code"):
+            return bool(self._c.glslang_shader_preprocess(shader, given))
+        self._c.glslang_shader_set_preprocessed_code(c_void_p(shader), given.code)
+        return True
+
     def compile(self, source: str, vulkan_minor: int) -> bytes | None:
         """None if glslang refuses the source."""
         c, rules = self._c, _SPIRV_AND_VULKAN_RULES
@@ -70,9 +77,7 @@ class Library:
         given = _Input(0, _COMPUTE, _VULKAN, *versions, source.encode(), 100, _NO_PROFILE)
         given.messages, given.limits = rules, self._limits
         with self._made("shader", given) as shader, self._made("program") as program:
-            if not (
-                c.glslang_shader_preprocess(shader, given) and c.glslang_shader_parse(shader, given)
-            ):
+            if not (self._preprocess(shader, given) and c.glslang_shader_parse(shader, given)):
                 return None
             c.glslang_program_add_shader(program, shader)
             if not c.glslang_program_link(program, rules):

@@ -15,7 +15,7 @@ from vkdelegate.edge.sizes import Size
 from vkdelegate.program.container import Blobs
 from vkdelegate.program.notes import Notes
 from vkdelegate.program.scalar_pool import ScalarPool
-from vkdelegate.program.tables import schema, serialize, table
+from vkdelegate.program.tables import SharedTables, schema, serialize, table
 
 # Space, index, offset and bytes.
 _Location = tuple[int, int, Size, Size]
@@ -31,6 +31,7 @@ class DelegateWriter:
         self.blobs = Blobs()
         self._scalar = ScalarPool()
         self._scalar.variable(REPETITION)
+        self._shared = SharedTables()
         self._shaders = shaders
         self._shader_keys: dict[str, int] = {}
         self._stored: dict[int, int] = {}
@@ -122,7 +123,9 @@ class DelegateWriter:
         for buffer, offset in zip(buffers, offsets, strict=False):
             if buffer.copy_of is not None:
                 blob = self._blob(buffer.copy_of)
-                uploads.append(table("Upload", blob=blob, offset=offset, nbytes=buffer.nbytes))
+                uploads.append(
+                    self._shared("Upload", blob=blob, offset=offset, nbytes=buffer.nbytes)
+                )
                 recipe.append(repr((blob, buffer.nbytes)))
                 continue
             dispatch = prepacks[buffer]
@@ -130,7 +133,14 @@ class DelegateWriter:
             dispatches.append(self._dispatch(dispatch, locations))
             recipe.append(repr((dispatch.source, dispatch.parameters, locations)))
         key = xxhash.xxh3_64_intdigest("\n".join(recipe).encode())
-        return table("Resident", key=key, nbytes=offsets[-1], uploads=uploads, prepacks=dispatches)
+        make = table if dispatches else self._shared
+        return make(
+            "Resident",
+            key=key,
+            nbytes=offsets[-1],
+            uploads=tuple(uploads),
+            prepacks=tuple(dispatches),
+        )
 
     def _dispatch(self, dispatch: Dispatch, locations: Sequence[_Location]) -> Any:
         scalar, operands = self._scalar, []
@@ -139,7 +149,7 @@ class DelegateWriter:
         ):
             skipped, nbytes = operand.window or (0, nbytes)
             operands.append(
-                table(
+                self._shared(
                     "Operand",
                     space=space,
                     index=index,
@@ -155,7 +165,7 @@ class DelegateWriter:
             shader=self._shader_keys[dispatch.source],
             operands=operands,
             parameters=[
-                table(
+                self._shared(
                     "Parameter", scalar=scalar(value), encoding=getattr(schema.Encoding, encoding)
                 )
                 for value, encoding in dispatch.parameters
