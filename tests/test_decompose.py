@@ -5,7 +5,7 @@ import torch
 from torch.export import Dim
 
 from tests.harness import OWN_TARGET, check, export, r
-from vkdelegate.edge import torch_private
+from vkdelegate.edge import parts, torch_private
 from vkdelegate.passes import decompose
 
 
@@ -18,7 +18,7 @@ def test_composite_operators_reach_the_device_with_a_dynamic_size():
 
 
 @pytest.mark.parametrize(
-    ("module", "name"), [(torch_private, "_refusing_guards"), (decompose, "_plain")]
+    ("module", "name"), [(torch_private, "_refusing_guards"), (parts, "arguments")]
 )
 def test_a_fault_of_our_own_does_not_become_a_host_operator(module, name, monkeypatch):
     def broken(*_):

@@ -1,7 +1,8 @@
-"""The stages of an export: `to_edge`, `to_backend` and `to_program`."""
+"""The stages of an export: `to_edge`, `to_backend` and `to_program`, and the passes of each."""
 
+import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -10,9 +11,11 @@ from torch.fx import GraphModule
 
 from vkdelegate.backend.partitioner import VulkanPartitioner
 from vkdelegate.edge import graphs, host, recurrent, signature
+from vkdelegate.edge.collector import collecting_rarely
 from vkdelegate.edge.delegate import Partitioner
 from vkdelegate.edge.functionalize import check_training, repeats_a_tensor, require_dense
-from vkdelegate.edge.method import Method, methods_of
+from vkdelegate.edge.method import Method, methods_of, prepare
+from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.torch_private import pytree
 from vkdelegate.errors import ExportError, warn
 from vkdelegate.passes import (
@@ -22,11 +25,58 @@ from vkdelegate.passes import (
     MemoryFormatOpsPass,
     MemoryPlanningPass,
     SpecPropPass,
-    to_backend,
 )
+from vkdelegate.passes.decompose import decompose
 from vkdelegate.passes.layouts import assign_layouts
+from vkdelegate.passes.partition import delegate_partitions
+from vkdelegate.passes.prepack import remove_prepack_nodes
+from vkdelegate.passes.spec_prop import assign_specs
+from vkdelegate.passes.to_backend import fold_what_is_taken, names, refusal
+from vkdelegate.passes.transform import Pass, passes_in, transform
 from vkdelegate.program.emitter import emit
 from vkdelegate.program.program import Program
+
+
+def to_edge_passes() -> list[Pass]:
+    """After functionalization."""
+    return [MemoryFormatOpsPass()]
+
+
+def to_backend_passes(partitioner: Partitioner, ranges: Ranges) -> list[Pass]:
+    """Before the partitions are cut out and compiled."""
+    return [
+        remove_prepack_nodes,  # these two undo what a user's pass may have left
+        MemoryFormatOpsPass(),
+        SpecPropPass(),
+        functools.partial(decompose, refusal=functools.partial(refusal, partitioner, ranges)),
+        prepare,  # a decomposition may have brought sizes and loops
+        fold_what_is_taken,
+        assign_specs,
+        assign_layouts,
+    ]
+
+
+def to_program_passes(ranges: Ranges, memory_planning: str) -> list[Pass]:
+    """Before the instructions are emitted."""
+    shapes = DynamicShapePropPass(ranges, memory_planning)
+    return [
+        remove_prepack_nodes,
+        MemoryFormatOpsPass(),
+        SpecPropPass(),
+        assign_layouts,
+        DimOrderOpsRevertPass(),  # the host runs PyTorch's own operators
+        shapes,
+        DelegateScratchSpecPass(shapes),
+        MemoryPlanningPass(),
+    ]
+
+
+def _after(method: Method, steps: Iterable[Pass]) -> Method:
+    """A copy of the method, on which the passes have worked in place."""
+    method = method.copy()
+    for step in steps:
+        step(method.graph_module)
+    return method
 
 
 class EdgeProgram:
@@ -43,16 +93,24 @@ class EdgeProgram:
             )
         return graphs.copy_module(self._methods[method].graph_module)
 
+    @collecting_rarely()
+    def transform(self, passes: Pass | Iterable[Pass]) -> "EdgeProgram":
+        """Runs `torch.fx` passes on every method, in order. docs/passes.md says what they see."""
+        steps = passes_in(passes)
+        return EdgeProgram({name: transform(name, m, steps) for name, m in self._methods.items()})
+
+    @collecting_rarely()
     def to_backend(self, partitioner: Partitioner) -> "EdgeProgram":
         """Compiles all that the partitioner takes; the rest stays on the host."""
         if not isinstance(partitioner, Partitioner):
             raise ExportError(
                 f"to_backend takes a partitioner, such as VulkanPartitioner(), not {partitioner!r}"
             )
-        methods = {name: method.copy() for name, method in self._methods.items()}
         self._warn_of_idle_skips(partitioner)
-        for method in methods.values():
-            to_backend.choose_operators(method, partitioner)
+        methods = {
+            name: _after(method, to_backend_passes(partitioner, method.ranges))
+            for name, method in self._methods.items()
+        }
         left = [op for m in methods.values() for op in host.host_operators(m.graph_module)]
         if left:
             listing = "".join(f"\n  {operator}" for operator in left)
@@ -64,32 +122,26 @@ class EdgeProgram:
                 f"PyTorch: {names}. Program.summary() says why."
             )
         for method in methods.values():
-            to_backend.delegate_operators(method, partitioner)
+            delegate_partitions(method.graph_module, partitioner, method.ranges)
         return EdgeProgram(methods)
 
     def _warn_of_idle_skips(self, partitioner: Partitioner) -> None:
         nodes = [n for m in self._methods.values() for n in graphs.all_nodes(m.graph_module)]
         for entry in partitioner.skip_ops:
-            if not any(to_backend.names(entry, node) for node in nodes):
+            if not any(names(entry, node) for node in nodes):
                 warn(f"the skip_ops entry {entry} matches no operator")
 
+    @collecting_rarely()
     def to_program(self, memory_planning: str = "upper_bound") -> Program:
         """Plans memory and serializes. `memory_planning` is "upper_bound" or "full_dynamic"."""
-        methods = {name: method.copy() for name, method in self._methods.items()}
-        for method in methods.values():
-            shapes = DynamicShapePropPass(method.ranges, memory_planning)
-            for step in (
-                SpecPropPass(),
-                assign_layouts,
-                DimOrderOpsRevertPass(),
-                shapes,
-                DelegateScratchSpecPass(shapes),
-                MemoryPlanningPass(),
-            ):
-                step(method.graph_module)
+        methods = {
+            name: _after(method, to_program_passes(method.ranges, memory_planning))
+            for name, method in self._methods.items()
+        }
         return emit(methods)
 
 
+@collecting_rarely()
 def to_edge(programs: ExportedProgram | Mapping[str, ExportedProgram]) -> EdgeProgram:
     """Functionalizes an exported program, or several as methods over shared constants and state."""
     named = programs if isinstance(programs, Mapping) else {"forward": programs}
@@ -105,9 +157,7 @@ def to_edge(programs: ExportedProgram | Mapping[str, ExportedProgram]) -> EdgePr
 
 
 def edge_of(methods: Mapping[str, Method]) -> EdgeProgram:
-    for method in methods.values():
-        MemoryFormatOpsPass()(method.graph_module)
-    return EdgeProgram(methods)
+    return EdgeProgram({name: _after(m, to_edge_passes()) for name, m in methods.items()})
 
 
 def export(
@@ -134,6 +184,7 @@ def export(
     return edge.to_backend(partitioner).to_program(memory_planning)
 
 
+@collecting_rarely()
 def capture(
     model: torch.nn.Module, args: tuple[Any, ...], kwargs: Any, dynamic_shapes: Any
 ) -> ExportedProgram:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import numpy.typing as npt
 import torch
 from torch.export import ExportedProgram, ExportGraphSignature
 from torch.export.graph_signature import (
@@ -27,6 +28,7 @@ from vkdelegate.errors import ExportError
 
 _STORED_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 # Copies a constant to the device once, at load. Run eagerly, it is a plain copy.
 library.define("prepack(Tensor constant) -> Tensor")
@@ -58,14 +60,19 @@ def add_constant(before: Node, tensor: torch.Tensor, like: Node) -> Node:
     return node
 
 
-def bytes_of(tensor: torch.Tensor) -> bytes:
-    """The elements in row-major order."""
-    flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
-    return (
-        flat.as_strided((flat.numel(),), (1,)).view(torch.uint8).numpy().tobytes()
-        if flat.numel()
-        else b""
-    )
+def array_of(tensor: torch.Tensor) -> npt.NDArray[Any]:
+    """The same memory, with an element type that NumPy has and that compares bit by bit."""
+    plain = tensor.detach().cpu().resolve_conj().resolve_neg()
+    plain = torch.view_as_real(plain) if plain.is_complex() else plain
+    return plain.view(_INTEGERS[plain.element_size()]).numpy()
+
+
+def repeated_value(tensor: torch.Tensor) -> torch.Tensor | None:
+    """A copy of the first element, if all have its bits."""
+    if tensor.numel() == 0:
+        return None
+    first = tensor.detach()[(0,) * tensor.dim()].cpu().clone()
+    return first if (array_of(tensor) == array_of(first)).all() else None
 
 
 def replace_with_constant(node: Node, tensor: torch.Tensor) -> Node:
@@ -130,7 +137,7 @@ def unlift(graph_module: GraphModule, constants: Mapping[str, torch.Tensor]) -> 
                 module.graph.erase_node(node)
 
 
-def _argument(value: Any) -> Any:
+def argument_for(value: Any) -> Any:
     if not isinstance(value, Node):
         return ConstantArgument("", value)
     kinds = {
@@ -161,9 +168,9 @@ def lift(
         graph.erase_node(node)
         constants[target] = lifted.meta["constant"]
         inputs.insert(0, InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(target), target))
-    results = [_argument(value) for value in graphs.outputs(graph_module)]
+    results = [argument_for(value) for value in graphs.outputs(graph_module)]
     if origin is None:
-        inputs += [InputSpec(InputKind.USER_INPUT, _argument(n), None) for n in remaining]
+        inputs += [InputSpec(InputKind.USER_INPUT, argument_for(n), None) for n in remaining]
         outputs = [OutputSpec(OutputKind.USER_OUTPUT, result, None) for result in results]
     else:
         names = {node.name for node in remaining}

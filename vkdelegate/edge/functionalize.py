@@ -15,7 +15,9 @@ from vkdelegate.edge import (
     recurrent,
     torch_private,
 )
+from vkdelegate.edge.direct import functionalize_directly
 from vkdelegate.edge.torch_private import HigherOrderOperator, OpOverload, pytree
+from vkdelegate.edge.writes import NeedsRetrace
 from vkdelegate.errors import ExportError, warn
 
 aten = torch.ops.aten
@@ -29,14 +31,12 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     check_training(program, certain=False)
     _refuse_repeated_examples(program)
     prepared, hidden = _prepared(program)
-    with warnings.catch_warnings(), recurrent.keeping_lengths_dynamic():
-        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
-        try:
-            functional = prepared.run_decompositions({})
-        except Exception as error:
-            raise ExportError(f"PyTorch cannot make the program functional: {error}") from error
-    _refuse_frozen_sizes(program)
+    try:
+        functional = functionalize_directly(prepared)
+    except NeedsRetrace:
+        functional = _retraced(prepared)
     literals.restore(functional.graph_module, hidden)
+    _refuse_frozen_sizes(program)
     for node in graphs.all_nodes(functional.graph_module):
         known = control_flow.is_control_flow(node) or node.target is host.FUNCTIONALIZED
         if isinstance(node.target, HigherOrderOperator) and not known:
@@ -45,6 +45,15 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
                 f"({graphs.source_line(node)}); cond, while_loop, map and scan are"
             )
     return functional
+
+
+def _retraced(program: ExportedProgram) -> ExportedProgram:
+    with warnings.catch_warnings(), recurrent.keeping_lengths_dynamic():
+        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
+        try:
+            return program.run_decompositions({})
+        except Exception as error:
+            raise ExportError(f"PyTorch cannot make the program functional: {error}") from error
 
 
 def require_dense(name: str, values: object) -> None:

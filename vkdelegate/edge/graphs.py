@@ -1,5 +1,6 @@
 """Small tools for `torch.fx` graphs, nested ones included."""
 
+import itertools
 import operator
 import os
 import re
@@ -33,7 +34,7 @@ def value_of(argument: Any) -> Any:
 
 
 def submodule(node: Node) -> Any:
-    """What a `get_attr` node names."""
+    """What a `get_attr` or a `call_module` node names."""
     return operator.attrgetter(str(node.target))(node.graph.owning_module)
 
 
@@ -82,7 +83,11 @@ def _copy_module(graph_module: GraphModule, specs: dict[TensorSpec, TensorSpec])
         return result
 
     for node in graph_module.graph.nodes:
-        if node.op != "get_attr":
+        if node.op == "call_module":
+            setattr(root, name := f"module_{len(graph.nodes)}", submodule(node))
+            copies[node] = copy_node(graph, node, copy_of, specs)
+            copies[node].target = name
+        elif node.op != "get_attr":
             copies[node] = copy_node(graph, node, copy_of, specs)
     result = torch_private.new_module(root, graph)
     # A plan names the nodes that it was made for.
@@ -90,13 +95,25 @@ def _copy_module(graph_module: GraphModule, specs: dict[TensorSpec, TensorSpec])
     return result
 
 
-def add_nested(graph: Graph, nested: GraphModule) -> Node:
-    """A new `get_attr` node that names `nested`."""
+def add_attribute(graph: Graph, attribute: GraphModule | torch.Tensor) -> Node:
+    """A new `get_attr` node that names a nested graph or a tensor."""
     owner = graph.owning_module
     assert owner is not None
-    name = f"nested_{len(list(owner.children()))}"
-    owner.add_module(name, nested)
-    return graph.get_attr(name)
+    name = next(name for n in itertools.count() if not hasattr(owner, name := f"nested_{n}"))
+    setattr(owner, name, attribute)
+    return graph.create_node("get_attr", name)
+
+
+def replace_with_value(node: Node, value: Any) -> None:
+    """Replaces a node by the plain value that it always has."""
+
+    def replace(source: Node) -> Any:
+        return value if source is node else source
+
+    for user in list(node.users):
+        user.args = torch.fx.node.map_arg(user.args, replace)
+        user.kwargs = torch.fx.node.map_arg(user.kwargs, replace)
+    node.graph.erase_node(node)
 
 
 def insert(before: Node, target: Callable[..., Any], args: tuple[Any, ...], like: Node) -> Node:

@@ -65,7 +65,7 @@ class _States:
             for placeholder, name in constants.mutated_weights(program).items():
                 tensor = weights[placeholder]
                 if self.find(name, tensor) is None:
-                    self._known.append((tensor, State(name, tensor.detach().cpu().clone())))
+                    self._known.append((tensor, State.of(name, tensor)))
 
     def find(self, name: str, tensor: torch.Tensor) -> State | None:
         for known, state in self._known:
@@ -106,12 +106,12 @@ def _method_of(program: ExportedProgram, states: _States, wider: Ranges) -> Meth
         if output.kind is OutputKind.USER_OUTPUT:
             results.append(value)
         elif output.kind is OutputKind.USER_INPUT_MUTATION:
-            written[travelling.index(output.target)] = value
+            written[str(output.target)] = value
         else:
             updates[by_target[output.target]] = value
     described = signature.signature_of(program, *graphs.value_of((list(names), results)))
-    described["mutated_inputs"] = list(written)
-    _arrange_ports(graph_module, {**names, **mutable}, [*results, *written.values()], updates)
+    described["mutated_inputs"] = list(map(travelling.index, written))
+    _arrange_ports(graph_module, {**names, **mutable}, results, updates, written)
     return _finished(graph_module, fixed, described, {**program.range_constraints, **wider})
 
 
@@ -129,7 +129,7 @@ def flat_method(
     `names` may call otherwise.
     """
     graph_module = graphs.copy_module(source)
-    known = {name: State(name, x.detach().clone()) for name, x in (states or {}).items()}
+    known = {name: State.of(name, x) for name, x in (states or {}).items()}
     roles: dict[Node, str | State] = {}
     inputs = {}
     for node in graphs.placeholders(graph_module):
@@ -143,7 +143,7 @@ def flat_method(
     described = signature.flat_signature(inputs, graphs.value_of(results))
     described["mutated_inputs"] = []
     updates = dict(zip(known.values(), values[len(results) :], strict=True))
-    _arrange_ports(graph_module, roles, results, updates)
+    _arrange_ports(graph_module, roles, results, updates, {})
     return _finished(graph_module, fixed, described, size_ranges)
 
 
@@ -152,13 +152,14 @@ def _arrange_ports(
     inputs: Mapping[Node, str | State],
     results: list[Any],
     updates: Mapping[State, Node],
+    written: Mapping[str, Node],
 ) -> None:
     results = [value for value in results if signature.travels(graphs.value_of(value))]
     output = graph_module.graph.output_node()
-    output.args = ((*results, *updates.values()),)
+    output.args = ((*results, *written.values(), *updates.values()),)
     nodes = [node for node in graphs.placeholders(graph_module) if node in inputs]
     travelling = [inputs[node] for node in nodes if signature.travels(node.meta.get("val"))]
-    graph_module.meta["ports"] = Ports(tuple(travelling), tuple(updates))
+    graph_module.meta["ports"] = Ports(tuple(travelling), tuple(updates), tuple(written))
 
 
 def _finished(
@@ -170,7 +171,7 @@ def _finished(
     symbol_ranges = ranges.ranges_of(graph_module, given)
     for node in graphs.placeholders(graph_module):
         if not signature.travels(node.meta.get("val")):
-            scalars.inline(node, sizes.expression(node.meta.get("val")))
+            graphs.replace_with_value(node, sizes.expression(node.meta.get("val")))
     constants.unlift(graph_module, fixed)
     clone_returned_state(graph_module)
     prepare(graph_module)

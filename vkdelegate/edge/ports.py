@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch.fx import GraphModule, Node
 
-from vkdelegate.edge import graphs
+from vkdelegate.edge import constants, graphs
 
 
 @dataclass(eq=False)
@@ -14,6 +14,13 @@ class State:
 
     name: str
     initial: torch.Tensor
+
+    @classmethod
+    def of(cls, name: str, buffer: torch.Tensor) -> "State":
+        """With a copy of the buffer. That of an empty cache takes no memory."""
+        value = constants.repeated_value(buffer)
+        copy = buffer.detach().cpu().clone() if value is None else value.expand(buffer.shape)
+        return cls(name, copy)
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,8 @@ class Ports:
     inputs: tuple[str | State, ...]
     # The states whose new values are the graph's last outputs.
     updates: tuple[State, ...] = ()
+    # The inputs whose new values come before those.
+    written: tuple[str, ...] = ()
 
 
 def _by_placeholder(graph_module: GraphModule) -> dict[Node, str | State]:

@@ -32,7 +32,7 @@ ASSERTIONS = (
     REQUIRE,
 )
 # What these say is in the program's ranges and assertions too, or is checked at its inputs.
-_REDUNDANT = (
+REDUNDANT = (
     aten._assert_tensor_metadata.default,
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
@@ -72,29 +72,17 @@ def detach_numbers(graph_module: GraphModule) -> None:
     graph = graph_module.graph
     definers: dict[Any, Node | None] = {}
     for node in list(graph.nodes):
-        if node.target in _REDUNDANT:
+        if node.target in REDUNDANT:
             graph.erase_node(node)
         elif is_arithmetic(node):
             symbols = sorted(sizes.symbols_of(node.meta["val"]), key=str)
             node.target, node.kwargs = symbolic, {}
             node.args = tuple({definers[s]: None for s in symbols if definers.get(s)})
             if not symbols:
-                inline(node, sizes.expression(node.meta["val"]))
+                graphs.replace_with_value(node, sizes.expression(node.meta["val"]))
         else:
             for symbol in sizes.symbols_of(node.meta.get("val")) - definers.keys():
                 definers[symbol] = None if node.op == "placeholder" else node
-
-
-def inline(node: Node, number: Any) -> None:
-    """Replaces a node by the plain value that it always has."""
-
-    def replace(source: Node) -> Any:
-        return number if source is node else source
-
-    for user in list(node.users):
-        user.args = torch.fx.node.map_arg(user.args, replace)
-        user.kwargs = torch.fx.node.map_arg(user.kwargs, replace)
-    node.graph.erase_node(node)
 
 
 def has_effect(node: Node) -> bool:

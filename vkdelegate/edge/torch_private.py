@@ -12,12 +12,13 @@ import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
+from torch._export.utils import _is_cia_op, _is_preservable_cia_op
 from torch._guards import TracingContext
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.export import ExportedProgram, ExportGraphSignature
 from torch.fx import Graph, GraphModule, Node
-from torch.fx._lazy_graph_module import _LazyGraphModule
+from torch.fx._lazy_graph_module import _LazyGraphModule, _use_lazy_graph_module
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
@@ -86,6 +87,22 @@ def known_values(tensor: torch.Tensor) -> str | None:
 def new_module(root: torch.nn.Module, graph: Graph) -> GraphModule:
     """One that generates its Python code only if that is run or read."""
     return _LazyGraphModule(root, graph)
+
+
+def lazy_modules() -> contextlib.AbstractContextManager[None]:
+    """Inside, tracing makes such modules too."""
+    return _use_lazy_graph_module(True)
+
+
+def is_plain_fake(tensor: torch.Tensor) -> bool:
+    """Whether it stands for a tensor of no subclass, with no sign or conjugation left to apply."""
+    return type(tensor) is FakeTensor and not tensor.is_conj() and not tensor.is_neg()
+
+
+@functools.cache
+def may_alias(operator: OpOverload) -> bool:
+    """Whether it is a composite that PyTorch's functionalization never keeps whole."""
+    return _is_cia_op(operator) and not _is_preservable_cia_op(operator)
 
 
 def memo_of(mode: FakeTensorMode) -> dict[Any, Any]:
@@ -203,6 +220,11 @@ def tracing(mode: FakeTensorMode, *, new_guards: bool = True) -> Iterator[None]:
             if not new_guards:
                 stack.enter_context(_refusing_guards(mode.shape_env))
         yield
+
+
+def taking_real_tensors(mode: FakeTensorMode) -> contextlib.AbstractContextManager[Any]:
+    """Inside, traced code may use real tensors too, such as a module's weights."""
+    return mock.patch.object(mode, "allow_non_fake_inputs", True)
 
 
 def _refusing_guards(shape_env: ShapeEnv) -> contextlib.AbstractContextManager[Any]:

@@ -1,6 +1,7 @@
 """Brings the fake values in `meta["val"]` up to date."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,10 +20,16 @@ from vkdelegate.edge.torch_private import OpOverload
 from vkdelegate.errors import ExportError
 
 
-def refresh_values(graph_module: GraphModule, *, new_guards: bool = True) -> None:
+def refresh_values(
+    graph_module: GraphModule,
+    *,
+    new_guards: bool = True,
+    other: Callable[[Node], None] = lambda _: None,
+) -> None:
     """Recomputes those that are missing or stale, in nested graphs too.
 
-    Without `new_guards`, an operator may not assume anything new of the sizes.
+    Without `new_guards`, an operator may not assume anything new of the sizes. `other` gets each
+    call of something that is no operator, once its arguments are up to date.
     """
     inputs = graphs.placeholders(graph_module)
     for node in inputs:
@@ -31,26 +38,30 @@ def refresh_values(graph_module: GraphModule, *, new_guards: bool = True) -> Non
     mode = torch_private.fake_mode_of(graph_module.graph.nodes)
     with torch_private.tracing(mode, new_guards=new_guards), recurrent.keeping_lengths_dynamic():
         given = sizes.symbols_of(graphs.value_of(inputs))
-        _Refresher(torch_private.memo_of(mode), given).graph(graph_module)
+        _Refresher(torch_private.memo_of(mode), given, other).graph(graph_module)
 
 
 class _Refresher:
-    def __init__(self, results: dict[Any, Any], input_symbols: set[Any]) -> None:
-        self._results, self._input_symbols = results, input_symbols
+    def __init__(
+        self, results: dict[Any, Any], input_symbols: set[Any], other: Callable[[Node], None]
+    ) -> None:
+        self._results, self._input_symbols, self._other = results, input_symbols, other
         self._keys = metadata.CallKeys()
 
     def graph(self, graph_module: GraphModule) -> None:
         for node in graph_module.graph.nodes:
             if control_flow.is_control_flow(node):
                 self._control_flow(node)
-            elif node.target is operator.getitem:
+            elif node.target is operator.getitem and not _indexes_a_tensor(node):
                 self._recompute(node)
-            elif isinstance(node.target, OpOverload) and node.target not in scalars.ASSERTIONS:
+            elif isinstance(node.target, OpOverload):
                 self._call(node)
+            elif node.op.startswith("call_"):
+                self._other(node)
 
     def _call(self, node: Node) -> None:
         # A number cannot be stale, and a size that depends on data would get a new symbol.
-        if scalars.is_number(node):
+        if scalars.is_number(node) or node.target in scalars.ASSERTIONS:
             return
         key = self._keys.of_call(node)
         if "val" in node.meta and self._results.get(key) == self._keys.of_result(node):
@@ -92,6 +103,10 @@ class _Refresher:
                 shape.insert(0, graphs.value_of(bodies[0].sliced[0][1]).shape[0])
             values[index] = _current(values[index], shape, result)
         node.meta["val"] = tuple(values)
+
+
+def _indexes_a_tensor(node: Node) -> bool:
+    return isinstance(graphs.value_of(node.args[0]), torch.Tensor)
 
 
 def _current(value: Any, shape: Any, like: Any) -> Any:

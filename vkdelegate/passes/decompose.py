@@ -1,14 +1,22 @@
 """Decomposes what a backend does not take whole, where that gets it onto the device."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.proxy_tensor import make_fx
 
-from vkdelegate.edge import constants, graphs, host, recurrent, scalars, torch_private
+from vkdelegate.edge import (
+    constants,
+    graphs,
+    host,
+    metadata,
+    parts,
+    recurrent,
+    scalars,
+    torch_private,
+)
 from vkdelegate.edge.delegate import NO_LOWERING
 from vkdelegate.edge.dim_order import aten_form
 from vkdelegate.edge.torch_private import OpOverload, pytree
@@ -51,32 +59,60 @@ def _pytorch_may_refuse() -> Iterator[None]:
 def decompose(graph_module: GraphModule, refusal: Refusal) -> None:
     """Sets each operator's `meta["refusal"]` to why it stays whole on the host, or to None.
 
-    Needs specs. Nested graphs are not entered.
+    Needs specs.
     """
-    for node in list(filter(host.is_operator, graph_module.graph.nodes)):
-        if obstacle := _obstacle(node, refusal, 0):
+    decomposer = _Decomposer(refusal)
+    for node in list(filter(host.is_operator, graphs.all_nodes(graph_module))):
+        if obstacle := decomposer.obstacle(node, 0):
             part, reason = obstacle
             needs = "" if part is node else f"it needs {host.operator_of(part)}, and "
             node.meta["refusal"] = needs + reason
 
 
-def _obstacle(node: Node, refusal: Refusal, depth: int) -> tuple[Node, str] | None:
-    """Replaces the node by parts that the backend takes; or gives the first that it does not."""
-    reason = node.meta["refusal"] = refusal(node)
-    if reason is None:
-        return None
-    try:
-        parts = None if host.is_skipped(node) or depth == _MAX_DEPTH else _trace(node)
-    except (_NotApplicable, torch_private.NewGuardError) as error:
-        detail = f", and its decomposition fails here ({error})"
-        return node, reason + (detail if reason == NO_LOWERING else "")
-    if parts is None:
-        return node, reason
-    for part in list(filter(host.is_operator, graphs.all_nodes(parts))):
-        if obstacle := _obstacle(part, refusal, depth + 1):
-            return obstacle if reason == NO_LOWERING else (node, reason)
-    _inline(node, parts)
-    return None
+# A call that the backend does not take, and why.
+_Obstacle = tuple[Node, str]
+
+
+class _Decomposer:
+    def __init__(self, refusal: Refusal) -> None:
+        self._refusal, self._keys = refusal, metadata.CallKeys()
+        self._outcomes: dict[Hashable, GraphModule | _Obstacle | str] = {}
+
+    def obstacle(self, node: Node, depth: int) -> _Obstacle | None:
+        """Replaces the node by parts that the backend takes, or gives one that it does not."""
+        reason = node.meta["refusal"] = self._refusal(node)
+        if reason is None:
+            return None
+        if host.is_skipped(node) or depth == _MAX_DEPTH:
+            return node, reason
+        key = self._keys.of_call(node), _used_results(node), depth
+        if key not in self._outcomes:
+            self._outcomes[key] = self._outcome(node, depth)
+        outcome = self._outcomes[key]
+        if isinstance(outcome, GraphModule):
+            parts.inline(node, outcome)
+            return None
+        if reason != NO_LOWERING:
+            return node, reason
+        return (node, reason + outcome) if isinstance(outcome, str) else outcome
+
+    def _outcome(self, node: Node, depth: int) -> GraphModule | _Obstacle | str:
+        """Parts that the backend all takes, one that it does not, or a remark on having none."""
+        try:
+            traced = _trace(node)
+        except (_NotApplicable, torch_private.NewGuardError) as error:
+            return f", and its decomposition fails here ({error})"
+        if traced is None:
+            return ""
+        for part in list(filter(host.is_operator, graphs.all_nodes(traced))):
+            if obstacle := self.obstacle(part, depth + 1):
+                return obstacle
+        return traced
+
+
+def _used_results(node: Node) -> frozenset[Any] | None:
+    several = parts.has_several_results(node)
+    return frozenset(user.args[1] for user in node.users) if several else None
 
 
 def _trace(node: Node) -> GraphModule | None:
@@ -91,15 +127,10 @@ def _trace(node: Node) -> GraphModule | None:
     function = _OWN.get(operator) or torch_private.decomposition_of(operator)
     if function is None:
         return None
-    sources = node.all_input_nodes
-    several = isinstance(node.meta["val"], tuple | list)
-    used = {user.args[1] for user in node.users} if several else None
+    sources, used = node.all_input_nodes, _used_results(node)
 
     def run(*values: Any) -> Any:
-        given = dict(zip(sources, values, strict=True))
-        args, kwargs = pytree.tree_map_only(
-            Node, given.__getitem__, _plain((node.args, node.kwargs))
-        )
+        args, kwargs = parts.arguments(node, dict(zip(sources, values, strict=True)))
         kwargs.pop("dim_order", None)
         with contextlib.nullcontext() if operator in _OWN else _pytorch_may_refuse():
             result = function(*args, **kwargs)
@@ -111,30 +142,21 @@ def _trace(node: Node) -> GraphModule | None:
 
     # A decomposition that assumes something of a size would be wrong for other sizes.
     with torch_private.tracing(torch_private.fake_mode_of([node]), new_guards=False):
-        # Tracing tells tensors apart by identity, and two nodes may have the same fake one.
-        examples = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, graphs.value_of(sources))
-        parts: GraphModule = make_fx(run)(*examples)
-        if any(map(graphs.mutates, parts.graph.nodes)):
+        traced = parts.trace(run, sources)
+        if any(map(graphs.mutates, traced.graph.nodes)):
             with _pytorch_may_refuse():
-                parts = make_fx(torch.func.functionalize(parts))(*examples)
-    nodes = parts.graph.nodes
+                traced = parts.trace(torch.func.functionalize(traced), sources)
+    nodes = traced.graph.nodes
     if any(graphs.mutates(n) or scalars.has_effect(n) or n.target in scalars.READS for n in nodes):
         return None
-    constants.unlift(parts, {})
-    graphs.erase_unused(parts.graph, keep=lambda _: False)
-    MemoryFormatOpsPass()(parts)
-    assign_specs(parts)
-    return parts if _same_results(node, parts, used) else None
+    constants.unlift(traced, {})
+    graphs.erase_unused(traced.graph, keep=lambda _: False)
+    MemoryFormatOpsPass()(traced)
+    assign_specs(traced)
+    return traced if _same_results(node, traced, used) else None
 
 
-def _plain(argument: Any) -> Any:
-    """With lists that a decomposition may change, which a node's are not."""
-    if isinstance(argument, dict):
-        return {key: _plain(value) for key, value in argument.items()}
-    return list(map(_plain, argument)) if isinstance(argument, tuple | list) else argument
-
-
-def _same_results(node: Node, parts: GraphModule, used: set[Any] | None) -> bool:
+def _same_results(node: Node, traced: GraphModule, used: frozenset[Any] | None) -> bool:
     """A few decompositions answer in another dtype or shape than their operator."""
 
     def kinds(values: Any) -> list[Any]:
@@ -143,34 +165,7 @@ def _same_results(node: Node, parts: GraphModule, used: set[Any] | None) -> bool
             for value in pytree.tree_leaves(values)
         ]
 
-    expected, given = kinds(node.meta["val"]), kinds(graphs.value_of(graphs.outputs(parts)))
+    expected, given = kinds(node.meta["val"]), kinds(graphs.value_of(graphs.outputs(traced)))
     if used is None:
         return expected == given
     return len(expected) == len(given) and all(expected[i] == given[i] for i in used)
-
-
-def _inline(node: Node, parts: GraphModule) -> None:
-    graph = node.graph
-    for part in graphs.all_nodes(parts):
-        part.meta["stack_trace"] = node.meta.get("stack_trace")
-    copies = dict(zip(graphs.placeholders(parts), node.all_input_nodes, strict=True))
-    with graph.inserting_before(node):
-        for part in parts.graph.nodes:
-            if part.op == "get_attr":
-                copies[part] = graphs.add_nested(graph, graphs.submodule(part))
-            elif part.op == "call_function":
-                copies[part] = graph.node_copy(part, copies.__getitem__)
-    results = [copies.get(result) for result in graphs.outputs(parts)]
-    several = isinstance(node.meta["val"], tuple | list)
-    for old in list(node.users) if several else [node]:
-        new = results[old.args[1] if several else 0]  # type: ignore[index]
-        assert new is not None
-        if new not in node.all_input_nodes:
-            # With the strides that eager gives.
-            new.meta["val"], new.meta["spec"] = old.meta["val"], old.meta["spec"]
-            if "dim_order" in new.kwargs:
-                new.update_kwarg("dim_order", list(old.meta["spec"].dim_order))
-        old.replace_all_uses_with(new)
-        graph.erase_node(old)
-    if several:
-        graph.erase_node(node)

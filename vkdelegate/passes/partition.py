@@ -123,7 +123,12 @@ def _compile(
 def delegate_partitions(
     graph_module: GraphModule, partitioner: Partitioner, ranges: Ranges
 ) -> None:
-    """Replaces the taken nodes of one graph by `call_delegate` nodes."""
+    """Compiles the taken nodes, and replaces them by `call_delegate` nodes."""
+    for module in list(graphs.nested_modules(graph_module)):
+        _delegate(module, partitioner, ranges)
+
+
+def _delegate(graph_module: GraphModule, partitioner: Partitioner, ranges: Ranges) -> None:
     old = graph_module.graph
     taken = set(filter(is_taken, old.nodes))
     levels = levels_of(old, taken)

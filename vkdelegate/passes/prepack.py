@@ -40,27 +40,44 @@ def insert_prepack_nodes(
     fixed = [n.name for n in graphs.placeholders(graph_module) if any(s.const for s in specs_of(n))]
     weights = constants.weights_of(program)
     constants.unlift(graph_module, {name: weights[name] for name in fixed})
+    prepack_stored(graph_module, packs)
+    result = constants.lift(graph_module, program.range_constraints, program)
+    update_placeholder_tensor_specs(result, result.graph_module)
+    return result
+
+
+def prepack_stored(
+    graph_module: GraphModule, packs: Callable[[Node, int], bool] = packs_weight
+) -> None:
+    """What `insert_prepack_nodes` does, in place, to a graph whose constants are nodes."""
     fold_constants(graph_module)
     _merge_equal_constants(graph_module)
     _route_uses(graph_module, packs)
-
-    result = constants.lift(graph_module, program.range_constraints, program)
-    SpecPropPass()(result.graph_module)
-    update_placeholder_tensor_specs(result, result.graph_module)
-    for node in result.graph.find_nodes(op="call_function", target=PREPACK):
+    SpecPropPass()(graph_module)
+    for node in graph_module.graph.find_nodes(op="call_function", target=PREPACK):
         node.meta["spec"].const, node.meta["spec"].mem_obj_id = True, DEDICATED
-    return result
+
+
+def remove_prepack_nodes(graph_module: GraphModule) -> None:
+    """Outside a partition they have no meaning: each backend routes its own constants."""
+    for node in graph_module.graph.find_nodes(op="call_function", target=PREPACK):
+        node.replace_all_uses_with(node.all_input_nodes[0])
+        graph_module.graph.erase_node(node)
 
 
 def _merge_equal_constants(graph_module: GraphModule) -> None:
     first: dict[object, Node] = {}
     for node in graph_module.graph.find_nodes(op="call_function", target=constants.stored):
         tensor = node.meta["constant"]
-        key = (tensor.dtype, tensor.shape, xxhash.xxh3_128_digest(constants.bytes_of(tensor)))
+        key = (tensor.dtype, tensor.shape, _digest(tensor))
         if first.setdefault(key, node) is not node:
             node.replace_all_uses_with(first[key])
         if not node.users:
             node.graph.erase_node(node)
+
+
+def _digest(tensor: torch.Tensor) -> bytes:
+    return xxhash.xxh3_128_digest(constants.array_of(tensor).ravel().data)
 
 
 def _route_uses(graph_module: GraphModule, packs: Callable[[Node, int], bool]) -> None:

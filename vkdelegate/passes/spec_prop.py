@@ -66,9 +66,8 @@ def _specs_for(node: Node) -> Any:
     value, old = node.meta.get("val"), node.meta.get("spec")
     if not isinstance(value, tuple | list):
         return _spec_for(value, old, node.meta.get("dim_order"), node.target is constants.stored)
-    orders: dict[Any, Any] = {
-        u.args[1]: u.meta.get("dim_order") for u in node.users if u.target is operator.getitem
-    }
+    items = {user.args[1]: user for user in node.users if user.target is operator.getitem}
+    orders: dict[Any, Any] = {index: user.meta.get("dim_order") for index, user in items.items()}
     if node.target is call_delegate:
         if old is not None:
             return old
@@ -76,6 +75,8 @@ def _specs_for(node: Node) -> Any:
     olds = dict(enumerate(old)) if isinstance(old, tuple) else {}
 
     def spec_at(index: int, item: Any) -> Any:
+        if index in items:  # a decomposition's last step has the strides of the whole there
+            item = items[index].meta.get("val", item)
         if isinstance(item, tuple | list):
             return tuple(_spec_for(part, None) for part in item)
         if control_flow.is_control_flow(node) and isinstance(item, torch.Tensor):

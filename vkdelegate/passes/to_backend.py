@@ -1,20 +1,15 @@
-"""The steps that hand one method to a backend, in their order."""
+"""Decides what a backend takes."""
 
-import functools
 from typing import Any
 
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from vkdelegate.edge import graphs, host, scalars
 from vkdelegate.edge.delegate import NO_LOWERING, RANDOM, Partitioner
-from vkdelegate.edge.method import Method, prepare
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.torch_private import OpOverload
-from vkdelegate.passes.decompose import decompose
 from vkdelegate.passes.fold_constants import fold_constants
-from vkdelegate.passes.layouts import assign_layouts
-from vkdelegate.passes.partition import delegate_partitions, is_taken
-from vkdelegate.passes.spec_prop import SpecPropPass, assign_specs
+from vkdelegate.passes.partition import is_taken
 
 
 def names(entry: Any, node: Node) -> bool:
@@ -35,19 +30,8 @@ def refusal(partitioner: Partitioner, ranges: Ranges, node: Node) -> str | None:
     return NO_LOWERING if reason == RANDOM and not graphs.is_random(node) else reason
 
 
-def choose_operators(method: Method, partitioner: Partitioner) -> None:
-    """Decides, in place, what the backend takes."""
-    SpecPropPass()(method.graph_module)
-    for module in graphs.nested_modules(method.graph_module):
-        decompose(module, functools.partial(refusal, partitioner, method.ranges))
-        prepare(module)  # a decomposition may have brought sizes and loops
+def fold_what_is_taken(graph_module: GraphModule) -> None:
+    """After `decompose`: folds constants, and erases what is then unused."""
+    for module in graphs.nested_modules(graph_module):
         fold_constants(module, runs=is_taken)
         graphs.erase_unused(module.graph, scalars.has_effect)
-
-
-def delegate_operators(method: Method, partitioner: Partitioner) -> None:
-    """Compiles, in place, what `choose_operators` gave to the backend."""
-    assign_specs(method.graph_module)
-    assign_layouts(method.graph_module)
-    for module in list(graphs.nested_modules(method.graph_module)):
-        delegate_partitions(module, partitioner, method.ranges)

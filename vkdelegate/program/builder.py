@@ -72,7 +72,9 @@ class Builder:
 
     def range(self, spec: TensorSpec, offset: Any = 0, nbytes: Any = None) -> Any:
         if spec.mem_obj_id == DEDICATED:
-            memory, start = self.dedicated[spec.overwrites or spec]
+            if (place := self.dedicated.get(spec.overwrites or spec)) is None:
+                raise ExportError("a spec is const or dedicated, but of no constant and no state")
+            memory, start = place
         else:
             assert spec.mem_obj_id is not None
             assert spec.mem_offset is not None

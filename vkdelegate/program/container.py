@@ -5,10 +5,12 @@ import struct
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy.typing as npt
 import xxhash
 
 from vkdelegate.errors import LoadError
 from vkdelegate.program import packs
+from vkdelegate.program.borrowed import Borrowed
 from vkdelegate.program.packs import Packed
 from vkdelegate.program.tables import serialize, table, unpack
 
@@ -19,8 +21,25 @@ HEADER = struct.Struct("<8sQQQQ")
 _ALIGNMENT = 64
 
 
-class Blobs(dict[int, bytes | Packed]):
+# So much of a model is copied, and later changes to it do not matter. The rest is borrowed.
+_COPIED_BYTES = 32 << 20
+
+Piece = bytes | Borrowed
+
+
+class Blobs(dict[int, Piece | Packed]):
     """Data by key, which is its checksum too. Equal data is thus stored once."""
+
+    _copied = 0
+
+    def add_array(self, array: npt.NDArray[Any]) -> int:
+        """As `add` for the elements in row-major order. A large model's are not copied."""
+        blob = Borrowed(array, -array.nbytes % _ALIGNMENT)
+        if blob.key not in self:
+            fits = self._copied + len(blob) <= _COPIED_BYTES
+            self._copied += len(blob) * fits
+            self[blob.key] = b"".join(blob.read()) if fits else blob
+        return blob.key
 
     def add(self, data: bytes) -> int:
         """Stores data as it is. Zeros pad it so that the next blob is aligned."""
@@ -36,7 +55,7 @@ class Blobs(dict[int, bytes | Packed]):
         return key
 
 
-def assemble(program: Any, blobs: Mapping[int, bytes | Packed]) -> list[bytes]:
+def assemble(program: Any, blobs: Mapping[int, Piece | Packed]) -> list[Piece]:
     """The pieces of the file, in order. Fills in the program's lists of blobs and packs."""
     stored = {key: blob for key, blob in blobs.items() if not isinstance(blob, Packed)}
     program.packs = []
@@ -47,7 +66,7 @@ def assemble(program: Any, blobs: Mapping[int, bytes | Packed]) -> list[bytes]:
     return lay_out(program, stored)
 
 
-def lay_out(program: Any, blobs: Mapping[int, bytes]) -> list[bytes]:
+def lay_out(program: Any, blobs: Mapping[int, Piece]) -> list[Piece]:
     """As `assemble`, for a program that has its packs, whose frames are among the blobs."""
     ordered = sorted(blobs.items(), key=lambda blob: len(blob[1]) % _ALIGNMENT != 0)
     program.blobs = [table("Blob", key=key, nbytes=len(data)) for key, data in ordered]

@@ -13,6 +13,7 @@ from vkdelegate.edge.method import Method
 from vkdelegate.edge.ports import input_names, state_updates, states
 from vkdelegate.edge.spec import DEDICATED, specs_of
 from vkdelegate.edge.torch_private import pytree
+from vkdelegate.errors import ExportError
 from vkdelegate.passes.allocation import GUARD_BYTES, align
 from vkdelegate.passes.memory_planning import MemoryPlan
 from vkdelegate.program import container
@@ -96,6 +97,8 @@ class _MethodEmitter:
         memory, mutable = self._shared.memory, states(graph_module)
         for node in graphs.all_nodes(graph_module):
             if (tensor := constants.constant_of(node)) is not None:
+                if not operand(node).const:
+                    raise ExportError(f"the spec of the constant '{node.name}' must be const")
                 self._builder.dedicated[operand(node)] = memory.constant(tensor, operand(node))
             elif node in mutable:
                 self._builder.dedicated[operand(node)] = memory.state(mutable[node])
@@ -149,6 +152,7 @@ class _MethodEmitter:
             delegate=len(self._shared.partitions) - 1,
             arguments=[builder.range(spec) for spec in (*specs_of(node.args), *written)],
             scalars=[builder.scalar(symbol) for symbol in delegate.compiled.symbols],
+            scratch_labels=[spec.label for spec in scratch],
         )
         for guard in guards:
             builder.add("Poison", place=guard, verify=True)

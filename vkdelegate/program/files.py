@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 
-def replace_file(path: Path, pieces: Iterable[bytes], *, durable: bool = True) -> None:
+def replace_file(path: Path, pieces: Iterable[bytes | memoryview], *, durable: bool = True) -> None:
     """Readers see the old file or the new one. If `durable`, so do those after a power cut."""
     if path.exists() and not path.is_file():
         reason = os.strerror(errno.EISDIR) if path.is_dir() else "it is not a regular file"

@@ -68,20 +68,21 @@ class MemoryMap:
         return self._dedicated[key]
 
     def _dedicate(self, tensor: torch.Tensor, on_host: bool, is_state: bool) -> Place:
-        data = constants.bytes_of(tensor)
-        index = self._filling.get(on_host)
-        if index is None or self.memories[index].nbytes + len(data) > ARENA_LIMIT:
+        index, nbytes = self._filling.get(on_host), tensor.nbytes
+        if index is None or self.memories[index].nbytes + nbytes > ARENA_LIMIT:
             index = self._filling[on_host] = self._add(on_host=on_host)
         offset = self.memories[index].nbytes
-        self.memories[index].nbytes += align(len(data))
-        if data:
-            item = data[: tensor.element_size()]
+        self.memories[index].nbytes += align(nbytes)
+        if nbytes:
             # Whole lines of a repeated value, so that the runtime fills with few copies.
-            pattern = item * min(tensor.numel(), 256) if data == item * tensor.numel() else data
-            place = self.range(index, offset, len(data))
-            blob = self._blobs.add(pattern)
+            value = constants.repeated_value(tensor)
+            pattern = tensor if value is None else value.expand(min(tensor.numel(), 256))
+            place = self.range(index, offset, nbytes)
+            blob = self._blobs.add_array(constants.array_of(pattern))
             self.initializers.append(
-                table("Initializer", place=place, blob=blob, period=len(pattern), is_state=is_state)
+                table(
+                    "Initializer", place=place, blob=blob, period=pattern.nbytes, is_state=is_state
+                )
             )
         return index, offset
 

@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 from vkdelegate.edge.host import HostOperator
 from vkdelegate.errors import Error
+from vkdelegate.program.borrowed import contents
+from vkdelegate.program.container import Piece
 from vkdelegate.program.files import replace_file
 
 
@@ -31,10 +33,13 @@ def _bytes(count: int) -> str:
 
 
 class Program:
-    """What `to_program` returns. `bytes(program)` is its file."""
+    """What `to_program` returns. `bytes(program)` is its file.
+
+    It refers to a large model's weights, and raises if they have changed by the time it is saved.
+    """
 
     def __init__(
-        self, pieces: Sequence[bytes], methods: Mapping[str, MethodReport], memory: MemoryReport
+        self, pieces: Sequence[Piece], methods: Mapping[str, MethodReport], memory: MemoryReport
     ) -> None:
         self._pieces, self._methods, self._memory = pieces, methods, memory
 
@@ -75,11 +80,12 @@ class Program:
         is_path = isinstance(path, str | os.PathLike)
         if not is_path and (not hasattr(path, "write") or isinstance(path, io.TextIOBase)):
             raise Error(f"save() takes a path or a binary file object, not a {type(path).__name__}")
+        pieces = contents(self._pieces)
         try:
             if isinstance(path, str | os.PathLike):
-                replace_file(Path(os.path.realpath(path)), self._pieces)
+                replace_file(Path(os.path.realpath(path)), pieces)
             else:
-                for piece in self._pieces:
+                for piece in pieces:
                     path.write(piece)
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
@@ -87,4 +93,4 @@ class Program:
             raise Error(f"cannot write {name}: {reason}") from error
 
     def __bytes__(self) -> bytes:
-        return b"".join(self._pieces)
+        return b"".join(contents(self._pieces))

@@ -105,7 +105,7 @@ class DelegateWriter:
     def _blob(self, stored: Buffer) -> int:
         assert stored.data is not None
         if id(stored.data) not in self._stored:
-            self._stored[id(stored.data)] = self.blobs.add(constants.bytes_of(stored.data))
+            self._stored[id(stored.data)] = self.blobs.add_array(constants.array_of(stored.data))
         return self._stored[id(stored.data)]
 
     def _while_prepacking(self, operand: Operand, offset: int) -> _Location:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import cache_utils
 
@@ -32,9 +33,9 @@ class Store(torch.nn.Module):
         self.register_buffer("length", torch.zeros((), dtype=torch.int64))
         for number, layer in enumerate(layers):
             width = layer.keys.shape[3] + layer.values.shape[3]
-            self.register_buffer(
-                f"layer{number}", torch.zeros(1, layer.keys.shape[1], capacity, width)
-            )
+            # NumPy's zeros take no memory until they are written, which export never does.
+            zeros = np.zeros((1, layer.keys.shape[1], capacity, width), np.float32)
+            self.register_buffer(f"layer{number}", torch.from_numpy(zeros))
 
     def view(self, positions: torch.Tensor | None = None) -> cache_utils.Cache:
         """For one call of the model, which writes at `positions`."""

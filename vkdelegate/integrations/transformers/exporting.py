@@ -1,9 +1,6 @@
 """From a model's name, folder or object to a program."""
 
-import contextlib
-import gc
 import os
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -75,18 +72,6 @@ def _traced(
     return capture(module, () if example is None else (example,), None, shapes)
 
 
-@contextlib.contextmanager
-def _collecting_rarely() -> Iterator[None]:
-    """Tracing makes millions of objects, and the collector would walk all of them many times."""
-    usual = gc.get_threshold()
-    gc.set_threshold(max(usual[0], 50_000) if usual[0] else 0, *usual[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
-
-
-@_collecting_rarely()
 def export(
     model: str | os.PathLike[str] | Any,
     *,
