@@ -1,51 +1,17 @@
-"""Shows how export grows with a graph's length, what a file with dynamic sizes costs a run, and
-how a transposed convolution's time grows with its stride."""
+"""Shows what an export costs, what a file with dynamic sizes costs a run, and how a transposed
+convolution's time grows with its stride."""
 
 import argparse
-import multiprocessing
 import os
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
 import vkdelegate as vkd
-from benchmarks import models
-from benchmarks.engines import peak_bytes
+from benchmarks import export_cost, models
 from scripts.drivers import software_drivers
-
-
-class Chain(torch.nn.Module):
-    """Pointwise operators, views, matrix products and softmaxes in turn."""
-
-    def __init__(self, length: int) -> None:
-        super().__init__()
-        self.length = length
-        self.weight = torch.nn.Parameter(torch.randn(16, 16))
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        for _ in range(self.length // 5):
-            x = (x @ self.weight + 1).tanh().softmax(1).t()
-        return x
-
-
-def export_chain(length: int) -> tuple[float, int]:
-    """Seconds, and the growth of peak memory, in a fresh process with a cold shader cache."""
-    with tempfile.TemporaryDirectory() as os.environ["VKD_CACHE_DIR"]:
-        torch.export.export(Chain(5), (torch.randn(16, 16),))  # PyTorch's own start-up
-        start, memory = time.perf_counter(), peak_bytes()
-        vkd.export(Chain(length), (torch.randn(16, 16),), require_full=True)
-        return time.perf_counter() - start, peak_bytes() - memory
-
-
-def compare_lengths() -> None:
-    for length in (500, 5000):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            seconds, nbytes = process.submit(export_chain, length).result()
-        print(f"export of {length} operators: {seconds:.1f} s, {nbytes / 1e6:.0f} MB", flush=True)
 
 
 def cpu_seconds(
@@ -92,11 +58,10 @@ def compare_strides() -> None:
 
 
 def main() -> None:
-    parts = {"lengths": compare_lengths, "dynamic": compare_dynamic, "strides": compare_strides}
+    parts = {**export_cost.PARTS, "dynamic": compare_dynamic, "strides": compare_strides}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
-    for name in [only] if only else parts:
+    parser.add_argument("--only", choices=parts, nargs="+")
+    for name in parser.parse_args().only or parts:
         parts[name]()
 
 

@@ -177,6 +177,8 @@ def source_line(node: Node, short: bool = False) -> str:
     What goes into a file is `short`: the exporting machine's folders must not change its bytes.
     """
     frames = re.findall(r'File "(.+)", line (\d+).*\n?(.*)', node.meta.get("stack_trace") or "")
+    # Generated code is no source, and its name depends on what the process has traced before.
+    frames = [frame for frame in frames if not frame[0].startswith("<eval_with_key>")]
     own = [frame for frame in frames if not _IN_TORCH.search(frame[0])]
     if not frames:
         return "unknown source"

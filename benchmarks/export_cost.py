@@ -1,0 +1,148 @@
+"""What an export costs in CPU time, in memory and in file size. `benchmarks.scaling` runs these.
+
+Each figure comes from a fresh process with a cold shader cache.
+"""
+
+import dataclasses
+import multiprocessing
+import os
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch.export import Dim
+
+import vkdelegate as vkd
+from benchmarks import models
+from benchmarks.engines import peak_bytes
+from benchmarks.language import MODEL
+from vkdelegate.integrations.transformers import export, load_model
+
+T = TypeVar("T")
+
+TARGET_SETS = ("the default targets", "a dozen targets")
+
+
+class Chain(torch.nn.Module):
+    """Pointwise operators, views, matrix products and softmaxes in turn."""
+
+    def __init__(self, length: int) -> None:
+        super().__init__()
+        self.length = length
+        self.weight = torch.nn.Parameter(torch.randn(16, 16))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        for _ in range(self.length // 5):
+            x = (x @ self.weight + 1).tanh().softmax(1).t()
+        return x
+
+
+def _targets(name: str) -> list[Any]:
+    """A dozen are the default ones, and variations of those with tiles of other shapes."""
+    usual = vkd.VulkanPartitioner().targets
+    if name == TARGET_SETS[0]:
+        return list(usual)
+    variations = [
+        dataclasses.replace(
+            target,
+            name=f"{target.name}-varied",
+            tiles=tuple(dataclasses.replace(tile, rows=tile.rows + 1) for tile in target.tiles),
+            blocks=target.blocks[1::2],
+        )
+        for target in usual
+    ]
+    return [*usual, *variations][:12]
+
+
+@dataclasses.dataclass(frozen=True)
+class Cost:
+    seconds: float  # of CPU time, with that of child processes
+    peak_bytes: int  # beyond what the process held before
+
+
+def _cost(work: Callable[[], object]) -> Cost:
+    torch.export.export(Chain(5), (torch.randn(16, 16),))  # PyTorch's own start-up
+    Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from the present size
+    start, memory = sum(os.times()[:4]), peak_bytes()
+    work()
+    return Cost(sum(os.times()[:4]) - start, peak_bytes() - memory)
+
+
+def _export_cost(make: Callable[[], vkd.Program]) -> Cost:
+    """With saving the file."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["VKD_CACHE_DIR"] = folder
+        return _cost(lambda: make().save(Path(folder, "model.vkd")))
+
+
+def _in_fresh_process(function: Callable[..., T], *arguments: Any) -> T:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def _megabytes(nbytes: int) -> str:
+    return f"{nbytes / 1e6:.1f} MB"
+
+
+def _chain_cost(length: int, targets: str) -> Cost:
+    model, x = Chain(length), torch.randn(16, 16)
+    options: dict[str, Any] = {"targets": _targets(targets), "require_full": True}
+    return _export_cost(lambda: vkd.export(model, (x,), **options))
+
+
+def lengths() -> None:
+    for length, targets in ((500, TARGET_SETS[0]), *((5000, each) for each in TARGET_SETS)):
+        cost = _in_fresh_process(_chain_cost, length, targets)
+        print(
+            f"{length} operators for {targets}: {cost.seconds:.1f} CPU s, "
+            f"{_megabytes(cost.peak_bytes)}",
+            flush=True,
+        )
+
+
+def _capture_cost() -> tuple[Cost, list[int]]:
+    """Of one dynamic `torch.export` of the language model, and the bytes of each of its weights."""
+    model, ids = load_model(MODEL), torch.zeros(1, 8, dtype=torch.int64)
+    shapes = {"input_ids": {1: Dim("tokens", min=1, max=512)}, "use_cache": None}
+    cost = _cost(
+        lambda: torch.export.export(model, (ids,), {"use_cache": False}, dynamic_shapes=shapes)
+    )
+    return cost, [weight.nbytes for weight in model.parameters()]
+
+
+def _generation_cost(targets: str) -> Cost:
+    model = load_model(MODEL)
+    return _export_cost(lambda: export(model, targets=_targets(targets), require_full=True))
+
+
+def generation() -> None:
+    capture, weights = _in_fresh_process(_capture_cost)
+    print(
+        f"SmolLM2-135M: {_megabytes(sum(weights))} of weights, the largest "
+        f"{_megabytes(max(weights))}; one dynamic torch.export takes {capture.seconds:.1f} CPU s",
+        flush=True,
+    )
+    for targets in TARGET_SETS:
+        cost = _in_fresh_process(_generation_cost, targets)
+        print(
+            f"SmolLM2-135M for generation, for {targets}: {cost.seconds:.1f} CPU s, "
+            f"{cost.seconds / capture.seconds:.1f}x that; peak memory beyond the model's "
+            f"{_megabytes(cost.peak_bytes)}, {cost.peak_bytes / sum(weights):.2f}x the weights, "
+            f"{cost.peak_bytes / max(weights):.1f}x the largest",
+            flush=True,
+        )
+
+
+def file_size() -> None:
+    workload = models.mobilenet_v2()
+    weights = sum(weight.nbytes for weight in workload.model.parameters())
+    for targets in TARGET_SETS:
+        program = vkd.export(workload.model, workload.inputs, targets=_targets(targets))
+        beyond = len(bytes(program)) - weights
+        print(f"MobileNetV2's file beyond its weights, for {targets}: {beyond / 1e6:.2f} MB")
+
+
+PARTS = {"generation": generation, "lengths": lengths, "file": file_size}
