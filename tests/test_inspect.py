@@ -14,8 +14,10 @@ from torch.export import Dim
 
 import vkdelegate as vkd
 from tests.harness import Net, export, exported, r
+from tests.program_files import Unpacked
 from vkdelegate.tools.command import main
 from vkdelegate.tools.inspection import contents
+from vkdelegate.tools.inspection.text import size
 
 HOSTILE = "</title><script>document.title='x'</script><img src=x>&amp;\x1b[2J"
 V1 = Path(__file__).parent / "formats/v1.vkd"
@@ -59,6 +61,28 @@ def test_it_shows_what_runs_and_a_plan_without_overlaps(memory_planning):
 
 
 KINDS = ("input", "output", "tensor", "scratch", "state")
+
+
+def test_scratch_is_shown_by_its_labels(tmp_path, capsys):
+    file = Unpacked(bytes(export(model(), (r(5, 8),))))
+    (call,) = file.actions("Call")
+    assert len(call.scratchLabels) == 1
+    call.scratchLabels = [HOSTILE]
+    (tmp_path / "m.vkd").write_bytes(bytes(file))
+    (plan,) = contents.read(bytes(file)).methods[0].plans
+    (block,) = plan.stages[0].scratch
+    inside = [x for x in plan.lifetimes if x.block == HOSTILE]
+    assert 5 * 64 * 4 in [x.nbytes for x in inside if x.kind == "scratch"]
+    for x in inside:
+        assert block.offset <= x.offset <= block.offset + block.nbytes - x.nbytes
+
+    assert main(["inspect", str(tmp_path / "m.vkd"), "--html", str(tmp_path / "m.html")]) == 0
+    shown = HOSTILE.replace("\x1b", "?")
+    assert f"    scratch '{shown}': {size(block.nbytes)}" in capsys.readouterr().out.splitlines()
+    page = (tmp_path / "m.html").read_text()
+    assert "Scratch <code>&lt;/title&gt;" in page
+    assert "<title>scratch in &#39;&lt;/title&gt;" in page
+    assert "<script>" not in page
 
 
 def test_a_file_without_notes_and_with_control_flow(tmp_path, capsys):

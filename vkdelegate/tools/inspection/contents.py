@@ -42,6 +42,16 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Scratch:
+    """A block of the arena that a partition has to itself during its call."""
+
+    label: str
+    memory: int
+    offset: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
 class Stage:
     """`kind` is "partition", "host" or, for what only steers, "control"."""
 
@@ -49,6 +59,7 @@ class Stage:
     label: str
     depth: int  # in control flow
     kernels: list[Kernel] = field(default_factory=list)
+    scratch: list[Scratch] = field(default_factory=list)  # format version 1 does not name it
 
 
 @dataclass(frozen=True)
@@ -224,14 +235,18 @@ class _Walk:
         values = [0, *(self._scalar(int(each)) for each in call.scalars)]
         scalar = Scalars(delegate.scalars, dict(enumerate(values)))
         arguments = list(map(self._span, call.arguments))
-        self._stages.append(stage := Stage("partition", f"partition {call.delegate}", depth))
+        names = list(map(_text, call.scratchLabels or ()))
+        labels = dict(enumerate(names, len(arguments) - len(names)))
+        scratch = [Scratch(label, *arguments[index]) for index, label in labels.items()]
+        stage = Stage("partition", f"partition {call.delegate}", depth, scratch=scratch)
+        self._stages.append(stage)
         self._timeline.begin_call()
         for dispatch, operators in zip(variant.dispatches, fused, strict=True):
             if not scalar(dispatch.condition):
                 continue
             self._timeline.now += 1
             label, repeats = _text(dispatch.label), int(scalar(dispatch.repeats))
-            self._touch(dispatch, scalar, arguments, repeats)
+            self._touch(dispatch, scalar, arguments, labels, repeats)
             source = notes.sources.get(dispatch.shader)
             shader = (
                 None if source is None else self._shaders.setdefault(source, len(self._shaders))
@@ -241,7 +256,14 @@ class _Walk:
                 Kernel(self._timeline.now, label, operators or [label], shader, *work)
             )
 
-    def _touch(self, dispatch: Any, scalar: Scalars, arguments: list[Span], repeats: int) -> None:
+    def _touch(
+        self,
+        dispatch: Any,
+        scalar: Scalars,
+        arguments: list[Span],
+        labels: dict[int, str],
+        repeats: int,
+    ) -> None:
         operands = [each for each in dispatch.operands if each.space == schema.Space.Argument]
         ends: list[list[int]] = [[] for _ in operands]
         # The windows of a repeated dispatch move from the first repetition to the last.
@@ -254,6 +276,6 @@ class _Walk:
             memory, offset, _ = arguments[operand.index]
             span = Span(memory, offset + min(found), max(found) - min(found))
             if operand.written:
-                self._timeline.write(span, _text(dispatch.label))
+                self._timeline.write(span, _text(dispatch.label), block=labels.get(operand.index))
             else:
                 self._timeline.read(span)

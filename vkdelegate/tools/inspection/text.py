@@ -35,5 +35,6 @@ def _method(method: Method, with_kernels: bool) -> Iterator[str]:
         pairs = zip(method.plans, stages, strict=True)
         counts = ", ".join(f"{plan.target} {len(each.kernels)}" for plan, each in pairs)
         yield f"{indent}{stage.label}; kernels: {counts}"
+        yield from (f"{indent}  scratch '{x.label}': {size(x.nbytes)}" for x in stage.scratch)
         for kernel in stage.kernels if with_kernels else ():
             yield f"{indent}{kernel.step:5}  {' + '.join(kernel.operators)}"

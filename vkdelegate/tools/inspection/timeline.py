@@ -26,6 +26,7 @@ class Lifetime:
     nbytes: int
     first: int  # steps
     last: int
+    block: str | None = None  # the label of the scratch that it lies in
 
     @property
     def span(self) -> Span:
@@ -52,8 +53,10 @@ class Timeline:
                 lifetime.kind = "tensor"
             lifetime.kind = kind or lifetime.kind
 
-    def write(self, span: Span, label: str, kind: str = "scratch") -> None:
+    def write(
+        self, span: Span, label: str, kind: str = "scratch", block: str | None = None
+    ) -> None:
         if span.memory not in self._dedicated and span.nbytes > 0:
             self._alive = [each for each in self._alive if not each.span.overlaps(span)]
-            self._alive.append(Lifetime(kind, label, *span, self.now, self.now))
+            self._alive.append(Lifetime(kind, label, *span, self.now, self.now, block))
             self.lifetimes.append(self._alive[-1])
