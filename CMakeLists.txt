@@ -61,9 +61,9 @@ set(sources
     execute/barriers execute/bound_buffers execute/delegate execute/executor execute/launch
     execute/memories execute/ports execute/recording execute/residents execute/stream
     memory/buffer memory/heaps memory/host_memory memory/tensors
-    vulkan/borrowed_device vulkan/device vulkan/instance vulkan/matrices vulkan/pipeline_cache
-    vulkan/pipelines vulkan/process vulkan/selection vulkan/submissions vulkan/timestamps
-    vulkan/vulkan_api
+    vulkan/borrowed_device vulkan/device vulkan/features vulkan/instance vulkan/matrices
+    vulkan/pipeline_cache vulkan/pipelines vulkan/process vulkan/selection vulkan/submissions
+    vulkan/timestamps vulkan/vulkan_api
     format/file format/packs format/scalars format/verify)
 list(TRANSFORM sources REPLACE ".+" "runtime/src/\\0.cpp")
 add_library(vkd_objects OBJECT ${sources} ${generated}/vkd_generated.h)

@@ -24,9 +24,11 @@ import vkdelegate as vkd
 from vkdelegate.backend.emit.glslang import Glslang
 from vkdelegate.backend.targets import PORTABLE
 from vkdelegate.program import container
+from vkdelegate.program.packs import Packed
+from vkdelegate.program.tables import schema
 
 _SEEDS = Path(__file__).resolve().parent.parent / "runtime/fuzz/seeds"
-_SPIRV_MAGIC = 0x07230203
+_SPIRV_MAGIC, _SPIRV_1_3 = 0x07230203, 0x10300
 _PACKED = "weights"
 
 
@@ -51,18 +53,21 @@ def _loop(model: Any, x: torch.Tensor, count: int) -> Any:
 
 
 def _stub(_: Glslang, source: str) -> bytes:
-    return struct.pack("<I", _SPIRV_MAGIC) + xxhash.xxh3_128_digest(source.encode())
+    return struct.pack("<II", _SPIRV_MAGIC, _SPIRV_1_3) + xxhash.xxh3_128_digest(source.encode())
 
 
-def _without_packs(data: bytes) -> bytes:
-    """Nor the notes, which the runtime does not read."""
+def _trimmed(data: bytes, keeps_packs: bool) -> bytes:
+    """Without the notes, which the runtime does not read."""
     reader = container.Reader(data)
     program = reader.program
-    keys = [each.key for pack in program.packs for each in pack.members]
-    keys += [each.key for each in program.blobs]
-    unread = {reader.delegate(index).notes for index in range(len(program.partitions))}
-    unread |= {pack.blob for pack in program.packs}
-    blobs = {key: reader.blob(key) for key in keys if key not in unread}
+    blobs: dict[int, Any] = {each.key: reader.blob(each.key) for each in program.blobs}
+    for pack in program.packs:
+        del blobs[pack.blob]
+        for key in (member.key for member in pack.members):
+            packed = Packed(reader.blob(key), pack.blob, pack.coding == schema.Coding.Spirv)
+            blobs[key] = packed if keeps_packs else packed.data
+    for index in range(len(program.partitions)):
+        blobs.pop(reader.delegate(index).notes, None)
     return b"".join(container.assemble(program, blobs))
 
 
@@ -72,8 +77,7 @@ def _write(name: str, function: Callable[..., Any], most: int | None = 8, **opti
     program = vkd.export(
         _Model(function).eval(), (torch.ones(3, 4), 5), dynamic_shapes=shapes, **options
     )
-    data = bytes(program) if name == _PACKED else _without_packs(bytes(program))
-    (_SEEDS / f"program/{name}.vkd").write_bytes(data)
+    (_SEEDS / f"program/{name}.vkd").write_bytes(_trimmed(bytes(program), name == _PACKED))
 
 
 def _write_programs() -> None:

@@ -95,19 +95,31 @@ void get_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* propert
   limits.timestampPeriod = 1;
 }
 
-// In the order in which the runtime chains them.
+template <typename Struct>
+Struct* chained(void* first, VkStructureType type) {
+  auto* link = static_cast<VkBaseOutStructure*>(first);
+  while (link && link->sType != type) link = link->pNext;
+  return reinterpret_cast<Struct*>(link);
+}
+
+#define VKD_CHAINED(Name, TYPE) \
+  chained<VkPhysicalDevice##Name>(all, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##TYPE)
+
 void get_more_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties2* all) {
   get_properties(device, &all->properties);
-  auto& subgroup = as<VkPhysicalDeviceSubgroupProperties>(all->pNext);
-  VKD_INSIST(subgroup.sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES);
-  subgroup.subgroupSize = 8;
-  subgroup.supportedStages = subgroup.supportedOperations = ~0u;
-  auto& maintenance = as<VkPhysicalDeviceMaintenance3Properties>(subgroup.pNext);
-  VKD_INSIST(maintenance.sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES);
-  maintenance.maxMemoryAllocationSize = kLargestAllocation;
-  auto& newer = as<VkPhysicalDeviceVulkan12Properties>(maintenance.pNext);
-  VKD_INSIST(newer.sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES);
-  newer.shaderSignedZeroInfNanPreserveFloat32 = VK_TRUE;
+  auto* const subgroup = VKD_CHAINED(SubgroupProperties, SUBGROUP_PROPERTIES);
+  subgroup->subgroupSize = 8;
+  subgroup->supportedStages = subgroup->supportedOperations = ~0u;
+  VKD_CHAINED(Maintenance3Properties, MAINTENANCE_3_PROPERTIES)->maxMemoryAllocationSize =
+      kLargestAllocation;
+  if (auto* const floats = VKD_CHAINED(FloatControlsProperties, FLOAT_CONTROLS_PROPERTIES)) {
+    floats->shaderSignedZeroInfNanPreserveFloat32 = VK_TRUE;
+  }
+}
+
+void get_features(VkPhysicalDevice, VkPhysicalDeviceFeatures2* all) {
+  VKD_CHAINED(BufferDeviceAddressFeatures, BUFFER_DEVICE_ADDRESS_FEATURES)->bufferDeviceAddress =
+      VK_TRUE;
 }
 
 void get_memory(VkPhysicalDevice device, VkPhysicalDeviceMemoryProperties* memory) {
@@ -209,9 +221,7 @@ std::map<std::string_view, PFN_vkVoidFunction> all_functions() {
     for (int i = 0; devices && i < 2; ++i) made(&device_types[i], &devices[i]);
     return VK_SUCCESS;
   })
-  VKD_SET(GetPhysicalDeviceFeatures2, [](auto, auto features) {
-    as<VkPhysicalDeviceVulkan12Features>(features->pNext).bufferDeviceAddress = VK_TRUE;
-  })
+  VKD_SET(GetPhysicalDeviceFeatures2, get_features)
   VKD_SET(GetPhysicalDeviceQueueFamilyProperties, [](auto, auto count, auto family) {
     *count = 1;
     if (family) *family = {VK_QUEUE_COMPUTE_BIT, 1, 64, {}};

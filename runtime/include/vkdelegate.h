@@ -130,8 +130,8 @@ typedef struct vkd_vulkan_device {
   struct VkQueue_T* queue;
   uint32_t queue_family; /* must be able to compute */
   uint32_t api_version;  /* as in the instance's VkApplicationInfo; at least Vulkan 1.1 */
-  /* What the device was created with, read while loading. Only the features that it enables count
-   * when a target is chosen. NULL: none. */
+  /* What the device was created with, read while loading. Only the features and extensions that
+   * it enables count when a target is chosen. NULL: none. */
   const struct VkDeviceCreateInfo* create_info;
   /* Called around each vkQueueSubmit, for an application that uses the queue on other threads.
    * Without them, modules take turns on the queue among themselves only. */

@@ -1,8 +1,9 @@
 find_package(GTest REQUIRED)
 
 # Two programs and not one test each, since starting a driver takes longer than most tests do.
-add_executable(vkd_unit_tests barriers_test.cpp damage_test.cpp heaps_test.cpp launch_test.cpp
-                              npy_test.cpp scalars_test.cpp selection_test.cpp tensors_test.cpp)
+add_executable(vkd_unit_tests barriers_test.cpp damage_test.cpp devices_test.cpp heaps_test.cpp
+                              launch_test.cpp npy_test.cpp scalars_test.cpp selection_test.cpp
+                              tensors_test.cpp)
 add_executable(vkd_device_tests api_test.cpp faults_test.cpp faulty_vulkan.cpp own_device_test.cpp)
 foreach(tests vkd_unit_tests vkd_device_tests)
   set_target_properties(${tests} PROPERTIES UNITY_BUILD ON)

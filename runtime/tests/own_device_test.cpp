@@ -4,7 +4,6 @@
 #include "faulty_vulkan.h"
 #include "memory/buffer.h"
 #include "saved_program.h"
-#include "vulkan/matrices.h"
 
 namespace vkd {
 namespace {
@@ -152,21 +151,6 @@ TEST_F(OwnDevice, OnlyEnabledFeaturesCount) {
   lent_.api_version = VK_API_VERSION_1_1;
   EXPECT_EQ(property("bufferDeviceAddress"), 0);
   EXPECT_STREQ(info_about(load(options_)).target, "portable");
-}
-
-TEST(EnabledFeatures, MatricesNeedAllTheirParts) {
-  MatrixFeatures features;
-  features.enable();
-  auto info = blank<VkDeviceCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO);
-  info.pNext = &features.first;
-  auto device = sized<vkd_vulkan_device>();
-  device.create_info = &info;
-  EXPECT_FALSE(enabled_features(device).matrices);
-  info.enabledExtensionCount = 2;
-  info.ppEnabledExtensionNames = kMatrixExtensions;
-  EXPECT_TRUE(enabled_features(device).matrices);
-  features.subgroups.computeFullSubgroups = VK_FALSE;
-  EXPECT_FALSE(enabled_features(device).matrices);
 }
 
 TEST_F(OwnDevice, AWrongDescriptionIsRefused) {

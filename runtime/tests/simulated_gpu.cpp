@@ -4,11 +4,12 @@
 //
 // SIMULATED_DRIVER is the library that does the work. SIMULATED_GPU has the word "discrete" or
 // "unified", and may name a fault: "forgets-flushes", "forgets-invalidations", "crowded" or
-// "miscompiles".
+// "miscompiles". With "phone", it has the extensions and the bindings of a usual phone.
 #include <dlfcn.h>
 #include <unistd.h>
 #include <vulkan/vulkan.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -50,6 +51,7 @@ void weaken(VkPhysicalDeviceProperties& properties) {
   limits.maxPushConstantsSize = 128;
   limits.maxMemoryAllocationCount = 4096;
   limits.maxBoundDescriptorSets = limits.maxPerStageDescriptorStorageBuffers = 4;
+  if (is("phone")) limits.maxPerStageDescriptorStorageBuffers = 24;
   limits.maxDescriptorSetStorageBuffers = 24;
   limits.maxPerStageDescriptorSampledImages = 16;
   limits.maxComputeSharedMemorySize = 16384;
@@ -81,8 +83,13 @@ void GetPhysicalDeviceProperties2(VkPhysicalDevice device, VkPhysicalDevicePrope
 }
 
 VkResult EnumerateDeviceExtensionProperties(VkPhysicalDevice, const char*, uint32_t* count,
-                                            VkExtensionProperties*) {
-  *count = 0;
+                                            VkExtensionProperties* extensions) {
+  const VkExtensionProperties all[] = {{"VK_KHR_shader_float_controls", 4},
+                                       {"VK_KHR_driver_properties", 1},
+                                       {"VK_KHR_buffer_device_address", 1}};
+  const auto offered = static_cast<uint32_t>(is("phone") ? std::size(all) : 0);
+  *count = extensions ? std::min(*count, offered) : offered;
+  if (extensions) std::copy_n(all, *count, extensions);
   return VK_SUCCESS;
 }
 

@@ -29,12 +29,15 @@ class Accumulate(nn.Module):
         return self.model.total.add_(x).clone()
 
 
-if __name__ == "__main__":
+def export():
     model, rows = Model(), {0: torch.export.Dim("rows", min=1, max=16)}
     example = (torch.ones(3, 4), torch.tensor(True))
     methods = {
         "forward": torch.export.export(model, example, dynamic_shapes=(rows, None)),
         "accumulate": torch.export.export(Accumulate(model), (torch.ones(4),)),
     }
-    edge = vkd.to_edge(methods).to_backend(vkd.VulkanPartitioner())
-    edge.to_program().save(Path(__file__).with_suffix(".vkd"))
+    return vkd.to_edge(methods).to_backend(vkd.VulkanPartitioner()).to_program()
+
+
+if __name__ == "__main__":
+    export().save(Path(__file__).with_suffix(".vkd"))

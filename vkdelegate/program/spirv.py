@@ -12,6 +12,10 @@ _LEAST_WORDS, _RESULT = 4, 2
 _NEAR = 32
 
 
+def version(code: bytes) -> int:
+    return int.from_bytes(code[4:8], "little")
+
+
 def encode(code: bytes) -> bytes:
     words = np.frombuffer(code, "<u4").astype(np.int64)
     counts, at, results = (words >> 16).tolist(), _HEADER_WORDS, []

@@ -51,11 +51,16 @@ void refuse_other_backends(const schema::Program& program) {
   }
 }
 
-void warn_once_about_software(const DeviceDescription& device, const Log& log) {
+std::string aside(const Instance& instance) {
+  return instance.too_old.empty() ? "" : concat(" (", instance.too_old, ")");
+}
+
+void warn_once_about_software(const DeviceDescription& device, const Instance& instance) {
   static std::atomic<bool> warned{false};
   if (device.type != VKD_DEVICE_SOFTWARE || warned.exchange(true)) return;
-  log(VKD_LOG_WARNING, concat("no GPU was found, so the software driver ", device.name,
-                              " is used; set VKD_DEVICE to ask for it by name"));
+  instance.log(VKD_LOG_WARNING,
+               concat("no GPU was found, so the software driver ", device.name,
+                      " is used; set VKD_DEVICE to ask for it by name", aside(instance)));
 }
 
 }  // namespace
@@ -80,7 +85,11 @@ size_t find_device(const vkd_load_options& options, std::optional<Instance>& ins
   const vkd_vulkan_device* const lent = options.vulkan_device;
   instance.emplace(log, reinterpret_cast<PFN_vkGetInstanceProcAddr>(options.get_instance_proc_addr),
                    lent ? std::optional(*lent) : std::nullopt);
-  return choose_device(instance->descriptions, wanted_device(options));
+  try {
+    return choose_device(instance->descriptions, wanted_device(options));
+  } catch (const Error& error) {
+    fail(error.status, error.what(), aside(*instance));
+  }
 }
 
 }  // namespace vkd
@@ -100,5 +109,5 @@ vkd_module::vkd_module(vkd::File& file, const vkd_load_options& options)
                      return options.run_host_operator(options.user, &call);
                    });
   file.check_unread_blobs();
-  if (wanted_device(options).empty()) warn_once_about_software(device->description, instance->log);
+  if (wanted_device(options).empty()) warn_once_about_software(device->description, *instance);
 }

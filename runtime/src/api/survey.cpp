@@ -28,7 +28,7 @@ TargetFits fit_targets(const schema::Program& program, File& file,
         fits.names.push_back(variant->target()->str());
         fits.obstacles.emplace_back();
       }
-      if (fits.obstacles[at].empty()) fits.obstacles[at] = unmet(*variant->needs(), device);
+      if (fits.obstacles[at].empty()) fits.obstacles[at] = obstacle(*variant, device);
       has_fit |= fits.obstacles[at].empty();
     }
     if (has_fit && fits.chosen.empty())

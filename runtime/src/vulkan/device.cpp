@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <mutex>
 
-#include "vulkan/matrices.h"
-
 namespace vkd {
 namespace {
 
@@ -42,12 +40,16 @@ Device::Device(Instance& instance, size_t index, std::filesystem::path cache, ui
 }
 
 void Device::load_functions() {
-#define VKD_LOAD(name)                      \
-  vk.name = reinterpret_cast<PFN_vk##name>( \
-      required(instance_.vk.GetDeviceProcAddr(handle, "vk" #name), "vk" #name));
+  const auto find = [&](const char* name) {
+    return required(instance_.vk.GetDeviceProcAddr(handle, name), name);
+  };
+#define VKD_LOAD(name) vk.name = reinterpret_cast<PFN_vk##name>(find("vk" #name));
   VKD_CORE_DEVICE_FUNCTIONS(VKD_LOAD)
-  if (has_addresses) VKD_LOAD(GetBufferDeviceAddress)
 #undef VKD_LOAD
+  if (!has_addresses) return;
+  vk.GetBufferDeviceAddress = reinterpret_cast<PFN_vkGetBufferDeviceAddress>(
+      find(physical.version < VK_API_VERSION_1_2 ? "vkGetBufferDeviceAddressKHR"
+                                                 : "vkGetBufferDeviceAddress"));
 }
 
 void Device::open() {
@@ -57,19 +59,12 @@ void Device::open() {
   queue_info.queueCount = 1;
   queue_info.pQueuePriorities = &priority;
 
-  MatrixFeatures features;
-  features.first.bufferDeviceAddress = has_addresses;
-  std::vector<const char*> extensions;
-  if (physical.has_matrices) {
-    features.enable();
-    extensions.assign(std::begin(kMatrixExtensions), std::end(kMatrixExtensions));
-  } else {
-    features.first.pNext = nullptr;
-  }
+  FeatureChain features(physical.features, VK_TRUE);
+  std::vector<const char*> extensions = extensions_for(physical.features, physical.version);
   if (physical.portability_subset) extensions.push_back("VK_KHR_portability_subset");
 
   auto info = blank<VkDeviceCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO);
-  info.pNext = has_addresses || physical.has_matrices ? &features.first : nullptr;
+  info.pNext = features.first();
   info.queueCreateInfoCount = 1;
   info.pQueueCreateInfos = &queue_info;
   info.enabledExtensionCount = static_cast<uint32_t>(extensions.size());

@@ -11,6 +11,9 @@
 namespace vkd {
 namespace {
 
+// The version that the runtime's own instance asks for.
+constexpr uint32_t kOwnVersion = VK_API_VERSION_1_2;
+
 bool has_extension(const std::vector<VkExtensionProperties>& extensions, const char* name) {
   return std::any_of(extensions.begin(), extensions.end(), [&](const auto& extension) {
     return std::strcmp(extension.extensionName, name) == 0;
@@ -21,6 +24,10 @@ bool has_extension(const std::vector<VkExtensionProperties>& extensions, const c
   fail(VKD_NO_DEVICE,
        "no Vulkan 1.1 driver was found; install your GPU's, or a software one (Debian: "
        "mesa-vulkan-drivers), and check VK_ICD_FILENAMES if it is set");
+}
+
+std::string only_1_0(std::string_view what) {
+  return concat(what, " has only Vulkan 1.0, and vkdelegate needs 1.1; a newer driver may have it");
 }
 
 [[noreturn]] void no_layer() {
@@ -47,29 +54,28 @@ int64_t max_loop_iterations(const VkPhysicalDeviceProperties& device, VkDriverId
   return std::strstr(device.deviceName, "llvmpipe") && !is_cured ? 65535 : INT64_MAX;
 }
 
-DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle, bool has_1_2,
-                           bool limits_buffers) {
+DeviceDescription describe(const InstanceFunctions& vk, const PhysicalDevice& physical,
+                           const Extensions& extensions) {
+  auto all = blank<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
+  const auto ask_for = [&](auto& part) { part.pNext = std::exchange(all.pNext, &part); };
   auto subgroup = blank<VkPhysicalDeviceSubgroupProperties>(
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES);
+  ask_for(subgroup);
   auto maintenance = blank<VkPhysicalDeviceMaintenance3Properties>(
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES);
-  auto properties_1_2 = blank<VkPhysicalDeviceVulkan12Properties>(
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES);
-  auto all = blank<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
-  all.pNext = &subgroup;
-  subgroup.pNext = &maintenance;
-  if (has_1_2) maintenance.pNext = &properties_1_2;
+  ask_for(maintenance);
+  auto driver =
+      blank<VkPhysicalDeviceDriverProperties>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES);
+  if (physical.version >= VK_API_VERSION_1_2 || extensions.count("VK_KHR_driver_properties"))
+    ask_for(driver);
+  auto floats = blank<VkPhysicalDeviceFloatControlsProperties>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES);
+  if (physical.features.count("shaderFloatControls")) ask_for(floats);
   auto buffers = blank<VkPhysicalDeviceMaintenance4PropertiesKHR>(
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR);
   buffers.maxBufferSize = INT64_MAX;
-  if (limits_buffers) buffers.pNext = std::exchange(all.pNext, &buffers);
-  vk.GetPhysicalDeviceProperties2(handle, &all);
-
-  auto features_1_2 = blank<VkPhysicalDeviceVulkan12Features>(
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
-  auto features = blank<VkPhysicalDeviceFeatures2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2);
-  if (has_1_2) features.pNext = &features_1_2;
-  vk.GetPhysicalDeviceFeatures2(handle, &features);
+  if (extensions.count("VK_KHR_maintenance4")) ask_for(buffers);
+  vk.GetPhysicalDeviceProperties2(physical.handle, &all);
 
   const VkPhysicalDeviceProperties& basic = all.properties;
   const VkPhysicalDeviceLimits& limits = basic.limits;
@@ -79,10 +85,10 @@ DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle,
   };
   DeviceDescription device;
   device.name = basic.deviceName;
-  device.driver = properties_1_2.driverName;
+  device.driver = driver.driverName;
   // Mesa's software driver calls itself after its OpenGL sibling; users know it as lavapipe.
-  if (properties_1_2.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) device.driver = "lavapipe";
-  if (properties_1_2.driverInfo[0]) list_item(device.driver, properties_1_2.driverInfo);
+  if (driver.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) device.driver = "lavapipe";
+  if (driver.driverInfo[0]) list_item(device.driver, driver.driverInfo);
   device.driver_identity =
       concat(basic.vendorID, " ", basic.deviceID, " ", basic.driverVersion, " ");
   device.driver_identity.append(std::begin(basic.pipelineCacheUUID),
@@ -91,14 +97,16 @@ DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle,
   device.properties = {
       {"deviceType", basic.deviceType},
       {"vendorID", basic.vendorID},
-      {"driverID", properties_1_2.driverID},
+      {"driverID", driver.driverID},
       {"driverVersion", basic.driverVersion},
+      // The latest that a shader may have, as its header spells it.
+      {"spirvVersion", physical.version < VK_API_VERSION_1_2   ? 0x10300
+                       : physical.version < VK_API_VERSION_1_3 ? 0x10500
+                                                               : 0x10600},
       {"subgroupSize", subgroup.subgroupSize},
       {"subgroupShuffle", in_subgroups(VK_SUBGROUP_FEATURE_SHUFFLE_BIT)},
       {"subgroupQuad", in_subgroups(VK_SUBGROUP_FEATURE_QUAD_BIT)},
-      {"bufferDeviceAddress", features_1_2.bufferDeviceAddress},
-      {"shaderSignedZeroInfNanPreserveFloat32",
-       properties_1_2.shaderSignedZeroInfNanPreserveFloat32},
+      {"shaderSignedZeroInfNanPreserveFloat32", floats.shaderSignedZeroInfNanPreserveFloat32},
       // A shader may put all its invocations along x, which has a limit of its own.
       {"maxComputeWorkGroupInvocations",
        std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])},
@@ -106,12 +114,15 @@ DeviceDescription describe(const InstanceFunctions& vk, VkPhysicalDevice handle,
       {"maxPerStageDescriptorStorageBuffers", limits.maxPerStageDescriptorStorageBuffers},
       {"maxStorageBufferRange", limits.maxStorageBufferRange},
       {"maxTexelBufferElements", limits.maxTexelBufferElements},
-      {"maxLoopIterations", max_loop_iterations(basic, properties_1_2.driverID)},
+      {"maxLoopIterations", max_loop_iterations(basic, driver.driverID)},
       // Each allocation is one buffer.
       {"maxMemoryAllocationSize",
        static_cast<int64_t>(std::min<uint64_t>(
            {maintenance.maxMemoryAllocationSize, buffers.maxBufferSize, INT64_MAX}))},
   };
+  for (const Feature& each : kFeatures) {
+    device.properties[each.name] = physical.features.count(each.name) != 0;
+  }
   return device;
 }
 
@@ -155,6 +166,7 @@ void Instance::add_all() {
   for (VkPhysicalDevice handle : enumerate<VkPhysicalDevice>("list devices", query)) {
     if (handle) add_if_usable(handle);
   }
+  if (devices.empty() && !too_old.empty()) fail(VKD_NO_DEVICE, too_old);
   if (devices.empty()) no_driver();
 }
 
@@ -177,7 +189,7 @@ void Instance::create(PFN_vkGetInstanceProcAddr find, bool validate) {
 
   auto application = blank<VkApplicationInfo>(VK_STRUCTURE_TYPE_APPLICATION_INFO);
   application.pEngineName = "vkdelegate";
-  application.apiVersion = VK_API_VERSION_1_2;
+  application.apiVersion = kOwnVersion;
   auto info = blank<VkInstanceCreateInfo>(VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO);
   info.pApplicationInfo = &application;
 
@@ -197,7 +209,11 @@ void Instance::create(PFN_vkGetInstanceProcAddr find, bool validate) {
 
   VkInstance instance = VK_NULL_HANDLE;
   const VkResult result = VKD_FIND(nullptr, CreateInstance)(&info, nullptr, &instance);
-  if (result == VK_ERROR_INCOMPATIBLE_DRIVER) no_driver();
+  if (result == VK_ERROR_INCOMPATIBLE_DRIVER) {
+    // A loader of Vulkan 1.0 lacks this function, and refuses any later version.
+    if (!find(nullptr, "vkEnumerateInstanceVersion")) fail(VKD_NO_DEVICE, only_1_0("this system"));
+    no_driver();
+  }
   if (result == VK_ERROR_LAYER_NOT_PRESENT) no_layer();
   check(result, "create an instance");
   check_given(instance != VK_NULL_HANDLE, "create an instance");
@@ -234,7 +250,10 @@ void Instance::listen_to_validation() {
 void Instance::add_if_usable(VkPhysicalDevice handle) {
   VkPhysicalDeviceProperties properties;
   vk.GetPhysicalDeviceProperties(handle, &properties);
-  if (properties.apiVersion < VK_API_VERSION_1_1) return;
+  if (properties.apiVersion < VK_API_VERSION_1_1) {
+    too_old = only_1_0(properties.deviceName);
+    return;
+  }
 
   const auto families =
       enumerate<VkQueueFamilyProperties>("list queues", [&](uint32_t* count, auto items) {
@@ -248,28 +267,26 @@ void Instance::add_if_usable(VkPhysicalDevice handle) {
   });
   if (family == families.end()) return;
 
-  const auto extensions =
+  const auto listed =
       enumerate<VkExtensionProperties>("list extensions", [&](uint32_t* count, auto items) {
         return vk.EnumerateDeviceExtensionProperties(handle, nullptr, count, items);
       });
+  Extensions extensions;
+  for (const VkExtensionProperties& each : listed) extensions.insert(each.extensionName);
   // What a device has beyond its instance's version may not be used.
-  const uint32_t version = std::min(properties.apiVersion, borrowed ? borrowed->api_version : ~0u);
-  const bool has_1_2 = version >= VK_API_VERSION_1_2;
-  const EnabledFeatures enabled = borrowed ? enabled_features(*borrowed) : EnabledFeatures{};
+  const uint32_t version =
+      std::min(properties.apiVersion, borrowed ? borrowed->api_version : kOwnVersion);
+  Features features = offered_features(vk, handle, version, extensions);
+  if (borrowed) features = usable_features(*borrowed, version, features);
   std::vector<std::string> matrices;
-  if (has_1_2 && enabled.matrices &&
-      std::all_of(std::begin(kMatrixExtensions), std::end(kMatrixExtensions),
-                  [&](const char* name) { return has_extension(extensions, name); })) {
-    matrices = matrix_properties(vk, handles_.instance, handle);
-  }
+  if (has_all_for_matrices(features)) matrices = matrix_properties(vk, handles_.instance, handle);
+  if (matrices.empty()) drop_those_for_matrices(features);
   devices.push_back({handle, static_cast<uint32_t>(family - families.begin()),
-                     has_extension(extensions, "VK_KHR_portability_subset"), !matrices.empty(),
+                     extensions.count("VK_KHR_portability_subset") != 0, version, features,
                      family->timestampValidBits, properties.limits.timestampPeriod * 1e-9});
-  descriptions.push_back(
-      describe(vk, handle, has_1_2, has_extension(extensions, "VK_KHR_maintenance4")));
+  descriptions.push_back(describe(vk, devices.back(), extensions));
   auto& values = descriptions.back().properties;
-  values["apiVersion"] = version;
-  if (!enabled.addresses) values["bufferDeviceAddress"] = 0;
+  values["apiVersion"] = borrowed ? version : properties.apiVersion;
   for (const std::string& name : matrices) values[name] = 1;
 }
 

@@ -16,7 +16,8 @@ struct PhysicalDevice {
   VkPhysicalDevice handle = VK_NULL_HANDLE;
   uint32_t queue_family = 0;
   bool portability_subset = false;
-  bool has_matrices = false;
+  uint32_t version = 0;  // of the core that may be used
+  Features features;     // that the device is opened with
   uint32_t timestamp_bits = 0;
   double seconds_per_tick = 0;
 };
@@ -43,6 +44,8 @@ class Instance {
   // Side by side, and never empty.
   std::vector<PhysicalDevice> devices;
   std::vector<DeviceDescription> descriptions;
+  // Says so if a device was left out for having only Vulkan 1.0, or is empty.
+  std::string too_old;
 
  private:
   struct Handles {

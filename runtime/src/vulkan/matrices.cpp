@@ -5,7 +5,7 @@
 namespace vkd {
 namespace {
 
-constexpr int32_t kFeaturesType = 1000506000, kPropertiesType = 1000506001;
+constexpr int32_t kPropertiesType = 1000506001;
 constexpr int32_t kFloat16 = 0, kFloat32 = 1, kSubgroupScope = 3;
 
 // VkCooperativeMatrixPropertiesKHR
@@ -20,35 +20,11 @@ struct Shape {
 
 }  // namespace
 
-MatrixFeatures::MatrixFeatures()
-    : first(blank<decltype(first)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES)),
-      subgroups(blank<decltype(subgroups)>(
-          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT)),
-      matrices{kFeaturesType, nullptr, VK_FALSE, VK_FALSE} {
-  first.pNext = &subgroups;
-  subgroups.pNext = &matrices;
-}
-
-// Once the memory model is on, the atomics of all other shaders need its device scope.
-void MatrixFeatures::enable() {
-  first.shaderFloat16 = first.vulkanMemoryModel = first.vulkanMemoryModelDeviceScope = VK_TRUE;
-  subgroups.computeFullSubgroups = matrices.cooperativeMatrix = VK_TRUE;
-}
-
-bool MatrixFeatures::are_all_set() const {
-  return first.shaderFloat16 && first.vulkanMemoryModel && first.vulkanMemoryModelDeviceScope &&
-         subgroups.computeFullSubgroups && matrices.cooperativeMatrix;
-}
-
 std::vector<std::string> matrix_properties(const InstanceFunctions& vk, VkInstance instance,
                                            VkPhysicalDevice device) {
-  MatrixFeatures wanted;
-  auto features = blank<VkPhysicalDeviceFeatures2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2);
-  features.pNext = &wanted.first;
-  vk.GetPhysicalDeviceFeatures2(device, &features);
   const auto list = reinterpret_cast<VkResult(VKAPI_PTR*)(VkPhysicalDevice, uint32_t*, Shape*)>(
       vk.GetInstanceProcAddr(instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
-  if (!list || !wanted.are_all_set()) return {};
+  if (!list) return {};
 
   const auto shapes =
       enumerate<Shape>("list cooperative matrices",

@@ -1,4 +1,4 @@
-// VK_KHR_cooperative_matrix, with the features that shaders need beside it.
+// VK_KHR_cooperative_matrix: its sizes, and the shaders that use it.
 #pragma once
 
 #include <string>
@@ -8,31 +8,8 @@
 
 namespace vkd {
 
-inline constexpr const char* kMatrixExtensions[] = {"VK_KHR_cooperative_matrix",
-                                                    "VK_EXT_subgroup_size_control"};
-
-// A chain of feature structs, to ask a device with or to open it with. It needs Vulkan 1.2, and
-// ends in the structs of `kMatrixExtensions`.
-struct MatrixFeatures {
-  MatrixFeatures();
-  MatrixFeatures(const MatrixFeatures&) = delete;
-  MatrixFeatures& operator=(const MatrixFeatures&) = delete;
-
-  void enable();
-  bool are_all_set() const;
-
-  VkPhysicalDeviceVulkan12Features first;
-  VkPhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups;
-  // Spelled out, since headers before 1.3.255 lack it.
-  struct {
-    int32_t sType;
-    void* pNext;
-    VkBool32 cooperativeMatrix, cooperativeMatrixRobustBufferAccess;
-  } matrices;
-};
-
 // A property such as "cooperativeMatrix16x16x16" for each size in which a subgroup multiplies
-// float16 matrices into float32 sums. The device must have `kMatrixExtensions`.
+// float16 matrices into float32 sums. The device must have the extension.
 std::vector<std::string> matrix_properties(const InstanceFunctions& vk, VkInstance instance,
                                            VkPhysicalDevice device);
 

@@ -36,7 +36,7 @@ void load_shader(const Device& device, File& file, uint64_t key, Pipeline& pipel
   info.codeSize = nbytes;
   info.pCode = words.data();
   pipeline.full_subgroups = uses_matrices(words);
-  expect(!pipeline.full_subgroups || device.physical.has_matrices,
+  expect(!pipeline.full_subgroups || device.property("cooperativeMatrix"),
          "a target uses cooperative matrices without asking for them");
   pipeline.shader = device.create(device.vk.CreateShaderModule, device.vk.DestroyShaderModule, info,
                                   "load a shader");

@@ -35,20 +35,49 @@ bool is_named(const DeviceDescription& device, size_t index, const std::string& 
   return lowercase(device.name + "\n" + device.driver).find(lowercase(wanted)) != std::string::npos;
 }
 
-}  // namespace
+std::string shown(std::string_view property, int64_t value) {
+  if (property == "apiVersion") return concat(value >> 22, ".", value >> 12 & 1023);
+  if (property == "spirvVersion") return concat(value >> 16, ".", value >> 8 & 255);
+  return concat(value);
+}
+
+std::string unmet(std::string_view name, int64_t low, int64_t high,
+                  const DeviceDescription& device) {
+  const auto found = device.properties.find(name);
+  if (found == device.properties.end()) return concat(name, " is unknown to this runtime");
+  const int64_t value = found->second;
+  if (value >= low && value <= high) return {};
+  return concat(name, " is ", shown(name, value), value < low ? ", below " : ", above ",
+                shown(name, value < low ? low : high));
+}
 
 std::string unmet(const Tables<schema::Condition>& conditions, const DeviceDescription& device) {
-  for (const schema::Condition* condition : conditions) {
-    const std::string_view name = text(condition->property());
-    const auto found = device.properties.find(name);
-    if (found == device.properties.end()) return concat(name, " is unknown to this runtime");
-    const int64_t value = found->second;
-    if (value < condition->low()) return concat(name, " is ", value, ", below ", condition->low());
-    if (value > condition->high()) {
-      return concat(name, " is ", value, ", above ", condition->high());
-    }
+  for (const schema::Condition* each : conditions) {
+    std::string reason = unmet(text(each->property()), each->low(), each->high(), device);
+    if (!reason.empty()) return reason;
   }
   return {};
+}
+
+// Format version 1 does not state its shaders' version. Those that use either of these features
+// are SPIR-V 1.5, which needs Vulkan 1.2.
+bool implies_spirv_1_5(const Tables<schema::Condition>& needs) {
+  bool implies = false;
+  for (const schema::Condition* each : needs) {
+    const std::string_view name = text(each->property());
+    if (name == "spirvVersion") return false;
+    implies |= each->low() > 0 &&
+               (name == "shaderSignedZeroInfNanPreserveFloat32" || name == "bufferDeviceAddress");
+  }
+  return implies;
+}
+
+}  // namespace
+
+std::string obstacle(const schema::Variant& variant, const DeviceDescription& device) {
+  const std::string reason = unmet(*variant.needs(), device);
+  if (!reason.empty() || !implies_spirv_1_5(*variant.needs())) return reason;
+  return unmet("spirvVersion", 0x10500, INT64_MAX, device);
 }
 
 size_t choose_device(const std::vector<DeviceDescription>& devices, const std::string& wanted) {
@@ -75,7 +104,7 @@ const schema::Variant& choose_variant(const Tables<schema::Variant>& variants,
     const std::string_view name = text(variant->target());
     list_item(known, name);
     if (!wanted.empty() && name != wanted) continue;
-    if (const std::string reason = unmet(*variant->needs(), device); !reason.empty()) {
+    if (const std::string reason = obstacle(*variant, device); !reason.empty()) {
       list_item(refusals, concat("target '", name, "' (", reason, ")"));
     } else if (unmet(*variant->suits(), device).empty()) {
       return *variant;

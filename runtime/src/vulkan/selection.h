@@ -18,8 +18,8 @@ struct DeviceDescription {
   std::string driver_identity;  // bytes that differ wherever compiled pipelines may
 };
 
-// The first condition that the device does not meet, in words; empty if it meets all.
-std::string unmet(const Tables<schema::Condition>& conditions, const DeviceDescription& device);
+// Why the device cannot run the variant, in words; empty if it can.
+std::string obstacle(const schema::Variant& variant, const DeviceDescription& device);
 
 // `wanted` is an index, part of a name or of a driver's name, or empty for the best device.
 size_t choose_device(const std::vector<DeviceDescription>& devices, const std::string& wanted);

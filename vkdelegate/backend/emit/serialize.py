@@ -9,9 +9,10 @@ from vkdelegate.backend.emit.variants import Schedule
 from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.kernels.interface import Dispatch, Operand, bundle_offsets
 from vkdelegate.backend.schedule.splitting import REPETITION
-from vkdelegate.backend.targets.target import Conditions
+from vkdelegate.backend.targets.target import ANY, Conditions
 from vkdelegate.edge import constants
 from vkdelegate.edge.sizes import Size
+from vkdelegate.program import spirv
 from vkdelegate.program.container import Blobs
 from vkdelegate.program.notes import Notes
 from vkdelegate.program.scalar_pool import ScalarPool
@@ -92,11 +93,13 @@ class DelegateWriter:
             assert buffer.role is not Role.STORED, "a constant has not been prepacked"
             return schema.Space.Argument, buffer.position, 0, buffer.nbytes
 
+        every = (*schedule.dispatches, *schedule.prepacks.values())
+        version = max((spirv.version(self._shaders[each.source]) for each in every), default=0)
         dispatches = [self._dispatch(d, list(map(locate, d.operands))) for d in schedule.dispatches]
         return table(
             "Variant",
             target=schedule.target.name,
-            needs=_conditions(schedule.target.needs),
+            needs=_conditions({**schedule.target.needs, "spirvVersion": (version, ANY)}),
             suits=_conditions(schedule.target.suits),
             residents=[self._resident(buffers, schedule.prepacks) for buffers in residents],
             dispatches=dispatches,
