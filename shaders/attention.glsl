@@ -10,15 +10,15 @@
 {% include "include/prelude.glsl" %}
 {% import "include/sums.glsl" as sums with context %}
 
-{% set group = range(target.keys_at_once) %}
+{% set group = range(tuning.attention.keys_at_once) %}
 {% set quads = range(values | length) %}
-layout(local_size_x = {{ target.queries_at_once }}) in;
+layout(local_size_x = {{ tuning.attention.queries_at_once }}) in;
 
 void main() {
   {{ head | indent(2) }}
-  uint row_blocks = uint({{ rows.count }} + {{ target.queries_at_once - 1 }}) / {{ target.queries_at_once }}u;
+  uint row_blocks = uint({{ rows.count }} + {{ tuning.attention.queries_at_once - 1 }}) / {{ tuning.attention.queries_at_once }}u;
   uint slab = uint(workgroup()) / row_blocks;
-  int top = {{ rows.first }} + int(uint(workgroup()) % row_blocks) * {{ target.queries_at_once }};
+  int top = {{ rows.first }} + int(uint(workgroup()) % row_blocks) * {{ tuning.attention.queries_at_once }};
   int batch = int(slab / {{ parts }}u), part = int(slab % {{ parts }}u);
   if (batch >= {{ batches.count }}) return;
   batch += {{ batches.first }};
@@ -27,7 +27,7 @@ void main() {
   int turns = int(uint({{ filled }} + {{ parts * group | length - 1 }}) / {{ parts * group | length }}u);  // of each part
   int end = min((part + 1) * turns * {{ group | length }}, {{ filled }});
 {% if causal %}
-  end = min(end, int(uint(top + {{ target.queries_at_once - 1 }}) / {{ heads_per_key }}u) + 1);
+  end = min(end, int(uint(top + {{ tuning.attention.queries_at_once - 1 }}) / {{ heads_per_key }}u) + 1);
 {% endif %}
   vec4 {% for q in quads %}sum{{ q }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
   float peak = -F32_INF, total = 0.0;

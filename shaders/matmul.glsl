@@ -1,5 +1,5 @@
 {#
-  One invocation keeps a tile of sums in registers: `tile.rows` rows, `target.lanes` apart, by
+  One invocation keeps a tile of sums in registers: `tile.rows` rows, `tuning.tiled.lanes` apart, by
   `tile.columns` columns. There is no shared memory and no barrier.
 
   The left operand is read in place, four values of the depth at a step. For a convolution, a row
@@ -14,21 +14,21 @@
 {% include "include/prelude.glsl" %}
 {% import "include/sums.glsl" as sums with context %}
 
-layout(local_size_x = {{ target.lanes }}, local_size_y = {{ target.panels }}) in;
+layout(local_size_x = {{ tuning.tiled.lanes }}, local_size_y = {{ tuning.tiled.panels }}) in;
 
 {% set rows = range(tile.rows) %}
 {% set quad_range = range(tile.columns // 4) %}
-{% set sharers = target.sharers %}
+{% set sharers = tuning.sharers %}
 {% macro name_rows() %}
   {% for m in rows %}
-  int row{{ m }} = min(first_row + {{ m * target.lanes }}, {{ row_end }} - 1);
+  int row{{ m }} = min(first_row + {{ m * tuning.tiled.lanes }}, {{ row_end }} - 1);
   {% endfor %}
 {% endmacro %}
 void finish(int batch, int first_row, int quad{% for m in rows %}, vec4 sum{{ m }}{% endfor %}) {
 {{ name_rows() }}
   {{ epilogue | indent(2) }}
 {% for m in rows %}
-  if (first_row + {{ m * target.lanes }} < {{ row_end }}) {
+  if (first_row + {{ m * tuning.tiled.lanes }} < {{ row_end }}) {
     {{ stores[m] | indent(4) }}
   }
 {% endfor %}
@@ -36,10 +36,10 @@ void finish(int batch, int first_row, int quad{% for m in rows %}, vec4 sum{{ m 
 
 void main() {
   int slab = int(uint(workgroup()) / uint({{ row_blocks }}));
-  int first_row = (workgroup() - slab * {{ row_blocks }}) * {{ tile.rows * target.lanes }} +
+  int first_row = (workgroup() - slab * {{ row_blocks }}) * {{ tile.rows * tuning.tiled.lanes }} +
                   int(gl_LocalInvocationID.x) + {{ row_start }};
-{% if target.panels > 1 %}
-  slab = slab * {{ target.panels }} + int(gl_LocalInvocationID.y);
+{% if tuning.tiled.panels > 1 %}
+  slab = slab * {{ tuning.tiled.panels }} + int(gl_LocalInvocationID.y);
 {% endif %}
   // An invocation beyond the last slab or row repeats that one, and stores nothing.
   if (slab >= {{ slab_count }}) first_row = {{ row_end }};
@@ -67,7 +67,7 @@ void main() {
     {{ per_tap | indent(4) }}
     int at = slab_at{{ " + tap * steps * %d" % tile.columns if has_taps }};
   {# A counter that may differ between lanes stays a vector, which is the cheaper to test. #}
-  {% call sums.repeat("step", "int(never)" if target.fences else 0, "steps", at_least_once=true) %}
+  {% call sums.repeat("step", "int(never)" if quirks.fences else 0, "steps", at_least_once=true) %}
       {{ per_step | indent(6) }}
     {% for q in quad_range %}
       {% for v in range(4 * q, 4 * q + 4) %}
@@ -77,7 +77,7 @@ void main() {
           {% if v % sharers == 0 %}
       vec4 part{{ v // sharers }} = {{ weights[v] }};
           {% endif %}
-          {% set share = "subgroupQuadBroadcast" if target.weights == "quad" else "subgroupShuffle" %}
+          {% set share = "subgroupQuadBroadcast" if tuning.weights == "quad" else "subgroupShuffle" %}
       vec4 w{{ v }} = {{ share }}(part{{ v // sharers }}, {{ v % sharers }}u);
         {% endif %}
       {% endfor %}

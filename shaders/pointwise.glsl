@@ -6,10 +6,10 @@
 #}
 {% include "include/prelude.glsl" %}
 
-layout(local_size_x = {{ target.workgroup }}) in;
+layout(local_size_x = {{ tuning.workgroup }}) in;
 
 void main() {
-  int group = workgroup() * {{ target.workgroup }} + int(gl_LocalInvocationID.x);
+  int group = workgroup() * {{ tuning.workgroup }} + int(gl_LocalInvocationID.x);
   {{ setup | indent(2) }}
   if (group >= {{ run.count }}) return;
   group += {{ run.first }};

@@ -18,7 +18,7 @@ shared {{ pass.type }} all_{{ pass.name }}[{{ teams * lanes }}];
 
 void main() {
   int thread = int(gl_LocalInvocationID.x);
-{% if lanes > 1 and target.shuffles %}
+{% if lanes > 1 and capabilities.shuffles %}
   bool shuffles = gl_SubgroupSize >= {{ lanes }}u && gl_NumSubgroups * gl_SubgroupSize == {{ teams * lanes }}u;
   if (shuffles) thread = int(gl_SubgroupID * gl_SubgroupSize + gl_SubgroupInvocationID);
 {% endif %}
@@ -44,7 +44,7 @@ void main() {
   }
   {% endif %}
   {% if lanes > 1 %}
-    {% if target.shuffles %}
+    {% if capabilities.shuffles %}
   if (shuffles) {
     subgroupBarrier();
     for (uint apart = 1u; apart < {{ lanes }}u; apart *= 2u) {

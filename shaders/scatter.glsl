@@ -4,10 +4,10 @@
 #}
 {% include "include/prelude.glsl" %}
 
-layout(local_size_x = {{ target.workgroup }}) in;
+layout(local_size_x = {{ tuning.workgroup }}) in;
 
 void main() {
-  int line = workgroup() * {{ target.workgroup }} + int(gl_LocalInvocationID.x);
+  int line = workgroup() * {{ tuning.workgroup }} + int(gl_LocalInvocationID.x);
   {{ head | indent(2) }}
   if (line >= {{ lines.count }}) return;
   line += {{ lines.first }};

@@ -5,10 +5,10 @@
 #}
 {% include "include/prelude.glsl" %}
 
-layout(local_size_x = {{ target.workgroup }}) in;
+layout(local_size_x = {{ tuning.workgroup }}) in;
 
 void main() {
-  int own = workgroup() * {{ target.workgroup }} + int(gl_LocalInvocationID.x);
+  int own = workgroup() * {{ tuning.workgroup }} + int(gl_LocalInvocationID.x);
   {{ head | indent(2) }}
   int row = int(uint(own) / uint({{ length }}));
   if (row >= {{ rows.count }}) return;

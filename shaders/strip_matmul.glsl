@@ -10,7 +10,7 @@
 {% include "include/prelude.glsl" %}
 {% import "include/sums.glsl" as sums with context %}
 
-{% set lanes = target.strip_lanes %}
+{% set lanes = tuning.strip.lanes %}
 {% set tile_rows = range(tile.rows) %}
 {% set tile_quads = range(tile.columns // 4) %}
 layout(local_size_x = {{ lanes }}, local_size_y = {{ slices }}) in;

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from tests.harness import INF, NAN, Net, exported, r, t
+from vkdelegate.backend.ir.operations import Operation
 from vkdelegate.backend.ops.registry import REGISTRY, Entry, aten, elementwise
 from vkdelegate.backend.schedule import fusion
 from vkdelegate.tools.analysis.divergence import Tolerance, difference
@@ -70,19 +71,14 @@ def test_it_names_the_operator_with_its_line_and_module(compare, monkeypatch):
 
 
 def test_it_finds_a_fault_that_shows_only_when_fused(compare, monkeypatch):
-    honest = fusion._merged
+    honest = fusion._as_epilogue
 
-    def forgets_the_epilogue(graph, producer, consumer):
-        merged = honest(graph, producer, consumer)
-        if (
-            merged
-            and any("relu" in name for name in consumer.operators)
-            and "linear" in merged.label
-        ):
-            return dataclasses.replace(merged, result=merged.result + 1)
-        return merged
+    def spoils_a_relu_epilogue(producer, consumer, limits):
+        is_relu = getattr(consumer.result, "operation", None) is Operation.RELU
+        merged = honest(producer, consumer, limits)
+        return [dataclasses.replace(each, result=each.result + is_relu) for each in merged]
 
-    monkeypatch.setattr(fusion, "_merged", forgets_the_epilogue)
+    monkeypatch.setattr(fusion, "_as_epilogue", spoils_a_relu_epilogue)
     layers = nn.Sequential(nn.Linear(6, 8, False), nn.ReLU(), nn.Linear(8, 4), nn.Tanh())
     program = exported(layers, (r(5, 6),))
     found = compare(program, "--json")[1]["first_divergence"]

@@ -8,7 +8,7 @@ from torch.export import Dim
 
 import vkdelegate as vkd
 from tests.harness import OWN_TARGET, Net, as_module, assert_close, check, export, ids, load, r, t
-from vkdelegate.backend import preprocess
+from vkdelegate.backend.emit.variants import VariantBuilder
 
 WINDOW = 8192
 NARROW = vkd.Target("narrow", window_bytes=WINDOW)
@@ -18,9 +18,9 @@ NARROW = vkd.Target("narrow", window_bytes=WINDOW)
 def widest(monkeypatch):
     """Gives the most bytes that the last export binds at once, for fixed sizes."""
     schedules = []
-    make = preprocess.schedule
+    make = VariantBuilder.build
     monkeypatch.setattr(
-        preprocess, "schedule", lambda *a: schedules.append(make(*a)) or schedules[-1]
+        VariantBuilder, "build", lambda *a: schedules.append(make(*a)) or schedules[-1]
     )
 
     def nbytes(operand, repetition):

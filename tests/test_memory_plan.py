@@ -14,7 +14,7 @@ from torch import nn
 
 import vkdelegate as vkd
 from tests.harness import OWN_TARGET, Net, assert_close, export, exported, load, r
-from vkdelegate.backend.emit import variants as schedule
+from vkdelegate.backend.emit import variants
 from vkdelegate.passes import allocation
 
 
@@ -93,9 +93,9 @@ def test_the_debug_mode_catches_overlapping_tensors(monkeypatch):
         }
         return dataclasses.replace(plan, places=moved)
 
-    honest = schedule.plan_scratch
+    honest = variants.plan_scratch
     monkeypatch.setenv("VKD_DEBUG_MEMORY", "1")
-    monkeypatch.setattr(schedule, "plan_scratch", overlapping)
+    monkeypatch.setattr(variants, "plan_scratch", overlapping)
     with pytest.raises(vkd.Error, match="guard bytes"):
         vkd.load(export(two_alive, (r(8, 8),)))(r(8, 8))
 

@@ -21,7 +21,7 @@ MAYBE_EMPTY = Buffer(torch.float32, LENGTH, Role.SCRATCH)
 
 def scope_of(load, *scopes):
     """Which scope gets the load that the innermost asks for: 0 is the outermost."""
-    printer = Printer(Interface(PORTABLE, OUTPUT), shared=False)
+    printer = Printer(Interface(PORTABLE, [OUTPUT]), shared=False)
     printer.bind(ix.variable("row", LENGTH), "row")
     for scope in scopes:
         printer.enter_guarded() if scope == "guard" else printer.enter()
@@ -49,9 +49,9 @@ def test_a_load_leaves_a_loop_only_if_its_element_is_sure_to_exist():
 
 
 def test_an_index_from_data_is_kept_in_range():
-    printer = Printer(Interface(PORTABLE, OUTPUT), shared=False)
+    printer = Printer(Interface(PORTABLE, [OUTPUT]), shared=False)
     position = Load(ix.ZERO, Buffer(torch.int32, 1, Role.SCRATCH))
-    printer.value(Load(ix.lookup(position, 8, 0), INPUT))
+    printer.value(Load(ix.lookup(position, 8), INPUT))
     assert ", 7), 0)" in printer.take()
 
 

@@ -17,7 +17,7 @@ from conformance.graphs.script import reproducer
 from conformance.graphs.shrinking import shrink
 from conformance.graphs.worker import Worker
 from tests.harness import DRIVERS, EACH_TARGET_ONCE, GPU_TARGETS, USUAL
-from vkdelegate.backend.kernels import glsl
+from vkdelegate.backend.ir.operations import Operation
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -82,7 +82,7 @@ def test_host_operators_and_refusals_are_told_apart():
 def test_a_wrong_operator_is_found_and_shrunk_to_a_script_that_fails(monkeypatch):
     case = case_of("x0 + 1", "v1.flip(0)", "v2.ceil()", "v3 * 2", options={"precision": "fp16"})
     with monkeypatch.context() as planted:
-        planted.setitem(glsl._OPERATIONS[torch.float32], "ceil", "floor({})")
+        planted.setitem(Operation.CEIL.value.spellings, torch.float32, "floor({})")
         small = shrink(case, lambda c: judge(c, [PORTABLE]).verdict is Verdict.WRONG, 30)
         assert ([step.code for step in small.steps], small.options) == (["x2.ceil()"], {})
         script = reproducer(small, PORTABLE, judge(small, [PORTABLE]))
@@ -92,7 +92,7 @@ def test_a_wrong_operator_is_found_and_shrunk_to_a_script_that_fails(monkeypatch
 
 
 def test_a_shader_that_does_not_compile_is_a_fault(monkeypatch):
-    monkeypatch.setitem(glsl._OPERATIONS[torch.float32], "ceil", "no_such_function({})")
+    monkeypatch.setitem(Operation.CEIL.value.spellings, torch.float32, "no_such_function({})")
     assert judge(case_of("x0.ceil()"), [PORTABLE]).verdict is Verdict.CRASHED
 
 

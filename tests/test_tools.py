@@ -13,7 +13,7 @@ from torch.export import Dim
 
 import vkdelegate as vkd
 from tests.harness import Net, assert_close, export, r
-from vkdelegate.backend.kernels import glsl
+from vkdelegate.backend.ir.operations import Operation
 from vkdelegate.backend.targets import BUILT_IN, Tile
 from vkdelegate.backend.targets.files import load_target, save_target
 from vkdelegate.tools.command import main
@@ -91,7 +91,7 @@ def test_tune_writes_a_target_that_the_device_picks(tmp_path):
 
 
 def test_tune_refuses_candidates_whose_result_is_wrong(tmp_path, capsys, monkeypatch):
-    monkeypatch.setitem(glsl._OPERATIONS[torch.float32], "add", "{} - {}")
+    monkeypatch.setitem(Operation.ADD.value.spellings, torch.float32, "{} - {}")
     assert main(["tune", "-o", str(tmp_path / "t.json"), "--candidates", "1"]) == 1
     assert "its result is wrong" in capsys.readouterr().out
     assert not list(tmp_path.iterdir())

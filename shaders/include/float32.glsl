@@ -36,7 +36,7 @@ float f32_quotient(float a, float b) {
   return mix(a / b, a * f32_with_sign(F32_INF, b), f32_magnitude(b) == 0);
 }
 
-{% if target.divides_exactly %}
+{% if capabilities.divides_exactly %}
 float f32_divide(float a, float b) { return f32_quotient(a, b); }
 {% else %}
 // Vulkan allows an error of 2.5 in the last place, so 6 / 3 may be below 2. The remainder mends it.

@@ -1,25 +1,23 @@
 {# What every shader starts with: extensions, operands, push constants and helpers. #}
 #version 450
-#pragma vulkan({{ "1.2" if target.preserves_specials else "1.1" }})
-{% if target.blocks or target.blocked_attention or target.fences %}
+#pragma vulkan({{ "1.2" if capabilities.preserves_specials else "1.1" }})
 #extension GL_EXT_control_flow_attributes : require
-{% endif %}
 {% if cooperative is defined %}
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 {% endif %}
-{% if target.weights == "address" %}
+{% if tuning.weights == "address" %}
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_buffer_reference_uvec2 : require
-{% elif target.weights == "quad" %}
+{% elif tuning.weights == "quad" %}
 #extension GL_KHR_shader_subgroup_quad : require
 {% endif %}
-{% if target.weights == "shuffle" or target.shuffles %}
+{% if tuning.weights == "shuffle" or capabilities.shuffles %}
 #extension GL_KHR_shader_subgroup_shuffle : require
 {% endif %}
-{% if target.preserves_specials %}
+{% if capabilities.preserves_specials %}
 #extension GL_EXT_spirv_intrinsics : require
 // SignedZeroInfNanPreserve, for 32 bits. Vulkan 1.2 has it built in; asked for as an extension, it
 // turns SwiftShader's optimizer off.

@@ -16,7 +16,7 @@
 
 {# Adds the product of each pair to `sum`, all of one `type`. #}
 {% macro add(sum, type, pairs) %}
-{% if target.fma %}
+{% if tuning.fma %}
 {% for a, b in pairs %}{{ sum }} = fma({{ type }}({{ a }}), {{ b }}, {{ sum }}); {% endfor %}
 {% else %}
 {{ sum }} = {{ sum }}{% for a, b in pairs %} + {{ a }} * {{ b }}{% endfor %};
@@ -29,20 +29,20 @@
   lie between `open_fences` and `close_fences`, which must be given a value that is stored.
 #}
 {% macro open_fences() %}
-{% if target.fences %}
+{% if quirks.fences %}
 bool never = workgroup() + int(gl_LocalInvocationID.x) < 0;
 float fenced = 0.0;
 {%- endif %}
 {% endmacro %}
 
 {% macro fence(vectors) %}
-{% if target.fences %}
+{% if quirks.fences %}
 [[dont_flatten]] if (never) { {% for each in vectors %}fenced = fenced * fenced + dot({{ each }}, {{ each }}); {% endfor %}}
 {%- endif %}
 {% endmacro %}
 
 {% macro close_fences(stored) %}
-{% if target.fences %}
+{% if quirks.fences %}
 if (never) {{ stored }} = fenced;
 {%- endif %}
 {% endmacro %}

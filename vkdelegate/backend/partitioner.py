@@ -1,7 +1,8 @@
 """The Vulkan backend's face to `to_backend`."""
 
 import functools
-from collections.abc import Iterable
+import operator
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -9,13 +10,13 @@ from torch.fx import Node
 
 from vkdelegate.backend.emit.glslang import CompileError, Glslang
 from vkdelegate.backend.kernels.interface import Interface
-from vkdelegate.backend.kernels.templates import render
-from vkdelegate.backend.ops import lowering
-from vkdelegate.backend.preprocess import preprocess
+from vkdelegate.backend.kernels.rendering import render
+from vkdelegate.backend.preprocess import Compiler
 from vkdelegate.backend.rewrites.precision import PRECISIONS
 from vkdelegate.backend.rewrites.quantize import BITS
 from vkdelegate.backend.targets import Target, Wanted, resolve_targets
 from vkdelegate.edge.delegate import Partitioner, Preprocessed
+from vkdelegate.edge.metadata import CallKeys
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.errors import ExportError, warn
 
@@ -52,12 +53,21 @@ class VulkanPartitioner(Partitioner):
         alone = isinstance(skip_ops, str) or callable(skip_ops)
         self.skip_ops = (skip_ops,) if alone else tuple(skip_ops or ())
         self.require_full = require_full
+        self._refusals: dict[Hashable, str | None] = {}
 
     def refusal(self, node: Node, ranges: Ranges) -> str | None:
-        return lowering.refusal(node, ranges)
+        used = {user.args[1] for user in node.users if user.target is operator.getitem}
+        key = CallKeys().of_call(node), frozenset(used), *ranges.items()
+        if key not in self._refusals:
+            self._refusals[key] = self._compiler.refusal(node, ranges)
+        return self._refusals[key]
 
     def preprocess(self, partition: ExportedProgram) -> Preprocessed:
-        return preprocess(partition, *self._toolchain, self.precision, self.weights)
+        return self._compiler.compile(partition, self._toolchain[1])
+
+    @functools.cached_property
+    def _compiler(self) -> Compiler:
+        return Compiler(self._toolchain[0], self.precision, self.weights)
 
     @functools.cached_property
     def _toolchain(self) -> tuple[list[Target], Glslang]:
@@ -66,7 +76,7 @@ class VulkanPartitioner(Partitioner):
         for target in self.targets:
             empty = Interface(target)
             try:
-                fields = {"cooperative": True} if target.matrices else {}
+                fields = {"cooperative": True} if target.tuning.blocked.matrices else {}
                 glslang.compile(render("include/prelude.glsl", empty, **fields) + "void main() {}")
                 usable.append(target)
             except CompileError as error:

@@ -1,25 +1,92 @@
-"""Compiles one partition for every target."""
+"""Compiles a partition: rewrites it, lowers it once, and then schedules it for every target."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 
 from torch.export import ExportedProgram
+from torch.fx import Node
 
 from vkdelegate.backend.emit.glslang import Glslang
 from vkdelegate.backend.emit.serialize import DelegateWriter
-from vkdelegate.backend.emit.variants import Schedule, schedule
-from vkdelegate.backend.ops import lowering
+from vkdelegate.backend.emit.variants import Schedule, VariantBuilder
+from vkdelegate.backend.ir.calls import Catalog
+from vkdelegate.backend.ir.graph import Unsupported
+from vkdelegate.backend.ir.kernel import Abstract
+from vkdelegate.backend.ops.lowering import Lowered, lower, lower_alone
 from vkdelegate.backend.rewrites.fold_norms import fold_batch_norms
-from vkdelegate.backend.rewrites.layer_weights import note_quantized_layers
 from vkdelegate.backend.rewrites.merge_projections import merge_projections
-from vkdelegate.backend.rewrites.precision import allow_halves, in_half, may_round
+from vkdelegate.backend.rewrites.precision import assign_halves
+from vkdelegate.backend.rewrites.quantized_layers import quantize_layers
+from vkdelegate.backend.schedule.fusion import live
 from vkdelegate.backend.schedule.scratch import greatest_size
 from vkdelegate.backend.targets import Target
-from vkdelegate.edge import constants, graphs
+from vkdelegate.edge import constants, graphs, sizes
 from vkdelegate.edge.delegate import Preprocessed
+from vkdelegate.edge.sizes import Ranges
+from vkdelegate.errors import ExportError
 from vkdelegate.passes import SpecPropPass, insert_prepack_nodes
 from vkdelegate.passes.allocation import PlanOptions
 from vkdelegate.progress import progress
+
+
+class Compiler:
+    """For the partitions of one export, which share the work on the kernels that they repeat."""
+
+    def __init__(
+        self, targets: Sequence[Target], precision: str = "fp32", weights: str | None = None
+    ) -> None:
+        self._catalog, self._precision, self._weights = Catalog(), precision, weights
+        self._builders = [VariantBuilder(self._catalog, target) for target in targets]
+
+    def refusal(self, node: Node, ranges: Ranges) -> str | None:
+        """Lowers the call on its own. If it is so large that a schedule could fail, each target
+        schedules it too."""
+        try:
+            calls = live(lower_alone(node, ranges, self._catalog).calls)
+            largest = [call.form.largest_bytes for call in calls]
+            largest += [
+                sizes.highest(kernel.footprint)
+                for call in calls
+                if isinstance(kernel := call.form.kernel, Abstract)
+            ]
+            for builder in self._builders:
+                if max(largest, default=0) > builder.target.capabilities.window_bytes:
+                    builder.scheduler.schedule(calls)
+        except Unsupported as reason:
+            return str(reason)
+        return None
+
+    def _rewritten(self, partition: ExportedProgram) -> ExportedProgram:
+        graph_module = graphs.copy_module(partition.graph_module)
+        constants.unlift(graph_module, constants.weights_of(partition))
+        for rewrite in (fold_batch_norms, merge_projections):
+            rewrite(graph_module)
+            graphs.erase_unused(graph_module.graph, keep=lambda _: False)
+        program = constants.lift(graph_module, partition.range_constraints, partition)
+        SpecPropPass()(program.graph_module)
+        program = insert_prepack_nodes(program)
+        halves = self._precision == "fp16"
+        quantize_layers(program.graph_module, self._weights, halves)
+        if halves:
+            assign_halves(program.graph_module)
+        return program
+
+    def compile(self, partition: ExportedProgram, glslang: Glslang) -> Preprocessed:
+        program, options = self._rewritten(partition), PlanOptions.from_environment()
+        try:
+            lowered = lower(program.graph, program.range_constraints, self._catalog)
+            lowered = dataclasses.replace(lowered, calls=live(lowered.calls))
+            schedules = [
+                builder.build(lowered, options)
+                for builder in progress(self._builders, "lowering for targets")
+            ]
+        except Unsupported as reason:
+            raise ExportError(
+                f"{reason.label} cannot be compiled: {reason}; leave it on the host with "
+                "skip_ops, or lower the bounds of the dynamic sizes"
+            ) from reason
+        return _serialized(lowered, schedules, glslang)
 
 
 def preprocess(
@@ -29,56 +96,39 @@ def preprocess(
     precision: str = "fp32",
     weights: str | None = None,
 ) -> Preprocessed:
-    program = _with_weights_rewritten(partition)
-    SpecPropPass()(program.graph_module)
-    program = insert_prepack_nodes(program, lowering.packs)
-    note_quantized_layers(program.graph_module, weights)
-    for node in program.graph.nodes if precision == "fp16" else ():
-        node.meta["may_round"] = may_round(node)
-        if layer := node.meta.get("quantized"):
-            node.meta["quantized"] = allow_halves(layer)
-        if (constant := constants.constant_of(node)) is not None:
-            node.meta["half"] = in_half(node, constant)
-    options = PlanOptions.from_environment()
-    schedules = [schedule(program, t, options) for t in progress(targets, "lowering for targets")]
+    """For one partition by itself."""
+    return Compiler(targets, precision, weights).compile(partition, glslang)
 
+
+def _serialized(lowered: Lowered, schedules: Sequence[Schedule], glslang: Glslang) -> Preprocessed:
     dispatches = [d for each in schedules for d in (*each.dispatches, *each.prepacks.values())]
     writer = DelegateWriter(glslang.compile_all(dispatch.source for dispatch in dispatches))
     blocks = itertools.zip_longest(*(each.scratch.blocks for each in schedules), fillvalue=0)
-    scratch = [(f"intermediates {i}", greatest_size(sizes)) for i, sizes in enumerate(blocks)]
+    scratch = [(f"intermediates {i}", greatest_size(each)) for i, each in enumerate(blocks)]
     data = writer.write(schedules, len(scratch))
     counts = ", ".join(f"{each.target.name} {each.kernel_count}" for each in schedules)
-    input_count = schedules[0].tensor_count - len(graphs.outputs(program.graph_module))
-    bases = {at - input_count: base for each in schedules for at, base in each.bases.items()}
+    first = lowered.input_count
+    bases = {at - first: base for each in schedules for at, base in each.bases.items()}
     return Preprocessed(
         data,
         scratch,
         writer.symbols,
         writer.blobs,
-        _overwrites(schedules, input_count, bases),
-        schedules[0].assumptions,
+        _overwrites(lowered, schedules, bases),
+        lowered.assumptions,
         max(each.scratch.live_bytes for each in schedules),
         f"kernels by target: {counts}",
         bases,
     )
 
 
-def _with_weights_rewritten(program: ExportedProgram) -> ExportedProgram:
-    graph_module = graphs.copy_module(program.graph_module)
-    constants.unlift(graph_module, constants.weights_of(program))
-    for rewrite in (fold_batch_norms, merge_projections):
-        rewrite(graph_module)
-        graphs.erase_unused(graph_module.graph, keep=lambda _: False)
-    return constants.lift(graph_module, program.range_constraints, program)
-
-
 def _overwrites(
-    schedules: Sequence[Schedule], input_count: int, bases: Mapping[int, int]
+    lowered: Lowered, schedules: Sequence[Schedule], bases: Mapping[int, int]
 ) -> dict[int, list[int]]:
     """The inputs that every target is done with by the time that it writes each output."""
-    allowed = {}
-    for output in range(schedules[0].tensor_count - input_count):
-        in_use = [each.inputs_in_use.get(input_count + output, set()) for each in schedules]
-        inputs = {bases[output]} if output in bases else set(range(input_count))
+    allowed, first = {}, lowered.input_count
+    for output in range(lowered.output_count):
+        in_use = [each.inputs_in_use.get(first + output, set()) for each in schedules]
+        inputs = {bases[output]} if output in bases else set(range(first))
         allowed[output] = sorted(inputs.difference(*in_use))
     return allowed

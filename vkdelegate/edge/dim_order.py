@@ -69,10 +69,6 @@ def simplified(order: Sequence[int], shape: sizes.Shape) -> DimOrder:
     return order_by_stride([None if size == 1 else steps[a] for a, size in enumerate(shape)])
 
 
-def fills_its_storage(tensor: torch.Tensor) -> bool:
-    return orders_of(tensor)[1] is not None
-
-
 def _define(original: OpOverload) -> OpOverload:
     name = original.__name__.strip("_").replace(".default", "").replace(".", "_") + "_dim_order"
     arguments = str(torch_private.schema_of(original)).split("(", 1)[1]

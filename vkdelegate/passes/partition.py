@@ -94,8 +94,6 @@ def _extract(partition: _Partition, position: dict[Node, int]) -> GraphModule:
         node.meta = {"val": source.meta["val"], "spec": copy_specs(source.meta["spec"], {})}
         for spec in specs_of(node):
             spec.pinned, node.meta["dim_order"] = True, spec.dim_order
-            if spec.mem_obj_id == -1:  # SHIM
-                node.meta["state"] = True
     for member in sorted(partition.members, key=position.__getitem__):
         copies[member] = graphs.copy_node(graph, member, copies.__getitem__, specs)
     output = graph.output(tuple(copies[node] for node in partition.outputs))

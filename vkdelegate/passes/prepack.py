@@ -10,19 +10,9 @@ from torch.fx import GraphModule, Node
 from vkdelegate.edge import constants, graphs
 from vkdelegate.edge.constants import PREPACK
 from vkdelegate.edge.spec import DEDICATED, require_specs, specs_of
+from vkdelegate.edge.weights import packs_weight
 from vkdelegate.passes.fold_constants import fold_constants
 from vkdelegate.passes.spec_prop import SpecPropPass, update_placeholder_tensor_specs
-
-aten = torch.ops.aten
-
-# The position of the weight in the operators that lay it out for their own kernels.
-_WEIGHTS: dict[object, int] = {aten.addmm: 2}
-_WEIGHTS |= dict.fromkeys((aten.linear, aten.mm, aten.bmm, aten.matmul), 1)
-_WEIGHTS |= dict.fromkeys((aten.convolution, aten.conv1d, aten.conv2d, aten.conv3d), 1)
-
-
-def packs_weight(user: Node, position: int) -> bool:
-    return _WEIGHTS.get(getattr(user.target, "overloadpacket", None)) == position
 
 
 def insert_prepack_nodes(

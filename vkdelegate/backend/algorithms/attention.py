@@ -1,4 +1,4 @@
-"""Attention as one kernel that never stores the scores."""
+"""Attention: as a layer, and the two ways in which a target may compute that."""
 
 import math
 import operator
@@ -7,25 +7,19 @@ from collections.abc import Callable, Sequence
 import torch
 
 from vkdelegate.backend.algorithms.padding import at_or, pad_axis
-from vkdelegate.backend.algorithms.reductions import reduce
+from vkdelegate.backend.algorithms.products import batched_product
+from vkdelegate.backend.algorithms.reductions import PEAK, attention_softmax, reduce
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
+from vkdelegate.backend.ir.attention_kernels import Attention, AttentionLayer
 from vkdelegate.backend.ir.buffer import Role
-from vkdelegate.backend.ir.expr import Expr
+from vkdelegate.backend.ir.expr import Expr, Rewriter
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.kernel import SUM, Attention, can_bind
+from vkdelegate.backend.ir.kernel import SUM, View
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, axes, replaced
-from vkdelegate.backend.targets.target import MOST_ITERATIONS
 from vkdelegate.edge import sizes
 
-# An invocation keeps a row of the result in registers.
-_WIDEST = 128
-_MOST_PARTS = 16
-# Fewer keys than this take a workgroup less time than a dispatch that merges parts.
-_LEAST_BLOCKED_KEYS = 512
-# Scores that may take more than this are not stored on any target.
-_LARGE_SCORES = 32 << 20
 _FLOAT = torch.float32
 # A mask's term below this leaves a key no weight beside one whose term is not.
 _HIDDEN = -3e38
@@ -76,30 +70,37 @@ def with_its_end(graph: Graph, mask: Tensor) -> tuple[Tensor, Expr]:
     return both.narrow(-1, 0, keys), end.to(torch.int32)
 
 
-def parts_for(graph: Graph, query: Tensor, value: Tensor, cached: bool) -> int | None:
-    """Into how many parts the keys are cut; None if the fused kernel is not to be used."""
-    target, (keys, width) = graph.target, value.shape[-2:]
-    queries = sizes.product(query.shape[:-1])
-    large = 4 * sizes.highest(sizes.normal(queries * keys)) > _LARGE_SCORES
-    iterations = (sizes.highest(keys) / target.keys_at_once + 1) * (
-        sizes.highest(query.shape[-1]) / 4 + 2
+def attend(
+    graph: Graph, operands: Sequence[Tensor], score: Score, causal: bool, cached: bool, filled: Expr
+) -> Tensor:
+    """The query, key and value have the same batch axes. The rest is as in `AttentionLayer`."""
+    query, key, value = (
+        graph.realize(pad_axis(graph, x, -1, sizes.round_up(x.shape[-1], 4)), range(x.rank))
+        for x in operands
     )
-    able = (
-        isinstance(width, int) and width <= _WIDEST and iterations <= _MOST_PARTS * MOST_ITERATIONS
-    )
-    if not able or not (large or cached or target.fuses_attention):
-        return None
-    if target.attends_in_blocks(query.shape[-1]):
-        # A cache is seldom full.
-        shortest = _LEAST_BLOCKED_KEYS * (4 if cached else 1)
-        fewest = max(int(sizes.lowest(queries)), 1)
-        busy = min(target.units // fewest, sizes.typical(keys) // shortest)
-    else:
-        busy = min(
-            target.width // max(sizes.typical(queries), 1),
-            sizes.typical(keys) // target.keys_at_once,
-        )
-    return max(min(busy, _MOST_PARTS), math.ceil(iterations / MOST_ITERATIONS))
+    *lead, queries, _ = query.shape
+    stored = (sizes.product(lead[:-1]), queries, lead[-1] if lead else 1, value.shape[-1])
+    output = graph.buffer(_FLOAT, sizes.product(stored), Role.SCRATCH)
+    scores = score(SUM, axes((*lead, queries, key.shape[-2])))
+    views = View.of(query), View.of(key), View.of(value)
+    graph.add(AttentionLayer(output, scores, *views, causal, cached, filled))
+    result = Tensor.stored_in(output, stored).move_axis(2, 1)
+    return result.reshape([*lead, queries, stored[-1]]).narrow(-1, 0, operands[2].shape[-1])
+
+
+def around_a_softmax(graph: Graph, layer: AttentionLayer) -> Tensor:
+    """Two matrix products, with the scores in memory between them."""
+    # Keys that nothing attends to fill the rows up, so that every length gets vector loads.
+    padded, score = sizes.round_up(layer.keys, 4), layer.score.tensor()
+    key, value = (pad_axis(graph, x.tensor(), -2, padded) for x in (layer.key, layer.value))
+    products = batched_product(graph, layer.query.tensor(), key.move_axis(-1, -2))
+
+    def scored(at: Coordinates) -> Expr:
+        return Rewriter(known={SUM: products.at(at)})(at_or(score, at, -math.inf))
+
+    scores = graph.realize(graph.compute(products.shape, [products], scored), range(products.rank))
+    result = batched_product(graph, attention_softmax(graph, scores, [scores.rank - 1]), value)
+    return result.move_axis(-3, -2) if result.rank > 2 else result
 
 
 def _heads_per_key(key: Tensor, value: Tensor) -> int:
@@ -115,15 +116,10 @@ def _heads_per_key(key: Tensor, value: Tensor) -> int:
     return 1
 
 
-def attend(
-    graph: Graph, operands: Sequence[Tensor], score: Score, parts: int, causal: bool, filled: Expr
-) -> Tensor:
-    """The query, key and value have the same batch axes. `causal` says that `score` hides every key
-    beyond the query's own position. It hides those from `filled` on from all."""
-    query, key, value = (
-        graph.in_vectors(pad_axis(graph, x, -1, sizes.round_up(x.shape[-1], 4)), x.rank - 1)
-        for x in operands
-    )
+def fused(graph: Graph, layer: AttentionLayer, parts: int, template: str) -> Tensor:
+    """One kernel that never stores the scores, over so many parts of the keys."""
+    operands = (x.tensor() for x in (layer.query, layer.key, layer.value))
+    query, key, value = (graph.in_vectors(x, x.rank - 1) for x in operands)
     *lead, queries, depth = query.shape
     (keys, width), all_heads = value.shape[-2:], lead[-1] if lead else 1
     outer = sizes.product(lead[:-1])
@@ -144,16 +140,15 @@ def attend(
             value.at([*shared, each_key, column]),
         )
         counts = batches, heads, rows, keys, depth, width, parts
-        result = score(SUM, [*own, row, each_key])
-        return Attention(graph.label, output, result, *counts, *elements, causal, group, filled)
+        result = layer.score.tensor().at([*own, row, each_key])
+        rest = layer.causal, group, layer.filled
+        return Attention(output, result, *counts, *elements, *rest, template=template)
 
-    if not can_bind(kernel().reads, graph.target):
+    if not graph.limits.can_bind(kernel().reads):
         key, value = _side_by_side(graph, key, value)
-    graph.kernels.append(kernel())
+    graph.add(kernel())
     result = Tensor.stored_in(output, stored)
-    result = _merged(graph, result, width) if parts > 1 else result
-    result = result.move_axis(3, 2).reshape([*lead, queries, width])
-    return result.narrow(-1, 0, operands[2].shape[-1])
+    return _merged(graph, result, width) if parts > 1 else result
 
 
 def _side_by_side(graph: Graph, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
@@ -176,7 +171,7 @@ def _merged(graph: Graph, partial: Tensor, width: int) -> Tensor:
             return [partial.at([at[0], ix.index(n), *at[2:4], column]) for n in range(parts)]
 
         peaks, totals = of_parts(ix.index(width)), of_parts(ix.index(width + 1))
-        peak = fn.fold(lambda a, b: ex.apply("peak", a, b), peaks)
+        peak = fn.fold(PEAK.combine, peaks)
         peak = ex.where(fn.is_inf(peak) & (peak < 0), 0, peak)
         weights = [fn.exp(each - peak) for each in peaks]
         total, summed = (

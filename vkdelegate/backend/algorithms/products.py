@@ -1,27 +1,30 @@
 """Matrix products, which convolutions are too."""
 
 import operator
-from dataclasses import replace
 
 import torch
 
-from vkdelegate.backend.algorithms.padding import pad_axis, zero_padded
+from vkdelegate.backend.algorithms.padding import pad_axis
 from vkdelegate.backend.algorithms.reductions import chunks_of, reduce
 from vkdelegate.backend.ir import expr as ex
-from vkdelegate.backend.ir import functions as fn
-from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Role
-from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.kernel import SUM, Matmul, Product
-from vkdelegate.backend.ir.tensor import Coordinates, Tensor
-from vkdelegate.backend.targets.target import MOST_ITERATIONS
-from vkdelegate.backend.targets.tiles import Block, Tile
+from vkdelegate.backend.ir.kernel import SUM, View
+from vkdelegate.backend.ir.matmul_kernels import (
+    Contraction,
+    Convolution3x3,
+    Product,
+    QuantizedWeights,
+    Weights,
+)
+from vkdelegate.backend.ir.tensor import QuantizedTensor, Tensor, broadcast_shapes
+from vkdelegate.backend.ir.types import Format
 from vkdelegate.edge import sizes
-from vkdelegate.edge.sizes import Size
+from vkdelegate.edge.sizes import Shape, Size
 
-# A step takes four values.
-_MAX_TERMS = 4 * MOST_ITERATIONS
+# The most terms in one accumulator. A longer sum would lose its accuracy, and at four terms a step
+# would exceed the least loop limit that a target may have.
+_MAX_TERMS = 240_000
 _SPLIT_DEPTH = 32_768
 _FEW_SUMS = 16
 
@@ -40,80 +43,58 @@ def multiply(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
 
     `left` is read as it is, so it should come from `Graph.in_vectors`.
     """
+    is_tiled = _is_short(left) and left.dtype is torch.float32
+    return (_tiled if is_tiled else _sum_of_products)(graph, left, right)
+
+
+def _is_short(left: Tensor) -> bool:
     taps, depth = left.shape[2:]
-    short = sizes.highest(sizes.product((taps, depth + 4))) <= _MAX_TERMS
-    return (_tiled if short and left.dtype is torch.float32 else _sum_of_products)(
-        graph, left, right
-    )
+    return sizes.highest(sizes.product((taps, depth + 4))) <= _MAX_TERMS
 
 
-def _has_halves(weights: Tensor) -> bool:
-    body = weights.source.body
-    return isinstance(body, ex.Load) and body.buffer.rounded and body.buffer.role is Role.STORED
+def _contraction(graph: Graph, left: Tensor, right: Tensor) -> Contraction:
+    batches, rows, taps, depth = left.shape
+    product, body = Product(batches, rows, taps, depth, right.shape[3]), right.source.body
+    is_rounded = isinstance(body, ex.Load) and body.buffer.format is Format.ROUNDED
+    output = graph.buffer(torch.float32, sizes.product(product.result_shape), Role.SCRATCH)
+    operand_type = torch.float16 if is_rounded else torch.float32
+    return Contraction(output, SUM, product, View.of(left), Weights.of(right), operand_type)
 
 
-def _may_be_a_vector(graph: Graph, left: Tensor, right: Tensor) -> bool:
-    """Whether a layer may get a single row, for which it then has a kernel."""
-    return left.shape[0] == 1 and sizes.lowest(left.shape[1]) <= 1 and graph.is_stored(right)
+def _added(graph: Graph, kernel: Contraction) -> Tensor:
+    graph.add(kernel)
+    return Tensor.stored_in(kernel.output, kernel.product.result_shape)
 
 
 def _tiled(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
-    (batches, rows, taps, depth), columns = left.shape, right.shape[3]
-    terms = sizes.product((taps, depth))
-    problem = Product(batches, rows, taps, depth, columns).problem
-    problem = replace(problem, whole=_may_be_a_vector(graph, left, right))
-    tile, parts = graph.target.plan_product(problem, _has_halves(right))
-    if parts == 1:
-        return _product(graph, left, right, tile)
+    return _added(graph, _contraction(graph, left, right))
 
-    # Too few sums to fill the device: parts of each become further batches, and are added up.
-    part = sizes.round_up(sizes.ceil_divide(terms, parts), 4)
-    total = sizes.normal(parts * part)
 
-    def left_element(at: Coordinates) -> Expr:
-        group = (at[0] % parts * part + at[3]) // 4
-        term = group.clamp(sizes.floor_divide(terms, 4)) * 4 + at[3] % 4
-        element = left.at([at[0] // parts, at[1], *ix.unflatten(term, (taps, depth))])
-        return ex.where(ex.inside(group, sizes.floor_divide(terms, 4)), element, 0)
-
-    right = zero_padded(right, 2, depth).reshape([batches, terms, columns])
-    right = zero_padded(right, 1, total).reshape([batches * parts, 1, part, columns])
-    partial = _product(
-        graph, Tensor.computed([batches * parts, rows, 1, part], left_element), right, tile
+def convolve_3x3(
+    graph: Graph, left: Tensor, right: Tensor, image: Tensor, padding: Shape, shape: Shape
+) -> Tensor:
+    """`multiply`, where `left` has the windows of an image. `Convolution3x3` has the rest."""
+    if not _is_short(left):
+        return multiply(graph, left, right)
+    plain = vars(_contraction(graph, left, right))
+    return _added(
+        graph, Convolution3x3(**plain, image=View.of(image), padding=padding, shape=shape)
     )
 
-    def summed(at: Coordinates) -> Expr:
-        return fn.fold(
-            operator.add, [partial.at([at[0] * parts + n, *at[1:]]) for n in range(parts)]
-        )
 
-    return graph.realize(graph.compute([batches, rows, columns], [partial], summed), range(3))
-
-
-def _product(graph: Graph, left: Tensor, right: Tensor, tile: Tile | Block) -> Tensor:
-    (batches, rows, taps, depth), columns = left.shape, right.shape[3]
+def multiply_quantized(graph: Graph, left: Tensor, weights: QuantizedTensor) -> Tensor:
+    """[batches, rows, taps, depth] x weights whose rows are [batches, columns]."""
+    batches, rows, taps, depth = left.shape
+    columns, groups = weights.words.shape[0] // batches, weights.scales.shape[1]
+    if groups > 1:
+        taps, depth = groups, taps * depth // groups
+        left = left.reshape([batches, rows, taps, depth])
     product = Product(batches, rows, taps, depth, columns)
-    panels = sizes.ceil_divide(columns, tile.columns)
-    wide = zero_padded(zero_padded(right, 2, depth), 3, sizes.normal(panels * tile.columns))
-    split = wide.reshape(
-        [batches, taps, sizes.floor_divide(depth, 4), 4, panels, tile.columns // 4, 4]
+    right = QuantizedWeights(View.of(weights.words), View.of(weights.scales), weights.quantization)
+    output = graph.buffer(torch.float32, sizes.product(product.result_shape), Role.SCRATCH)
+    return _added(
+        graph, Contraction(output, SUM, product, View.of(left), right, weights.quantization.dtype)
     )
-    # The templates say what order a slab has.
-    order = [0, 4, 1, 2, 3, 5, 6] if isinstance(tile, Block) else [0, 4, 1, 2, 5, 3, 6]
-    packed = graph.pack(split.permute(order))
-
-    output = graph.buffer(torch.float32, sizes.product((batches, rows, columns)), Role.SCRATCH)
-    batch, row, tap, term = map(product.variable, ("batches", "rows", "taps", "depth"))
-    kernel = Matmul(
-        graph.label, output, SUM, product, tile, left.at([batch, row, tap, term]), packed
-    )
-    if packed.role is Role.RESIDENT:
-        in_memory = Tensor.stored_in(packed, split.shape, order).reshape(wide.shape)
-        graph.note_repacked(right, in_memory)
-        if _may_be_a_vector(graph, left, right):
-            kernel.weight = in_memory.at([batch, tap, term, kernel.column])
-    graph.kernels.append(kernel)
-    return Tensor.stored_in(output, (batches, rows, columns))
 
 
 def can_unpack(terms: Size) -> bool:
@@ -150,3 +131,22 @@ def _matmul(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
         left.reshape([batches, rows, 1, left.shape[2]]),
         right.reshape([batches, 1, depth, right.shape[2]]),
     )
+
+
+def batched_product(graph: Graph, left: Tensor, right: Tensor) -> Tensor:
+    """[..., rows, depth] x [..., depth, columns], where the batch axes broadcast."""
+    rank = max(left.rank, right.rank)
+    left, right = (x.reshape([*[1] * (rank - x.rank), *x.shape]) for x in (left, right))
+    batch = broadcast_shapes([left.shape[:-2], right.shape[:-2]])
+    rows, depth, columns = *left.shape[-2:], right.shape[-1]
+    # Batch axes over which the right operand is the same become more rows.
+    shared = len(batch)
+    while shared and right.shape[shared - 1] == 1:
+        shared -= 1
+    batches = sizes.product(batch[:shared])
+    tall = sizes.product([*batch[shared:], rows])
+    left = left.expand([*batch, rows, depth]).reshape([batches, tall, depth])
+    right = right.expand([*batch[:shared], *right.shape[shared:]]).reshape(
+        [batches, depth, columns]
+    )
+    return matmul(graph, left, right).reshape([*batch, rows, columns])

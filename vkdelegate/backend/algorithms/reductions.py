@@ -1,6 +1,7 @@
 """Reductions and normalizations, as kernels over rows."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,18 +9,20 @@ from typing import Any
 from vkdelegate.backend.algorithms.padding import pad_axis
 from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import expr as ex
+from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.expr import Expr, Local
 from vkdelegate.backend.ir.functions import Combine
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import Pass, Rows
+from vkdelegate.backend.ir.operations import Operation
 from vkdelegate.backend.ir.tensor import Tensor
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
 # The most that one invocation reduces: short enough for accurate sums, for parallel work, and for
-# MOST_ITERATIONS.
+# any target's loop limit.
 _CHUNK = 4096
 _LONGEST_FUSED_ROW = 16384
 
@@ -31,6 +34,10 @@ class Step:
     term: Callable[..., Expr]
     combine: Combine
     start: float
+
+
+# Of a softmax. It need not heed a NaN, which reaches every element through the sum.
+PEAK = Step(lambda x: x, lambda a, b: ex.apply(Operation.PEAK, a, b), -math.inf)
 
 
 def _as_rows(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, list[int]]:
@@ -85,7 +92,7 @@ def _reduce_rows(graph: Graph, rows: Tensor, combine: Combine, start: Any) -> Te
     stored = dtypes.unshared(rows.dtype)
     output = graph.buffer(stored, count, Role.SCRATCH)
     only = Pass(row_element(rows), combine, ex.number(start, rows.dtype), total)
-    graph.kernels.append(Rows(graph.label, output, total.to(stored), count, length, [only], False))
+    graph.add(Rows(output, total.to(stored), count, length, (only,), False))
     return graph.cast(Tensor.stored_in(output, (count,)), rows.dtype)
 
 
@@ -114,5 +121,17 @@ def normalize(
     ]
     output = graph.buffer(x.dtype, x.count, Role.SCRATCH)
     result = finish(element, *known)
-    graph.kernels.append(Rows(graph.label, output, result, count, length, passes, True))
+    graph.add(Rows(output, result, count, length, tuple(passes), True))
     return Tensor.stored_in(output, x.shape, order)
+
+
+def attention_softmax(graph: Graph, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """A softmax in which a row that is all -inf gives zeros."""
+
+    def weight(value: Expr, peak: Expr) -> Expr:
+        return fn.exp(value - ex.where(fn.is_inf(peak) & (peak < 0), 0, peak))
+
+    def finish(value: Expr, peak: Expr, total: Expr) -> Expr:
+        return weight(value, peak) * ex.where(total.equals(0), 0, 1 / total)
+
+    return normalize(graph, x, axes, [PEAK, Step(weight, operator.add, 0)], finish)

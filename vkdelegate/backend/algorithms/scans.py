@@ -36,7 +36,7 @@ def _scan_rows(graph: Graph, rows: Tensor, longest: float, combine: Combine, sta
         output = graph.buffer(stored, rows.count, Role.SCRATCH)
         only = Pass(row_element(rows), combine, ex.number(start, rows.dtype), total)
         result = total.to(stored)
-        graph.kernels.append(Rows(graph.label, output, result, count, length, [only], True, True))
+        graph.add(Rows(output, result, count, length, (only,), True, True))
         return graph.cast(Tensor.stored_in(output, rows.shape), rows.dtype)
 
     pieces, chunks = in_chunks(graph, rows, _CHUNK, start)

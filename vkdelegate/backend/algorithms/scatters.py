@@ -28,9 +28,9 @@ NOWHERE = -1
 _STEPS_PER_PART = 256
 
 
-def _destination(graph: Graph, position: Expr, extent: Size) -> tuple[ix.Index, Expr]:
+def _destination(position: Expr, extent: Size) -> tuple[ix.Index, Expr]:
     """An index in range, and whether to write there."""
-    return graph.index_from(fn.maximum(position, 0), extent), position >= 0
+    return ix.lookup(fn.maximum(position, 0), extent), position >= 0
 
 
 def last_writers(graph: Graph, positions: Tensor, extent: Size) -> Tensor:
@@ -38,13 +38,11 @@ def last_writers(graph: Graph, positions: Tensor, extent: Size) -> Tensor:
     graph.realize(positions)
     shape = (positions.shape[0], extent, positions.shape[2])
     at = ix.unflatten(ix.variable("line", positions.count), positions.shape)
-    index, active = _destination(graph, positions.at(at), extent)
+    index, active = _destination(positions.at(at), extent)
     place = ix.flatten([at[0], index, at[2]], shape)
     output = graph.buffer(torch.int32, sizes.product(shape), Role.SCRATCH)
     step, nobody = ex.Position(at[1]), ex.number(-1, torch.int32)
-    graph.kernels.append(
-        Scatter(graph.label, output, step, positions.count, 1, place, active, nobody, None)
-    )
+    graph.add(Scatter(output, step, positions.count, 1, place, active, nobody, None))
     return Tensor.stored_in(output, shape)
 
 
@@ -61,8 +59,8 @@ def accumulate(
     step = part * length + ix.variable("step", length)
     at = [row, step.clamp(steps), column]
     if not graph.fits(graph.realize(positions).at(at), values.at(at)):
-        graph.realize(values)
-    index, active = _destination(graph, positions.at(at), extent)
+        graph.spill(values)
+    index, active = _destination(positions.at(at), extent)
     place = ix.flatten([part, row, index, column], shape)
     stored = dtypes.unshared(values.dtype)
 
@@ -72,8 +70,6 @@ def accumulate(
     output = graph.buffer(stored, sizes.product(shape), Role.SCRATCH)
     value, first = values.at(at).to(stored), ex.number(start, values.dtype).to(stored)
     active &= ex.inside(step, steps)
-    graph.kernels.append(
-        Scatter(graph.label, output, value, lines, length, place, active, first, combined)
-    )
+    graph.add(Scatter(output, value, lines, length, place, active, first, combined))
     totals = graph.cast(Tensor.stored_in(output, shape), values.dtype)
     return (totals if parts == 1 else reduce(graph, totals, [0], combine, start)).reshape(shape[1:])

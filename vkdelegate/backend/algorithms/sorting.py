@@ -27,7 +27,7 @@ def sorted_positions(graph: Graph, x: Tensor, descending: bool) -> Tensor:
     """int32, in memory. Equal elements keep their order."""
     count, length = sizes.product(x.shape[:-1]), x.shape[-1]
     longest = sizes.highest(length)
-    fits = math.isinf(longest) or 8 * longest < graph.target.window_bytes
+    fits = math.isinf(longest) or 8 * longest < graph.limits.window_bytes
     require(fits, "its rows are too long for one binding")
     keys = graph.map(lambda v: ~order_key(v) if descending else order_key(v), x, shape=x.shape)
     # One round, and one more for each power of two that the length exceeds.
@@ -35,7 +35,5 @@ def sorted_positions(graph: Graph, x: Tensor, descending: bool) -> Tensor:
     rounds = 1 + sum(sizes.minimum(sizes.maximum(length - power, 0), 1) for power in powers)
     output = graph.buffer(torch.int32, sizes.normal(2 * x.count), Role.SCRATCH)
     nothing = ex.number(0, torch.int32)
-    graph.kernels.append(
-        Sort(graph.label, output, nothing, count, length, rounds, graph.write(keys))
-    )
+    graph.add(Sort(output, nothing, count, length, rounds, graph.write(keys)))
     return Tensor.stored_in(output, (count, 2, length)).narrow(1, 0, 1).reshape(x.shape)

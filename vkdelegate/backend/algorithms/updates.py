@@ -7,10 +7,10 @@ from vkdelegate.backend.algorithms.scatters import NOWHERE
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir.buffer import Role
+from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.expr import Expr, Load
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.kernel import Scatter, can_bind
+from vkdelegate.backend.ir.kernel import Kernel, RowUpdate, Scatter, element_of
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, axes
 from vkdelegate.edge import sizes
 
@@ -24,41 +24,58 @@ def _replace(_: Expr, new: Expr) -> Expr:
     return new
 
 
-def update(
-    graph: Graph, x: Tensor, values: Tensor, target: Callable[[Coordinates], tuple[Expr, Expr]]
-) -> Tensor | None:
-    """`x` with `values`, [steps, ...], written step by step; None unless `x` is a whole state.
+Destination = Callable[[Coordinates], tuple[Expr, Expr]]
 
-    For a place in `values`, `target` gives the element of `x` that it replaces, and whether it
-    does. Within a step, no two are the same.
-    """
+
+def _is_whole_state(x: Tensor) -> bool:
     whole = x.source.body
-    if not (
+    return (
         isinstance(whole, Load)
-        and whole.buffer.is_state
+        and whole.buffer.role is Role.STATE
         and x.source.in_memory
         and whole.buffer.dtype.itemsize >= 4
         and (x.shape, x.coordinates) == (x.source.shape, axes(x.shape))
-        and sizes.highest(values.shape[0]) <= _MOST_STEPS
-    ):
-        return None
-    state, steps, lines = whole.buffer, values.shape[0], sizes.product(values.shape[1:])
+    )
+
+
+def _scatter(
+    graph: Graph, state: Buffer, output: Buffer, values: Tensor, destination: Destination
+) -> Scatter:
+    steps, lines = values.shape[0], sizes.product(values.shape[1:])
     at = [ix.variable("step", steps), *ix.unflatten(ix.variable("line", lines), values.shape[1:])]
-    replaced, active = target(at)
+    replaced, active = destination(at)
     assert isinstance(replaced, Load)
-    output = graph.buffer(state.dtype, state.count, Role.SCRATCH)
-    start = Load(ix.variable("element", state.count), state)
+    start = Load(element_of(state), state)
 
     def kernel() -> Scatter:
         parts = values.at(at), lines, steps, replaced.index, active, start
-        return Scatter(graph.label, output, *parts, _replace, state)
+        return Scatter(output, *parts, _replace, state)
 
-    if not (graph.fits(*kernel().expressions) and can_bind(kernel().reads, graph.target)):
-        graph.realize(values)
-    graph.kernels.append(kernel())
+    if not (graph.fits(*kernel().expressions) and graph.limits.can_bind(kernel().reads)):
+        graph.spill(values)
+    return kernel()
+
+
+def _updated(graph: Graph, x: Tensor, kernel: Callable[[Buffer, Buffer], Kernel]) -> Tensor:
+    """`kernel` takes the state and the output."""
+    whole = x.source.body
+    assert isinstance(whole, Load)
+    output = graph.buffer(whole.buffer.dtype, whole.buffer.count, Role.SCRATCH)
+    graph.add(kernel(whole.buffer, output))
     result = Tensor.computed(x.shape, lambda _: Load(whole.index, output))
     result.source.in_memory = True
     return result
+
+
+def update(graph: Graph, x: Tensor, values: Tensor, destination: Destination) -> Tensor | None:
+    """`x` with `values`, [steps, ...], written step by step; None unless `x` is a whole state.
+
+    For a place in `values`, `destination` gives the element of `x` that it replaces, and whether it
+    does. Within a step, no two are the same.
+    """
+    if not _is_whole_state(x) or sizes.highest(values.shape[0]) > _MOST_STEPS:
+        return None
+    return _updated(graph, x, lambda state, new: _scatter(graph, state, new, values, destination))
 
 
 def _last_of_each(graph: Graph, positions: Tensor) -> Tensor:
@@ -79,17 +96,26 @@ def update_rows(
     graph: Graph, x: Tensor, rows: Tensor, positions: Tensor, values: Tensor
 ) -> Tensor | None:
     """The same for the `rows`, a view of `x`, at `positions`. Of duplicates, the last stays."""
-    steps, lines = values.shape[0], sizes.product(values.shape[1:])
+    steps = values.shape[0]
     positions = positions.reshape([steps])
-    is_narrow = sizes.typical(lines) < graph.target.width
-    if is_narrow and _FEW_STEPS < sizes.highest(steps) <= _MOST_STEPS:
-        # Steps that cannot meet need no order, and so can fill the device together.
-        positions, values = _last_of_each(graph, positions), values.reshape([1, *values.shape])
 
-    def target(at: Coordinates) -> tuple[Expr, Expr]:
-        step, *rest = at[-rows.rank :]
-        position = positions.at([step])
-        row = graph.index_from(fn.maximum(position, 0), rows.shape[0])
-        return rows.at([row, *rest]), position >= 0
+    def among(chosen: Tensor) -> Destination:
+        def destination(at: Coordinates) -> tuple[Expr, Expr]:
+            step, *rest = at[-rows.rank :]
+            position = chosen.at([step])
+            row = ix.lookup(fn.maximum(position, 0), rows.shape[0])
+            return rows.at([row, *rest]), position >= 0
 
-    return update(graph, x, values, target)
+        return destination
+
+    if not (_is_whole_state(x) and _FEW_STEPS < sizes.highest(steps) <= _MOST_STEPS):
+        return update(graph, x, values, among(positions))
+    # Steps that cannot meet need no order, and so can fill a device together.
+    distinct, one_step = _last_of_each(graph, positions), values.reshape([1, *values.shape])
+
+    def kernel(state: Buffer, output: Buffer) -> Kernel:
+        in_order = _scatter(graph, state, output, values, among(positions))
+        at_once = _scatter(graph, state, output, one_step, among(distinct))
+        return RowUpdate(output, in_order.result, in_order, at_once)
+
+    return _updated(graph, x, kernel)

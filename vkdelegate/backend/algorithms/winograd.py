@@ -17,9 +17,8 @@ from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.index import Index
+from vkdelegate.backend.ir.matmul_kernels import Convolution3x3, Weights
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor
-from vkdelegate.backend.targets.tiles import Problem
-from vkdelegate.edge.sizes import Shape
 
 Matrix = Sequence[Sequence[float]]
 
@@ -40,7 +39,7 @@ class Transform:
         return len(self.inputs) ** 2
 
 
-_TRANSFORMS = (
+F2, F4 = (
     Transform(
         [[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]],
         [[1, 0, 0], [1 / 2, 1 / 2, 1 / 2], [1 / 2, -1 / 2, 1 / 2], [0, 0, 1]],
@@ -67,31 +66,6 @@ _TRANSFORMS = (
     ),
 )
 
-# In multiply-adds: reading a weight that few rows use from memory.
-_WEIGHT_COST = 4
-
-
-def transform_for(graph: Graph, inputs: int, shape: Shape) -> Transform | None:
-    """The one that is fastest for a result of `shape`; None if a plain product is."""
-    target, (batch, outputs, height, width) = graph.target, shape
-    if (cost := target.winograd_cost) is None or inputs % 4 or outputs % 4:
-        return None
-
-    def time(problem: Problem) -> float:
-        weights = problem.batches * problem.terms * problem.columns
-        return target.time_of(problem) + _WEIGHT_COST * weights
-
-    def time_with(transform: Transform) -> float:
-        squares = batch * math.ceil(height / transform.side) * math.ceil(width / transform.side)
-        moved = transform.entries * squares * (inputs + outputs)
-        fits = 4 * max(moved, transform.entries * inputs * outputs) <= target.window_bytes
-        multiplying = time(Problem(transform.entries, squares, inputs, outputs))
-        return multiplying + cost * moved if fits else math.inf
-
-    best = min(_TRANSFORMS, key=time_with)
-    plain = time(Problem(1, batch * height * width, 9 * inputs, outputs))
-    return best if time_with(best) < plain else None
-
 
 def _row_of(matrix: Matrix, row: Index, values: Sequence[Expr]) -> Expr:
     """That row times the values. Where one invocation takes every row, the choice folds away."""
@@ -111,14 +85,13 @@ def _both_ways(matrix: Matrix, at: Coordinates, element: Callable[[int, int], Ex
     return _row_of(matrix, at[1], columns)
 
 
-def convolve(
-    graph: Graph, x: Tensor, weight: Tensor, padding: Shape, shape: Shape, transform: Transform
-) -> Tensor:
-    """All sizes are fixed, and 4 divides the channels of both the input and the result."""
-    (batch, outputs, height, width), inputs = shape, x.shape[1]
+def convolve(graph: Graph, kernel: Convolution3x3, transform: Transform) -> Tensor:
+    """The result, as [batch, height, width, channels]."""
+    assert isinstance(kernel.right, Weights)
+    x, weights, padding = kernel.image.tensor(), kernel.right.tensor(), kernel.padding
+    (batch, outputs, height, width), inputs = kernel.shape, x.shape[1]
     side, reach = transform.side, len(transform.inputs)
     down, across = math.ceil(height / side), math.ceil(width / side)
-    x = graph.in_vectors(graph.realize(x, [0, 2, 3, 1]), 1)
 
     def of_input(at: Coordinates) -> Expr:
         image, top, left, channel = (
@@ -133,7 +106,7 @@ def convolve(
 
     def of_filter(at: Coordinates) -> Expr:
         return _both_ways(
-            transform.filters, at, lambda i, j: weight.at([at[3], at[2], ix.index(i), ix.index(j)])
+            transform.filters, at, lambda i, j: weights.at([ix.ZERO, ix.index(3 * i + j), *at[2:]])
         )
 
     squares = graph.realize(
@@ -155,4 +128,5 @@ def convolve(
 
     # Whole squares, so that one invocation can take each; the result is a view of them.
     whole = Tensor.computed([batch, outputs, down * side, across * side], of_sums)
-    return graph.realize(whole, [0, 2, 3, 1]).narrow(2, 0, height).narrow(3, 0, width)
+    graph.realize(whole, [0, 2, 3, 1])
+    return whole.narrow(2, 0, height).narrow(3, 0, width).move_axis(1, -1)

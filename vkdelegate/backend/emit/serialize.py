@@ -99,7 +99,7 @@ class DelegateWriter:
         return table(
             "Variant",
             target=schedule.target.name,
-            needs=_conditions({**schedule.target.needs, "spirvVersion": (version, ANY)}),
+            needs=_conditions({**schedule.needs, "spirvVersion": (version, ANY)}),
             suits=_conditions(schedule.target.suits),
             residents=[self._resident(buffers, schedule.prepacks) for buffers in residents],
             dispatches=dispatches,

@@ -1,21 +1,21 @@
 """Everything that one target does for one partition, short of compiling its shaders."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from torch.export import ExportedProgram
 
 from vkdelegate.backend.ir.buffer import Buffer
+from vkdelegate.backend.ir.calls import Call, Catalog, Form
 from vkdelegate.backend.ir.kernel import Scatter
+from vkdelegate.backend.kernels.dispatching import dispatches_of
 from vkdelegate.backend.kernels.interface import Dispatch
-from vkdelegate.backend.kernels.twins import Builder
-from vkdelegate.backend.ops.lowering import lower
-from vkdelegate.backend.rewrites.precision import narrow_activations
-from vkdelegate.backend.schedule.fusion import fuse
+from vkdelegate.backend.kernels.registry import TEMPLATES
+from vkdelegate.backend.ops.lowering import Lowered
 from vkdelegate.backend.schedule.guards import add_guards
-from vkdelegate.backend.schedule.paging import within_windows
+from vkdelegate.backend.schedule.scheduler import Scheduler
 from vkdelegate.backend.schedule.scratch import ScratchPlan, inputs_in_use, plan_scratch
 from vkdelegate.backend.targets import Target
+from vkdelegate.backend.targets.parts import LEAST_ITERATIONS
+from vkdelegate.backend.targets.target import ANY, Conditions
 from vkdelegate.passes.allocation import PlanOptions
 
 
@@ -29,39 +29,56 @@ class Schedule:
     prepacks: dict[Buffer, Dispatch]
     scratch: ScratchPlan
     inputs_in_use: dict[int, set[int]]
-    assumptions: dict[Any, str]
     # The input that an output starts as, where only a part of it is written; both by position.
     bases: dict[int, int]
 
+    @property
+    def needs(self) -> Conditions:
+        """The target's, and what its longest loops need of a device that it is forced on."""
+        longest = max((each.iterations for each in self.dispatches), default=0)
+        loops = {"maxLoopIterations": (longest, ANY)} if longest > LEAST_ITERATIONS else {}
+        return {**self.target.needs, **loops}
 
-def schedule(program: ExportedProgram, target: Target, options: PlanOptions) -> Schedule:
-    graph, tensor_count = lower(program, target)
-    kernels = fuse(graph)
-    narrow_activations(kernels)
-    kernels = [k for each in kernels for k in within_windows(each, target.window_bytes)]
-    scratch, in_use, count = plan_scratch(kernels, options), inputs_in_use(kernels), len(kernels)
-    if options.debug:
-        kernels, scratch = add_guards(kernels, scratch)
-    build = Builder(target).dispatches_of
-    built = [(each, kernel.operators) for kernel in kernels for each in build(kernel)]
-    dispatches, operators = [each for each, _ in built], [names for _, names in built]
-    read = {buffer for kernel in kernels for buffer in kernel.reads}
-    prepacks = {
-        buffer: build(next(within_windows(kernel, target.window_bytes)))[0]
-        for buffer, kernel in graph.prepacks.items()
-        if buffer in read
+
+class VariantBuilder:
+    """For one target. It builds each form once, for all the partitions of an export."""
+
+    def __init__(self, catalog: Catalog, target: Target) -> None:
+        self.target, self.scheduler = target, Scheduler(catalog, TEMPLATES, target)
+        self._catalog = catalog
+        self._built: dict[Form, list[Dispatch]] = {}
+
+    def _dispatches(self, call: Call, label: str) -> list[Dispatch]:
+        if call.form not in self._built:
+            self._built[call.form] = dispatches_of(call.form.kernel, self.target)
+        buffers = dict(zip(call.form.stand_ins, call.buffers, strict=True))
+        return [dispatch.bound_to(buffers, label) for dispatch in self._built[call.form]]
+
+    def build(self, lowered: Lowered, options: PlanOptions) -> Schedule:
+        prepacks, calls = self.scheduler.schedule(lowered.calls)
+        scratch, in_use, count = plan_scratch(calls, options), inputs_in_use(calls), len(calls)
+        if options.debug:
+            calls, scratch = add_guards(self._catalog, calls, scratch)
+        built = [(d, call) for call in calls for d in self._dispatches(call, call.origin.label)]
+        return Schedule(
+            self.target,
+            lowered.input_count + lowered.output_count,
+            count,
+            [dispatch for dispatch, _ in built],
+            [call.origin.operators for _, call in built],
+            {
+                call.outputs[0]: self._dispatches(call, f"prepack for {call.origin.label}")[0]
+                for call in prepacks
+            },
+            scratch,
+            in_use,
+            _bases(calls),
+        )
+
+
+def _bases(calls: Sequence[Call]) -> dict[int, int]:
+    return {
+        call.outputs[0].position: call.buffer_for(kernel.base).position
+        for call in calls
+        if isinstance(kernel := call.form.kernel, Scatter) and kernel.base and kernel.is_prefilled
     }
-    scatters = [k for k in kernels if isinstance(k, Scatter) and k.is_prefilled]
-    bases = {k.output.position: k.base.position for k in scatters if k.base}
-    return Schedule(
-        target,
-        tensor_count,
-        count,
-        dispatches,
-        operators,
-        prepacks,
-        scratch,
-        in_use,
-        graph.assumptions,
-        bases,
-    )

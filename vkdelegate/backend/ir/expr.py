@@ -15,6 +15,7 @@ from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Buffer
 from vkdelegate.backend.ir.index import Index
+from vkdelegate.backend.ir.operations import Operation
 from vkdelegate.backend.ir.term import Interned
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
@@ -46,65 +47,67 @@ class Expr(metaclass=Interned):
         return frozenset().union(*(part.variables for part in self.parts))
 
     def __add__(self, other: Operand) -> Expr:
-        return apply("or" if self.dtype is torch.bool else "add", self, other)
+        return apply(Operation.OR if self.dtype is torch.bool else Operation.ADD, self, other)
 
     def __mul__(self, other: Operand) -> Expr:
         if not isinstance(other, Expr) and other == 1:
             return self
-        return apply("and" if self.dtype is torch.bool else "mul", self, other)
+        return apply(Operation.AND if self.dtype is torch.bool else Operation.MUL, self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
     def __sub__(self, other: Operand) -> Expr:
-        return apply("sub", self, other)
+        return apply(Operation.SUB, self, other)
 
     def __rsub__(self, other: Operand) -> Expr:
-        return apply("sub", other, self)
+        return apply(Operation.SUB, other, self)
 
     def __truediv__(self, other: Operand) -> Expr:
-        return apply("div", self, other)
+        return apply(Operation.DIV, self, other)
 
     def __rtruediv__(self, other: Operand) -> Expr:
-        return apply("div", other, self)
+        return apply(Operation.DIV, other, self)
 
     def __rshift__(self, count: Operand) -> Expr:
-        return apply("shr", self, count)
+        return apply(Operation.SHR, self, count)
 
     def __lshift__(self, count: Operand) -> Expr:
-        return apply("shl", self, count)
+        return apply(Operation.SHL, self, count)
 
     def __neg__(self) -> Expr:
-        return apply("neg", self)
+        return apply(Operation.NEG, self)
 
     def __and__(self, other: Operand) -> Expr:
-        return self if other is TRUE else other if self is TRUE else apply("and", self, other)
+        return (
+            self if other is TRUE else other if self is TRUE else apply(Operation.AND, self, other)
+        )
 
     def __or__(self, other: Operand) -> Expr:
-        return apply("or", self, other)
+        return apply(Operation.OR, self, other)
 
     def __xor__(self, other: Operand) -> Expr:
-        return apply("xor", self, other)
+        return apply(Operation.XOR, self, other)
 
     def __invert__(self) -> Expr:
-        return apply("not", self)
+        return apply(Operation.NOT, self)
 
     def __lt__(self, other: Operand) -> Expr:
-        return test("lt", self, other)
+        return test(Operation.LT, self, other)
 
     def __le__(self, other: Operand) -> Expr:
-        return test("le", self, other)
+        return test(Operation.LE, self, other)
 
     def __gt__(self, other: Operand) -> Expr:
-        return test("lt", other, self)
+        return test(Operation.LT, other, self)
 
     def __ge__(self, other: Operand) -> Expr:
-        return test("le", other, self)
+        return test(Operation.LE, other, self)
 
     def equals(self, other: Operand) -> Expr:
-        return test("eq", self, other)
+        return test(Operation.EQ, self, other)
 
     def to(self, dtype: torch.dtype) -> Expr:
-        return self if self.dtype is dtype else Op("cast", (self,), dtype)
+        return self if self.dtype is dtype else Op(Operation.CAST, (self,), dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,9 +161,7 @@ class Load(Indexed):
 
 @dataclass(frozen=True, eq=False)
 class Op(Expr):
-    """`kernels/glsl.py` spells each name."""
-
-    name: str
+    operation: Operation
     operands: tuple[Expr, ...]
     dtype: torch.dtype
 
@@ -197,21 +198,21 @@ def _unify(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
     return tuple(number(operand, dtype) for operand in operands)
 
 
-def apply(name: str, *operands: Operand) -> Expr:
+def apply(operation: Operation, *operands: Operand) -> Expr:
     """An operation whose operands and result have one type."""
     unified = _unify(operands)
-    return Op(name, unified, unified[0].dtype)
+    return Op(operation, unified, unified[0].dtype)
 
 
-def test(name: str, *operands: Operand) -> Expr:
-    return Op(name, _unify(operands), torch.bool)
+def test(operation: Operation, *operands: Operand) -> Expr:
+    return Op(operation, _unify(operands), torch.bool)
 
 
 def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
     chosen, otherwise = _unify((chosen, otherwise))
     if isinstance(condition, Const):
         return chosen if condition.bits else otherwise
-    return Op("where", (condition, chosen, otherwise), chosen.dtype)
+    return Op(Operation.WHERE, (condition, chosen, otherwise), chosen.dtype)
 
 
 def rounded(value: Any, dtype: torch.dtype) -> Expr:
@@ -219,13 +220,15 @@ def rounded(value: Any, dtype: torch.dtype) -> Expr:
     value = number(value, dtypes.computed_in(dtype))
     if dtype not in dtypes.HALVES or (isinstance(value, Load) and value.buffer.dtype is dtype):
         return value
-    name = f"as_{dtypes.name(dtype)}"
-    return value if isinstance(value, Op) and value.name == name else apply(name, value)
+    rounding = Operation.AS_FLOAT16 if dtype is torch.float16 else Operation.AS_BFLOAT16
+    return (
+        value if isinstance(value, Op) and value.operation is rounding else apply(rounding, value)
+    )
 
 
 def checked(value: Expr, failed: Expr, fault: int) -> Expr:
     """`value`; and if `failed`, the call ends in the error that the schema's `Fault` bit names."""
-    return Op("check", (value, failed, number(fault, torch.int32)), value.dtype)
+    return Op(Operation.CHECK, (value, failed, number(fault, torch.int32)), value.dtype)
 
 
 def inside(index: Index, extent: Size) -> Expr:
@@ -234,7 +237,7 @@ def inside(index: Index, extent: Size) -> Expr:
         return TRUE
     if sizes.known_le(index.high + 1, 0) or sizes.known_le(extent, index.low):
         return number(False, torch.bool)
-    return Op("inside", (Position(index), Position(ix.index(extent))), torch.bool)
+    return Op(Operation.INSIDE, (Position(index), Position(ix.index(extent))), torch.bool)
 
 
 def walk(*roots: Expr) -> list[Expr]:
@@ -254,22 +257,19 @@ def loads(*roots: Expr) -> list[Load]:
 
 
 def has_checks(*roots: Expr) -> bool:
-    return any(isinstance(expr, Op) and expr.name == "check" for expr in walk(*roots))
+    return any(isinstance(expr, Op) and expr.operation is Operation.CHECK for expr in walk(*roots))
 
 
 def stands_alone(*roots: Expr) -> bool:
     """Whether these need a kernel of their own: no later view may hide a check, and no loop may
-    hold another, since lavapipe 22 limits an invocation's iterations."""
-
-    def loops(op: Op) -> bool:
-        return op.name == "fmod" or (op.name in ("quotient", "pow") and op.dtype is torch.int64)
-
-    return any(isinstance(e, Op) and (e.name == "check" or loops(e)) for e in walk(*roots))
+    hold another, so that a template's own loops tell how long an invocation runs."""
+    operations = ((e.operation, e.dtype) for e in walk(*roots) if isinstance(e, Op))
+    return any(each is Operation.CHECK or each.loops(dtype) for each, dtype in operations)
 
 
 def is_bulky(*roots: Expr) -> bool:
     """Whether these call a function whose code is long."""
-    return any(isinstance(e, Op) and e.name in ("sin", "cos", "pow", "atan2") for e in walk(*roots))
+    return any(isinstance(e, Op) and e.operation.is_bulky for e in walk(*roots))
 
 
 class Rewriter:
@@ -306,15 +306,17 @@ class Rewriter:
             return Position(self.index(expr.index))
         if not isinstance(expr, Op):
             return expr
-        if expr.name == "where" and isinstance(condition := self(expr.operands[0]), Const):
+        if expr.operation is Operation.WHERE and isinstance(
+            condition := self(expr.operands[0]), Const
+        ):
             return self(expr.operands[1 if condition.bits else 2])
         operands = tuple(map(self, expr.operands))
-        if expr.name == "inside":
+        if expr.operation is Operation.INSIDE:
             position, extent = operands
             assert isinstance(position, Position)
             assert isinstance(extent, Position)
             return inside(position.index, extent.index.offset)
-        return Op(expr.name, operands, expr.dtype)
+        return Op(expr.operation, operands, expr.dtype)
 
     def index(self, index: Index) -> Index:
         if self._stays(index):
@@ -336,7 +338,7 @@ class Rewriter:
                 forced = ix.index(ix.Clamp(base, atom.extent, True))
                 self._memo[atom] = forced if atom.forced else base.clamp(atom.extent)
             elif isinstance(atom, ix.Lookup):
-                self._memo[atom] = ix.index(ix.Lookup(self(atom.value), atom.extent, atom.serial))
+                self._memo[atom] = ix.index(ix.Lookup(self(atom.value), atom.extent))
             else:
                 self._memo[atom] = ix.index(atom)
         return self._memo[atom]

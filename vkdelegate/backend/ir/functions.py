@@ -5,52 +5,55 @@ from collections.abc import Callable, Sequence
 import torch
 
 from vkdelegate.backend.ir.expr import Expr, Op, Operand, apply, number, test, where
+from vkdelegate.backend.ir.operations import Operation
 
 __all__ = ["where"]
 
 Combine = Callable[[Expr, Expr], Expr]
 
 
-def _unary(name: str) -> Callable[[Expr], Expr]:
-    return lambda x: apply(name, x)
+def _unary(operation: Operation) -> Callable[[Expr], Expr]:
+    return lambda x: apply(operation, x)
 
 
-exp, expm1, log, log1p, sqrt = map(_unary, ("exp", "expm1", "log", "log1p", "sqrt"))
-sin, cos, tanh, erf = map(_unary, ("sin", "cos", "tanh", "erf"))
-absolute, floor, ceil, trunc, round_even = map(_unary, ("abs", "floor", "ceil", "trunc", "round"))
+exp, expm1, sqrt = map(_unary, (Operation.EXP, Operation.EXPM1, Operation.SQRT))
+log, log1p, absolute = map(_unary, (Operation.LOG, Operation.LOG1P, Operation.ABS))
+sin, cos, tanh, erf = map(_unary, (Operation.SIN, Operation.COS, Operation.TANH, Operation.ERF))
+floor, ceil, trunc = map(_unary, (Operation.FLOOR, Operation.CEIL, Operation.TRUNC))
+round_even = _unary(Operation.ROUND)
 
 
 def power(x: Expr, y: Operand) -> Expr:
     if x.dtype.is_floating_point:
-        return apply("pow", x, y)
-    return apply("pow", x.to(torch.int64), number(y, torch.int64)).to(x.dtype)
+        return apply(Operation.POW, x, y)
+    return apply(Operation.POW, x.to(torch.int64), number(y, torch.int64)).to(x.dtype)
 
 
 def plus(x: Expr, y: Operand) -> Expr:
     """Rounded where it stands. Drivers would else take `(x + 1e8) - 1e8` for `x`."""
-    return apply("precise_add", x, y) if x.dtype.is_floating_point else x + y
+    return apply(Operation.PRECISE_ADD, x, y) if x.dtype.is_floating_point else x + y
 
 
 def minus(x: Expr, y: Operand) -> Expr:
     """The same."""
-    return apply("precise_sub", x, y) if x.dtype.is_floating_point else x - y
+    return apply(Operation.PRECISE_SUB, x, y) if x.dtype.is_floating_point else x - y
 
 
 def divide(x: Operand, y: Operand) -> Expr:
     """Exact where the quotient can be, which a GPU's own division is not."""
-    return apply("divide", x, y)
+    return apply(Operation.DIVIDE, x, y)
 
 
 def atan2(y: Operand, x: Operand) -> Expr:
-    return apply("atan2", y, x)
+    return apply(Operation.ATAN2, y, x)
 
 
 def bits_of(x: Expr) -> Expr:
-    return Op("bits", (x,), torch.int32)
+    return Op(Operation.BITS, (x,), torch.int32)
 
 
 def from_bits(bits: Expr) -> Expr:
-    return Op("from_bits", (bits,), torch.float32)
+    return Op(Operation.FROM_BITS, (bits,), torch.float32)
 
 
 def copysign(size: Expr, sign: Expr) -> Expr:
@@ -59,12 +62,12 @@ def copysign(size: Expr, sign: Expr) -> Expr:
 
 def maximum(x: Operand, y: Operand) -> Expr:
     """NaN if either is."""
-    return apply("max", x, y)
+    return apply(Operation.MAX, x, y)
 
 
 def minimum(x: Operand, y: Operand) -> Expr:
     """NaN if either is."""
-    return apply("min", x, y)
+    return apply(Operation.MIN, x, y)
 
 
 def clamp(x: Expr, low: Operand, high: Operand) -> Expr:
@@ -74,7 +77,7 @@ def clamp(x: Expr, low: Operand, high: Operand) -> Expr:
 
 
 def relu(x: Expr) -> Expr:
-    return apply("relu", x) if x.dtype.is_floating_point else maximum(x, 0)
+    return apply(Operation.RELU, x) if x.dtype.is_floating_point else maximum(x, 0)
 
 
 def sigmoid(x: Expr) -> Expr:
@@ -82,11 +85,11 @@ def sigmoid(x: Expr) -> Expr:
 
 
 def is_nan(x: Expr) -> Expr:
-    return test("isnan", x)
+    return test(Operation.ISNAN, x)
 
 
 def is_inf(x: Expr) -> Expr:
-    return test("isinf", x)
+    return test(Operation.ISINF, x)
 
 
 def fold(combine: Combine, terms: Sequence[Expr]) -> Expr:

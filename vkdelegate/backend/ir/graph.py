@@ -1,12 +1,13 @@
 """Collects the kernels of one partition, and decides which tensors are ever written to memory.
 
 A pointwise result stays an expression, and is fused into whatever reads it, until that would
-compute it twice or exceed what one shader can hold.
+compute it twice or exceed what one shader can hold. Operators are lowered within the limits that
+every device has, so any target can run their kernels.
 """
 
+import contextlib
 import dataclasses
-import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,14 +15,16 @@ import torch
 from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir.buffer import LARGEST_BYTES, Buffer, Role
+from vkdelegate.backend.ir.buffer import GUARANTEED, LARGEST_BYTES, Buffer, Limits, Role
+from vkdelegate.backend.ir.calls import Origin
 from vkdelegate.backend.ir.expr import Expr, Load, Rewriter
-from vkdelegate.backend.ir.kernel import Kernel, Pointwise, can_bind, element_of
+from vkdelegate.backend.ir.kernel import Alias, Kernel, Pointwise, element_of
 from vkdelegate.backend.ir.tensor import Coordinates, Source, Tensor, axes
-from vkdelegate.backend.targets import Target
+from vkdelegate.backend.ir.types import Format
 from vkdelegate.edge import sizes
 from vkdelegate.edge.dim_order import order_by_stride
 from vkdelegate.edge.sizes import Shape, Size
+from vkdelegate.edge.spec import TensorSpec
 
 # Beyond these, drivers compile slowly and Python recurses deeply.
 _MAX_DEPTH = 48
@@ -32,12 +35,37 @@ _MAX_NESTING, _MAX_VIEW_NESTING = 20, 6
 
 
 class Unsupported(Exception):
-    """Says why an operator call cannot be lowered."""
+    """Says why an operator call cannot be lowered or scheduled."""
+
+    label = ""  # of that call
+
+
+@contextlib.contextmanager
+def naming(label: str) -> Iterator[None]:
+    """Gives an `Unsupported` that passes through the label of the call that is to blame."""
+    try:
+        yield
+    except Unsupported as reason:
+        reason.label = label
+        raise
 
 
 def require(condition: object, reason: str) -> None:
     if not condition:
         raise Unsupported(reason)
+
+
+def fits(limits: Limits, *roots: Expr) -> bool:
+    """Whether one shader can evaluate these."""
+    terms = ex.walk(*roots)
+    reads = list({term.buffer for term in terms if isinstance(term, Load)})
+    return (
+        len(terms) <= _MAX_TERMS
+        and max(root.depth for root in roots) <= _MAX_DEPTH
+        and max(root.nesting for root in roots) <= _MAX_NESTING
+        and sum(isinstance(term, ex.Symbolic) for term in terms) <= _MAX_SYMBOLIC
+        and limits.can_bind(reads, 1 + ex.has_checks(*roots))
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +75,7 @@ class Result:
     shape: Shape
     declared: torch.dtype
     used: bool = True
+    is_dedicated: bool = False  # whether its memory lies outside the plan
 
     @property
     def dtype(self) -> torch.dtype:
@@ -54,26 +83,27 @@ class Result:
 
 
 class Graph:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, limits: Limits = GUARANTEED) -> None:
+        self.limits = limits
         self.kernels: list[Kernel] = []
-        self.prepacks: dict[Buffer, Pointwise] = {}
+        self.origins: list[Origin] = []  # of each kernel
+        # Scratch that has turned out to be an output, and that output.
+        self.replacements: dict[Buffer, Buffer] = {}
         # What a run must check before it starts, and the message if that fails.
         self.assumptions: dict[Any, str] = {}
         # Of the operator that is being lowered.
         self.label = ""
         self.results: list[Result] = []
-        self.traced: list[Any] = []  # its arguments, as fake tensors and numbers
-        self._copies: dict[Buffer, Buffer] = {}
-        self._packed: dict[tuple[Expr, int], Buffer] = {}
-        self._serials = itertools.count()
+        self.arguments: list[TensorSpec | Any] = []  # as specs and numbers
         self._made: dict[Hashable, Tensor] = {}
-        # For a stored matrix that a product has packed: its elements there, by their old position.
-        self.repacked: dict[Buffer, Callable[[ix.Index], Expr]] = {}
 
     @property
     def result(self) -> Result:
         return self.results[0]
+
+    def add(self, kernel: Kernel, operators: tuple[str, ...] = ()) -> None:
+        self.kernels.append(kernel)
+        self.origins.append(Origin(self.label, operators))
 
     def buffer(self, dtype: torch.dtype, count: Size, role: Role, **fields: Any) -> Buffer:
         buffer = Buffer(dtype, count, role, **fields)
@@ -83,14 +113,14 @@ class Graph:
         )
         return buffer
 
-    def constant(self, data: torch.Tensor, rounded: bool = False) -> Tensor:
+    def constant(self, data: torch.Tensor, format: Format = Format.EXACT) -> Tensor:
         """A tensor in the file."""
 
         def make() -> Tensor:
-            stored = self.buffer(data.dtype, data.numel(), Role.STORED, data=data, rounded=rounded)
+            stored = self.buffer(data.dtype, data.numel(), Role.STORED, format=format, data=data)
             return Tensor.stored_in(stored, tuple(data.shape))
 
-        return self.once(id(data), make)
+        return self.once((id(data), format), make)
 
     def once(self, key: Hashable, make: Callable[[], Tensor]) -> Tensor:
         """For work that several layers would repeat."""
@@ -107,16 +137,7 @@ class Graph:
             self.assumptions.setdefault(condition, f"{self.label}: {fault}")
 
     def fits(self, *roots: Expr) -> bool:
-        """Whether one shader can evaluate these."""
-        terms = ex.walk(*roots)
-        reads = list({term.buffer for term in terms if isinstance(term, Load)})
-        return (
-            len(terms) <= _MAX_TERMS
-            and max(root.depth for root in roots) <= _MAX_DEPTH
-            and max(root.nesting for root in roots) <= _MAX_NESTING
-            and sum(isinstance(term, ex.Symbolic) for term in terms) <= _MAX_SYMBOLIC
-            and can_bind(reads, self.target, ex.has_checks(*roots))
-        )
+        return fits(self.limits, *roots)
 
     def compute(
         self, shape: Sequence[Size], inputs: Sequence[Tensor], body: Callable[[Coordinates], Expr]
@@ -130,7 +151,7 @@ class Graph:
         pending = sorted(inputs, key=lambda tensor: tensor.source.body.depth)
         while not self.fits(result.source.body):
             require(pending, "it has more operands than one shader can take")
-            self.realize(pending.pop())
+            self.spill(pending.pop())
             result = Tensor.computed(shape, body)
         return self.realize(result) if ex.stands_alone(result.source.body) else result
 
@@ -166,21 +187,27 @@ class Graph:
 
         `order` lays out `x`'s own axes, where `x` is not a view.
         """
+        return self._realize(x, order, is_spill=False)
+
+    def spill(self, x: Tensor) -> Tensor:
+        """The same for want of room in its reader. A target with more bindings may undo it."""
+        return self._realize(x, None, is_spill=True)
+
+    def _realize(self, x: Tensor, order: Sequence[int] | None, is_spill: bool) -> Tensor:
         source = x.source
         if not source.in_memory:
             if order is None or x.shape != source.shape or x.coordinates != axes(x.shape):
                 order = _natural_order(source)
-            whole = Tensor(source.shape, source, axes(source.shape))
-            buffer = self.write(whole.permute(order))
-            buffer.may_round = source.may_round
+            whole = Tensor(source.shape, source, axes(source.shape)).permute(order)
+            buffer = self.buffer(whole.dtype, whole.count, Role.SCRATCH, format=source.format)
+            self.add(Pointwise(buffer, _flat_body(whole, buffer), is_spill), source.operators)
             source.store_in(buffer, order)
         return x
 
-    def write(self, x: Tensor, dtype: torch.dtype | None = None) -> Buffer:
+    def write(self, x: Tensor, format: Format = Format.EXACT) -> Buffer:
         """A new scratch buffer with `x` in row-major order."""
-        output = self.buffer(dtype or x.dtype, x.count, Role.SCRATCH)
-        body = _flat_body(x, output)
-        self.kernels.append(Pointwise(self.label, output, body, operators=x.source.operators))
+        output = self.buffer(x.dtype, x.count, Role.SCRATCH, format=format)
+        self.add(Pointwise(output, _flat_body(x, output)), x.source.operators)
         return output
 
     def in_vectors(self, x: Tensor, axis: int) -> Tensor:
@@ -192,12 +219,7 @@ class Graph:
 
     def lookup(self, positions: Tensor, extent: Size) -> Callable[[Coordinates], ix.Index]:
         """Makes indices of int32 `positions`, which are in memory and in [0, extent)."""
-        serial = next(self._serials)
-        return lambda at: ix.lookup(positions.at(at), extent, serial)
-
-    def index_from(self, position: Expr, extent: Size) -> ix.Index:
-        """The same for one value."""
-        return ix.lookup(position, extent, next(self._serials))
+        return lambda at: ix.lookup(positions.at(at), extent)
 
     def is_stored(self, x: Tensor) -> bool:
         """Whether `x` is a constant that `pack` works on at load."""
@@ -209,42 +231,32 @@ class Graph:
             return x
 
         def on_device(load: Load) -> Expr:
-            stored = load.buffer
-            if stored.role is not Role.STORED:
-                return load
-            if stored not in self._copies:
-                self._copies[stored] = Buffer(
-                    stored.dtype, stored.count, Role.RESIDENT, copy_of=stored
-                )
-            return Load(load.index, self._copies[stored])
+            is_stored = load.buffer.role is Role.STORED
+            return Load(load.index, load.buffer.uploaded) if is_stored else load
 
         source = dataclasses.replace(x.source, body=Rewriter(on_load=on_device)(x.source.body))
         return Tensor(x.shape, source, x.coordinates)
 
-    def pack(self, x: Tensor) -> Buffer:
+    def pack(self, x: Tensor, window_bytes: int, format: Format = Format.EXACT) -> Buffer:
         """`x` in row-major order: made once, at load, if it depends on constants alone."""
         from_file = Rewriter(
             on_load=lambda load: Load(load.index, load.buffer.copy_of or load.buffer)
         )
-        body = from_file(x.body)
-        reads = {load.buffer for load in ex.loads(body)}
-        fixed = all(buffer.role is Role.STORED for buffer in reads) and not _has_symbols(x, body)
-        # Prepacking has no scratch, so it can page through one large constant at most.
-        large = (
-            [load for load in ex.loads(body) if load.buffer.nbytes > self.target.window_bytes]
-            if fixed
-            else []
-        )
-        if not fixed or len(reads) >= self.target.max_operands or len(large) > 1:
-            return self.write(self.resident(x))
-        halves = self.target.packs_halves and bool(reads) and all(b.rounded for b in reads)
-        output = self.buffer(
-            torch.float16 if halves else x.dtype, x.count, Role.RESIDENT, rounded=halves
-        )
-        result = from_file(_flat_body(x, output))
-        if self._packed.setdefault((result, x.count), output) is output:
-            self.prepacks[output] = Pointwise(f"prepack for {self.label}", output, result)
-        return self._packed[result, x.count]
+        loads = ex.loads(x.source.body)
+        reads = {load.buffer.copy_of or load.buffer for load in loads}
+        if (
+            any(buffer.role is not Role.STORED for buffer in reads)
+            or _has_symbols(x)
+            or len(reads) >= self.limits.max_operands
+            # Prepacking has no scratch, so it can page through one large constant at most.
+            or sum(load.buffer.nbytes > window_bytes for load in loads) > 1
+        ):
+            return self.write(self.resident(x), format)
+        if reads and all(buffer.format is Format.ROUNDED for buffer in reads):
+            format = Format.ROUNDABLE
+        output = self.buffer(x.dtype, x.count, Role.RESIDENT, format=format)
+        self.add(Pointwise(output, from_file(_flat_body(x, output))))
+        return output
 
     def note_repacked(self, x: Tensor, packed: Tensor) -> None:
         """Says that `packed` has the elements of `x`, at the same coordinates."""
@@ -252,32 +264,32 @@ class Graph:
         if not isinstance(whole, Load) or whole.buffer.role is not Role.STORED:
             return
         # Only where `x` is the stored tensor as it is, or that matrix transposed.
-        in_order = Load(element_of(whole.buffer), whole.buffer)
-        orders = [range(x.rank), range(x.rank)[::-1]] * (x.count == whole.buffer.count)
-        order = next(
-            (o for o in orders if _flat_body(x.permute(o), whole.buffer) is in_order), None
-        )
-        if order is not None:
-            same, shape = packed.permute(order), x.permute(order).shape
-            self.repacked[whole.buffer] = lambda at: same.at(ix.unflatten(at, shape))
+        stored = whole.buffer
+        for order in [range(x.rank), range(x.rank)[::-1]] * (x.count == stored.count):
+            if _flat_body(x.permute(order), stored) is Load(element_of(stored), stored):
+                self.add(Alias(stored.uploaded, _flat_body(packed.permute(order), stored)))
+                return
+
+    def deliver(self, x: Tensor, output: Buffer) -> None:
+        """Makes `x`, in row-major order, the content of `output`; without a copy if it can."""
+        body = _flat_body(x, output)
+        if not isinstance(body, Load):
+            self.add(Pointwise(output, body), x.source.operators)
+        elif (
+            (body.buffer.role, body.buffer.dtype) == (Role.SCRATCH, output.dtype)
+            and (body.buffer.count, body.index) == (output.count, element_of(output))
+            and body.buffer not in self.replacements
+        ):
+            self.replacements[body.buffer] = output
+        else:
+            kind = Alias if output.role is Role.SCRATCH else Pointwise
+            self.add(kind(output, body), x.source.operators)
 
     def output(self, x: Tensor, dtype: torch.dtype, order: Sequence[int], position: int) -> None:
         """Makes `x`, laid out in `order`, the call's argument at `position`."""
-        laid_out = x.permute(order)
-        whole = sizes.product(x.source.shape) == x.count
-        if whole:
+        if sizes.product(x.source.shape) == x.count:
             self.realize(x, order)
-        buffer = Buffer(dtype, x.count, Role.SCRATCH)
-        body = _flat_body(laid_out, buffer)
-        if (
-            isinstance(body, Load)
-            and (body.buffer.role, body.buffer.dtype) == (Role.SCRATCH, dtype)
-            and (body.buffer.count, body.index) == (x.count, element_of(buffer))
-        ):
-            buffer = body.buffer
-        else:
-            buffer = self.write(laid_out, dtype)
-        buffer.role, buffer.position = Role.OUTPUT, position
+        self.deliver(x.permute(order), self.buffer(dtype, x.count, Role.OUTPUT, position=position))
 
 
 def _is_plain(size: Size) -> bool:
@@ -288,10 +300,10 @@ def _flat_body(x: Tensor, buffer: Buffer) -> Expr:
     return x.at(ix.unflatten(element_of(buffer), x.shape))
 
 
-def _has_symbols(x: Tensor, body: Expr) -> bool:
+def _has_symbols(x: Tensor) -> bool:
     return not _is_plain(x.count) or any(
         isinstance(term, ex.Symbolic) or (isinstance(term, ex.Indexed) and not term.index.is_fixed)
-        for term in ex.walk(body)
+        for term in ex.walk(x.body)
     )
 
 

@@ -87,15 +87,14 @@ class Clamp(Atom):
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Atom):
-    """An int32 that comes from data, and is known to be in range. `serial` orders it."""
+    """An int32 that comes from data, and is known to be in range."""
 
     value: Expr
     extent: Size
-    serial: int
 
     @cached_property
     def rank(self) -> tuple[str, int]:
-        return "@", self.serial
+        return "@", _checksum(self.extent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +128,10 @@ class Index(metaclass=Interned):
         does not remember takes exponential time."""
         nested = (term for base in self.bases for term in base.all_terms)
         return tuple(dict.fromkeys((*self.terms, *nested)))
+
+    @cached_property
+    def has_lookups(self) -> bool:
+        return any(isinstance(atom, Lookup) for atom, _ in self.all_terms)
 
     @cached_property
     def is_fixed(self) -> bool:
@@ -271,8 +274,8 @@ def variable(name: str, extent: Size) -> Index:
     return ZERO if extent == 1 else index(Var(name, extent))
 
 
-def lookup(value: Expr, extent: Size, serial: int) -> Index:
-    return ZERO if extent == 1 else index(Lookup(value, extent, serial))
+def lookup(value: Expr, extent: Size) -> Index:
+    return ZERO if extent == 1 else index(Lookup(value, extent))
 
 
 def _sum(terms: Iterable[tuple[Atom, Size]], offset: Size) -> Index:

@@ -1,11 +1,13 @@
-"""The kinds of kernel, one per shader template, as what they compute."""
+"""What kernels compute. No kernel knows a target.
 
-import dataclasses
-from collections.abc import Sequence
+Most kinds are the work of one shader. An `Abstract` kernel leaves open how it is done, and each
+target's schedule replaces it by others.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
-
-import torch
 
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
@@ -13,10 +15,59 @@ from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.expr import Expr, Load, Local, Rewriter
 from vkdelegate.backend.ir.functions import Combine
 from vkdelegate.backend.ir.index import Index
-from vkdelegate.backend.targets import Target
-from vkdelegate.backend.targets.tiles import Block, Problem, Tile
+from vkdelegate.backend.ir.tensor import Tensor
+from vkdelegate.backend.ir.types import Types
 from vkdelegate.edge import sizes
-from vkdelegate.edge.sizes import Size
+from vkdelegate.edge.sizes import Shape, Size
+
+# What a template has added up, for its epilogue or for a score.
+SUM = Local("sum", Types().accumulator)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A kernel, or a part of one. Two are equal if their fields are."""
+
+    def mapped(self, change: Callable[[Any], Any]) -> Self:
+        """With `change` applied to each expression, index and buffer among the fields."""
+
+        def visit(value: Any) -> Any:
+            if isinstance(value, Expr | Index | Buffer):
+                return change(value)
+            if isinstance(value, Part):
+                return value.mapped(change)
+            return tuple(map(visit, value)) if isinstance(value, tuple) else value
+
+        return type(self)(
+            **{name: visit(getattr(self, name)) for name in self.__dataclass_fields__}
+        )
+
+
+@dataclass(frozen=True)
+class Store(Part):
+    buffer: Buffer
+    value: Expr
+
+
+@dataclass(frozen=True)
+class View(Part):
+    """A tensor as an operand of an abstract kernel. `element` is an expression of `axes(shape)`."""
+
+    shape: Shape
+    element: Expr
+
+    @classmethod
+    def of(cls, x: Tensor) -> Self:
+        return cls(x.shape, x.body)
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [self.element]
+
+    def tensor(self) -> Tensor:
+        x = Tensor.computed(self.shape, lambda _: self.element)
+        x.source.in_memory = isinstance(self.element, Load)
+        return x
 
 
 @dataclass(frozen=True)
@@ -29,16 +80,29 @@ class Axis:
     longest: int | None = None
 
 
-@dataclass(eq=False)
-class Kernel:
+@dataclass(frozen=True)
+class Kernel(Part):
     """Writes `result` to each element of `output`, once for each of its `pages`."""
 
-    label: str
     output: Buffer
     result: Expr
+    # Further outputs with as many elements, which are written at the same places.
+    side_outputs: tuple[Store, ...] = field(default=(), kw_only=True)
     pages: Size = field(default=1, kw_only=True)
-    # The labels of all the operators that it computes.
-    operators: tuple[str, ...] = field(default=(), kw_only=True)
+    # The name of the template for which its operands have been laid out, if they have.
+    template: str = field(default="", kw_only=True)
+
+    @property
+    def stores(self) -> list[Store]:
+        return [Store(self.output, self.result), *self.side_outputs]
+
+    @property
+    def outputs(self) -> list[Buffer]:
+        return [store.buffer for store in self.stores]
+
+    @property
+    def types(self) -> Types:
+        return Types(self.result.dtype, self.result.dtype)
 
     @property
     def position(self) -> Index | None:
@@ -65,8 +129,13 @@ class Kernel:
         return ix.variable("page", self.pages)
 
     @property
+    def height(self) -> Size:
+        """The number of rows, where a run chooses among shaders by that."""
+        return 1
+
+    @property
     def expressions(self) -> list[Expr]:
-        return [self.result]
+        return [store.value for store in self.stores]
 
     @property
     def operations(self) -> Size:
@@ -79,31 +148,54 @@ class Kernel:
         return False
 
     def rewritten(self, rewrite: Rewriter) -> Self:
-        return dataclasses.replace(self, result=rewrite(self.result))
+        def change(value: Expr | Index | Buffer) -> Expr | Index | Buffer:
+            if isinstance(value, Buffer):
+                return value
+            return rewrite.index(value) if isinstance(value, Index) else rewrite(value)
+
+        return self.mapped(change)
 
     @property
+    def loads(self) -> list[Load]:
+        return ex.loads(*self.expressions)
+
+    @cached_property
     def accesses(self) -> list[Load]:
-        """The write, and every read."""
-        return [Load(self.written, self.output), *ex.loads(*self.expressions)]
+        """Every write and every read."""
+        return [*(Load(self.written, output) for output in self.outputs), *self.loads]
+
+    @cached_property
+    def has_checks(self) -> bool:
+        return ex.has_checks(*self.expressions)
 
     @property
     def reads(self) -> list[Buffer]:
-        buffers = dict.fromkeys(access.buffer for access in self.accesses)
+        buffers = dict.fromkeys(load.buffer for load in self.loads)
         return [buffer for buffer in buffers if buffer is not self.output]
 
-    def may_overwrite(self, buffer: Buffer) -> bool:
-        """Whether the output can take this buffer's memory, as the kernel reads it."""
-        alike = (buffer.count, buffer.dtype.itemsize) == (
-            self.output.count,
-            self.output.dtype.itemsize,
-        )
+    def may_overwrite(self, buffer: Buffer, output: Buffer) -> bool:
+        """Whether an output can take this buffer's memory, as the kernel reads it."""
+        alike = (buffer.count, buffer.dtype.itemsize) == (output.count, output.dtype.itemsize)
         reading = [access for access in self.accesses if access.buffer is buffer]
         return alike and self.pages == 1 and all(load.index is self.position for load in reading)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
+class Abstract(Kernel):
+    """Says what a layer computes. A template lays out its operands, and gives the kernels."""
+
+    @property
+    def footprint(self) -> Size:
+        """At least the bytes of the largest buffer that a template may add for it."""
+        return 0
+
+
+@dataclass(frozen=True)
 class Pointwise(Kernel):
     """`result` is an expression of `position`."""
+
+    # Whether it was cut out of its reader only since one shader could not hold both.
+    is_spill: bool = False
 
     @property
     def position(self) -> Index:
@@ -122,12 +214,17 @@ class Pointwise(Kernel):
         return True
 
 
+@dataclass(frozen=True)
+class Alias(Pointwise):
+    """Says where an output's elements lie instead. It never runs: its readers load from there."""
+
+
 def element_of(buffer: Buffer) -> Index:
     return ix.variable("element", buffer.count)
 
 
 @dataclass(frozen=True)
-class Pass:
+class Pass(Part):
     """One reduction along a row. Later expressions know its outcome as `total`."""
 
     term: Expr
@@ -136,7 +233,7 @@ class Pass:
     total: Local
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
 class Rows(Kernel):
     """Reduces each row, perhaps several times, and writes one value per row or per element.
 
@@ -145,9 +242,13 @@ class Rows(Kernel):
 
     row_count: Size
     length: Size
-    passes: Sequence[Pass]
+    passes: tuple[Pass, ...]
     per_element: bool
     scan: bool = False
+
+    @property
+    def types(self) -> Types:
+        return Types(self.passes[0].term.dtype, self.passes[0].total.dtype)
 
     @property
     def row(self) -> Index:
@@ -183,14 +284,10 @@ class Rows(Kernel):
 
     @property
     def expressions(self) -> list[Expr]:
-        return [*(each.term for each in self.passes), self.result]
-
-    def rewritten(self, rewrite: Rewriter) -> Self:
-        passes = [dataclasses.replace(each, term=rewrite(each.term)) for each in self.passes]
-        return dataclasses.replace(super().rewritten(rewrite), passes=passes)
+        return [*(each.term for each in self.passes), *super().expressions]
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
 class Scatter(Kernel):
     """Fills the output with `start`. Then, at each step of each line that is `active`, combines
     `result` with what is at `place`.
@@ -216,7 +313,7 @@ class Scatter(Kernel):
     def reads(self) -> list[Buffer]:
         return list(dict.fromkeys([*super().reads, *filter(None, [self.base])]))
 
-    def may_overwrite(self, buffer: Buffer) -> bool:
+    def may_overwrite(self, buffer: Buffer, output: Buffer) -> bool:
         return buffer is self.base and buffer not in super().reads
 
     @property
@@ -229,19 +326,27 @@ class Scatter(Kernel):
 
     @property
     def axes(self) -> list[Axis]:
-        steps = Axis("step", self.step_count, longest=16384)  # well within MOST_ITERATIONS
+        steps = Axis("step", self.step_count, longest=16384)  # within any target's loop limit
         return [*super().axes, steps, Axis("line", self.line_count)]
 
     @property
     def expressions(self) -> list[Expr]:
         return [self.result, self.active, ex.Position(self.place)]
 
-    def rewritten(self, rewrite: Rewriter) -> Self:
-        place, active = rewrite.index(self.place), rewrite(self.active)
-        return dataclasses.replace(super().rewritten(rewrite), place=place, active=active)
+
+@dataclass(frozen=True)
+class RowUpdate(Abstract):
+    """Writes rows of a state: one after another, or all at once with repeated rows left out."""
+
+    in_order: Scatter
+    at_once: Scatter
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [*self.in_order.expressions, *self.at_once.expressions, self.in_order.start]
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
 class Sort(Kernel):
     """A stable merge sort of each row of `keys`. The output, [rows, 2, length], has the positions
     in the order of their keys in each row's first half; the rounds take turns with the halves."""
@@ -269,7 +374,7 @@ class Sort(Kernel):
         position = ex.where(
             ex.inside(self.round, 1), unmoved, Load(self.slot(name, 1), self.output)
         )
-        place = self.row * self.length + ix.lookup(position, self.length, 0)
+        place = self.row * self.length + ix.lookup(position, self.length)
         return position, Load(place, self.keys)
 
     @property
@@ -287,200 +392,3 @@ class Sort(Kernel):
     @property
     def expressions(self) -> list[Expr]:
         return list(self.entry("own"))
-
-
-@dataclass(frozen=True)
-class Product:
-    """The sizes of a batched [rows, taps * depth] x [taps * depth, columns] product.
-
-    The left operand has `depth` consecutive values, a multiple of 4, at each tap.
-    """
-
-    batches: Size
-    rows: Size
-    taps: Size
-    depth: Size
-    columns: Size
-
-    def variable(self, size: str) -> Index:
-        return ix.variable(size, getattr(self, size))
-
-    @property
-    def problem(self) -> Problem:
-        terms = sizes.product((self.taps, self.depth))
-        usual = [sizes.typical(size) for size in (self.batches, self.rows, terms, self.columns)]
-        return Problem(usual[0], usual[1], usual[2], usual[3], most_rows=sizes.highest(self.rows))
-
-
-SUM = Local("sum", torch.float32)
-
-
-@dataclass(eq=False)
-class Matmul(Kernel):
-    """`left` is an expression of the product's variables, and `right` holds the other operand in
-    panels. `result` is the epilogue: an expression of `SUM` and of the variables.
-
-    Where there may be one row, or `right` has several weights `per_word`, `weight` is an expression
-    for those too, of `column` and the other variables.
-    """
-
-    product: Product
-    tile: Tile | Block
-    left: Expr
-    right: Buffer
-    weight: Expr | None = None
-    per_word: int = 1
-
-    @property
-    def padded_columns(self) -> Size:
-        return sizes.normal(self.panels * self.tile.columns)
-
-    @property
-    def column(self) -> Index:
-        return ix.variable("columns", self.padded_columns)
-
-    @property
-    def step_terms(self) -> int:
-        """How many terms come with one load."""
-        return max(self.per_word, 4)
-
-    @property
-    def position(self) -> Index:
-        names = ("batches", "rows", "columns")
-        shape = tuple(getattr(self.product, name) for name in names)
-        return ix.flatten([self.product.variable(name) for name in names], shape)
-
-    @property
-    def panels(self) -> Size:
-        return sizes.ceil_divide(self.product.columns, self.tile.columns)
-
-    @property
-    def slab_size(self) -> Size:
-        """The elements of one panel of one batch."""
-        words = sizes.floor_divide(self.product.depth, self.per_word)
-        return sizes.product((self.product.taps, words, self.tile.columns))
-
-    @property
-    def variables(self) -> list[Index]:
-        return [self.product.variable(each.name) for each in dataclasses.fields(Product)]
-
-    @property
-    def axes(self) -> list[Axis]:
-        product = self.product
-        columns = Axis("columns", product.columns, unit=self.tile.columns)
-        return [Axis("batches", product.batches), columns, Axis("rows", product.rows)]
-
-    @property
-    def expressions(self) -> list[Expr]:
-        return [self.left, self.result, *filter(None, [self.weight])]
-
-    def rewritten(self, rewrite: Rewriter) -> Self:
-        left, weight = rewrite(self.left), self.weight and rewrite(self.weight)
-        return dataclasses.replace(super().rewritten(rewrite), left=left, weight=weight)
-
-    @property
-    def accesses(self) -> list[Load]:
-        variable = self.product.variable
-        slab = variable("batches") * self.panels + variable("columns") // self.tile.columns
-        weight = Load(slab * self.slab_size + ix.variable("in slab", self.slab_size), self.right)
-        written, *read = super().accesses
-        return [written, weight, *read]
-
-    @property
-    def operations(self) -> Size:
-        return 2 * self.product.taps * self.product.depth
-
-    @property
-    def writes_fours(self) -> bool:
-        return sizes.quotient(self.product.columns, 4) is not None
-
-    def may_overwrite(self, buffer: Buffer) -> bool:
-        multiplied = [self.right, *(load.buffer for load in ex.loads(self.left))]
-        return buffer not in multiplied and super().may_overwrite(buffer)
-
-
-@dataclass(eq=False)
-class Attention(Kernel):
-    """`result` is the score, an expression of `SUM`: the product of a `query` and a `key`.
-
-    The batches are [outer, heads]. The rows are [queries, group], where a group is the query heads
-    that have one head of keys. The output is [outer, parts, queries, heads, group, stored_width].
-    No key from `filled` on counts for anything.
-    """
-
-    batches: Size
-    heads: Size
-    rows: Size
-    keys: Size
-    depth: Size
-    width: int
-    parts: int
-    query: Expr
-    key: Expr
-    value: Expr
-    causal: bool
-    group: int
-    filled: Expr
-
-    @property
-    def part(self) -> Index:
-        return ix.variable("part", self.parts)
-
-    @property
-    def stored_width(self) -> int:
-        return self.width + 4 * (self.parts > 1)
-
-    @property
-    def first_written(self) -> Index:
-        batch, row = self.variables[:2]
-        at = [
-            batch // self.heads,
-            self.part,
-            row // self.group,
-            batch % self.heads,
-            row % self.group,
-        ]
-        shape = (1, self.parts, sizes.floor_divide(self.rows, self.group), self.heads, self.group)
-        return ix.flatten(at, shape) * self.stored_width
-
-    @property
-    def written(self) -> Index:
-        return self.first_written + ix.variable("stored", self.stored_width)
-
-    @property
-    def variables(self) -> list[Index]:
-        names = ("batches", "rows", "keys", "depth", "columns")
-        extents = self.batches, self.rows, self.keys, self.depth, self.width
-        return list(map(ix.variable, names, extents))
-
-    @property
-    def axes(self) -> list[Axis]:
-        return [Axis("batches", self.batches), Axis("rows", self.rows)]
-
-    @property
-    def operations(self) -> Size:
-        return 2 * self.keys * (self.depth + self.width)
-
-    @property
-    def expressions(self) -> list[Expr]:
-        return [self.query, self.key, self.value, self.result, self.filled]
-
-    def rewritten(self, rewrite: Rewriter) -> Self:
-        names = ("query", "key", "value", "result", "filled")
-        changes: dict[str, Any] = {name: rewrite(getattr(self, name)) for name in names}
-        return dataclasses.replace(self, **changes)
-
-
-def can_bind(reads: Sequence[Buffer], target: Target, checks: bool = False) -> bool:
-    """Whether one shader can read these beside its output, and the status word if it `checks`.
-
-    Resident constants can share a binding.
-    """
-    spare = target.max_operands - 1 - checks
-    if len(reads) <= spare:
-        return True
-    resident = [buffer for buffer in reads if buffer.role is Role.RESIDENT]
-    shared_bytes = sum(sizes.round_up(buffer.nbytes, 256) for buffer in resident)
-    # Each needs its offset among the push constants.
-    few = len(reads) - len(resident) < spare and len(resident) <= 8
-    return few and shared_bytes <= target.window_bytes

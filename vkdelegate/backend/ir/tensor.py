@@ -12,6 +12,7 @@ from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Buffer
 from vkdelegate.backend.ir.expr import Expr, Load, Position, Rewriter
 from vkdelegate.backend.ir.index import Index
+from vkdelegate.backend.ir.types import Format, Quantization
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Shape, Size
 
@@ -33,7 +34,7 @@ class Source:
     shape: Shape
     body: Expr
     in_memory: bool = False
-    may_round: bool = False  # as a buffer
+    format: Format = Format.EXACT  # of the buffer, should it be written to one
     operators: tuple[str, ...] = ()  # the labels of those that `body` computes
 
     def store_in(self, buffer: Buffer, order: Sequence[int]) -> None:
@@ -50,16 +51,6 @@ class Border:
     starts: Sequence[Size]
 
 
-@dataclass(frozen=True)
-class Codes:
-    """Says that a tensor is a layer's quantized weights, in the form of `quantize.Quantized`."""
-
-    words: Tensor
-    factors: Tensor
-    bits: int
-    halves: bool
-
-
 @dataclass(frozen=True, eq=False)
 class Tensor:
     shape: Shape
@@ -67,12 +58,11 @@ class Tensor:
     coordinates: tuple[Index, ...]  # in the source, in terms of `axes(shape)`
     # A convolution reads such a tensor in place. Views do not inherit it.
     border: Border | None = None
-    codes: Codes | None = None  # the same for a product
 
     @classmethod
     def computed(cls, shape: Sequence[Size], body: Callable[[Coordinates], Expr]) -> Tensor:
         shape = tuple(map(sizes.normal, shape))
-        return cls(shape, Source(shape, body(axes(shape))), axes(shape))
+        return Tensor(shape, Source(shape, body(axes(shape))), axes(shape))
 
     @classmethod
     def stored_in(cls, buffer: Buffer, shape: Shape, order: Sequence[int] | None = None) -> Tensor:
@@ -147,6 +137,16 @@ class Tensor:
             replaced(self.shape, axis, length),
             lambda at: replaced(at, axis, at[axis] * step + start),
         )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class QuantizedTensor(Tensor):
+    """A layer's weights, which a product takes as their words and scales. A view of them is a
+    plain tensor, which dequantizes each element."""
+
+    words: Tensor
+    scales: Tensor
+    quantization: Quantization
 
 
 def numbered(shape: Shape, axis: int) -> Tensor:

@@ -1,25 +1,39 @@
 """Builds `shaders/attention.glsl`."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
+from vkdelegate.backend.ir.attention_kernels import Attention
 from vkdelegate.backend.ir.expr import Expr, Local, Rewriter
-from vkdelegate.backend.ir.kernel import SUM, Attention
+from vkdelegate.backend.ir.kernel import SUM
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
-from vkdelegate.backend.kernels.templates import render
+from vkdelegate.backend.kernels.rendering import render
+from vkdelegate.backend.targets import Target
 from vkdelegate.edge import sizes
+from vkdelegate.edge.sizes import Size
 
 _MOST_UNROLLED = 32  # steps, of four terms each
+
+
+def iterations(keys: Size, depth: Size, target: Target) -> float:
+    """The most that an invocation makes for so many keys, in all its loops."""
+    turns = sizes.highest(keys) / target.tuning.attention.keys_at_once + 1
+    return turns * (sizes.highest(depth) / 4 + 2)
 
 
 def build(kernel: Attention, interface: Interface) -> Dispatch:
     printer, runs = Printer(interface, shared=False, addresses=True), interface.split.runs
     batch, row, key, depth, column = kernel.variables
-    group, steps = interface.target.keys_at_once, sizes.floor_divide(kernel.depth, 4)
+    group, steps = (
+        interface.target.tuning.attention.keys_at_once,
+        sizes.floor_divide(kernel.depth, 4),
+    )
     fields: dict[str, Any] = {"batches": printer.run("batches"), "rows": printer.run("rows")}
     fields |= {"steps": printer.size(steps), "heads_per_key": kernel.group}
     fields["head"] = printer.take()
@@ -44,7 +58,11 @@ def build(kernel: Attention, interface: Interface) -> Dispatch:
         terms = [vector(kernel.key, depth, step * 4, each) for each in keys]
         return printer.take(), query, terms
 
-    if interface.target.fences and isinstance(steps, int) and steps <= _MOST_UNROLLED:
+    if (
+        interface.target.tuning.attention.unrolled
+        and isinstance(steps, int)
+        and steps <= _MOST_UNROLLED
+    ):
         # The query is then loaded once, before the first turn.
         fields["products"] = [product_at(ix.index(step)) for step in range(steps)]
         fields["steps"] = None
@@ -83,5 +101,12 @@ def build(kernel: Attention, interface: Interface) -> Dispatch:
         stores.append(printer.store_four(kernel.output, kernel.first_written // 4 + q, values))
     fields["finish"] = "\n".join([*reversed([printer.leave(), printer.take()]), *stores])
     source = render("attention.glsl", interface, parts=kernel.parts, causal=kernel.causal, **fields)
-    blocks = sizes.ceil_divide(runs["rows"][1], interface.target.queries_at_once)
-    return interface.dispatch(kernel, source, runs["batches"][1] * kernel.parts * blocks)
+    blocks = sizes.ceil_divide(runs["rows"][1], interface.target.tuning.attention.queries_at_once)
+    return dispatch_of(kernel, interface, source, blocks)
+
+
+def dispatch_of(kernel: Attention, interface: Interface, source: str, blocks: Size) -> Dispatch:
+    """With so many workgroups for each batch and part."""
+    workgroups = interface.split.runs["batches"][1] * kernel.parts * blocks
+    longest = iterations(kernel.keys, kernel.depth, interface.target) / kernel.parts
+    return replace(interface.dispatch(kernel, source, workgroups), iterations=math.ceil(longest))

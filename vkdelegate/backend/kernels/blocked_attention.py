@@ -7,17 +7,20 @@ from typing import Any
 import torch
 
 from vkdelegate.backend.ir import index as ix
+from vkdelegate.backend.ir.attention_kernels import Attention
 from vkdelegate.backend.ir.expr import Expr, Local, Rewriter
-from vkdelegate.backend.ir.kernel import SUM, Attention
+from vkdelegate.backend.ir.kernel import SUM
+from vkdelegate.backend.ir.tiles import Tile
+from vkdelegate.backend.kernels.attention import dispatch_of
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
-from vkdelegate.backend.kernels.templates import render
-from vkdelegate.backend.targets.target import ATTENTION_SHARED_BYTES
-from vkdelegate.backend.targets.tiles import Tile
+from vkdelegate.backend.kernels.rendering import render
+from vkdelegate.backend.targets.parts import ATTENTION_SHARED_BYTES
 from vkdelegate.edge import sizes
 
 # A workgroup's invocations along the queries, and along the keys.
 _DOWNS, _LANES = 8, 16
+LEAST_QUERIES = _DOWNS
 # Queries by keys, from the fastest to the one that makes the most workgroups.
 _TILES = (Tile(4, 4), Tile(4, 2), Tile(2, 4), Tile(2, 2), Tile(1, 4), Tile(1, 2))
 
@@ -79,7 +82,7 @@ def _dispatch(
     fields |= {"steps": kernel.depth // 4, "quads": kernel.width // 4, "parts": kernel.parts}
     source = render(template, interface, causal=kernel.causal, heads_per_key=kernel.group, **fields)
     blocks = sizes.ceil_divide(runs["rows"][1], height)
-    return interface.dispatch(kernel, source, runs["batches"][1] * kernel.parts * blocks)
+    return dispatch_of(kernel, interface, source, blocks)
 
 
 def build(kernel: Attention, interface: Interface) -> Dispatch:
@@ -91,7 +94,10 @@ def build(kernel: Attention, interface: Interface) -> Dispatch:
 
     def fills_the_device(tile: Tile) -> bool:
         blocks = sizes.ceil_divide(sizes.typical(kernel.rows), _DOWNS * tile.rows)
-        return blocks * sizes.typical(kernel.batches) * kernel.parts >= interface.target.units
+        return (
+            blocks * sizes.typical(kernel.batches) * kernel.parts
+            >= interface.target.capabilities.units
+        )
 
     tiles = [tile for tile in _TILES if shared_bytes(tile) <= ATTENTION_SHARED_BYTES]
     tile = next(filter(fills_the_device, tiles), min(tiles, key=lambda each: each.rows))

@@ -10,12 +10,12 @@ from typing import Any
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Expr, Load, Rewriter
-from vkdelegate.backend.ir.kernel import Matmul
+from vkdelegate.backend.ir.matmul_kernels import Matmul
+from vkdelegate.backend.ir.tiles import Block
 from vkdelegate.backend.kernels import epilogue
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
-from vkdelegate.backend.kernels.templates import render
-from vkdelegate.backend.targets.tiles import Block, MatrixBlock
+from vkdelegate.backend.kernels.rendering import render
 from vkdelegate.edge import sizes
 
 
@@ -77,7 +77,7 @@ def _loads(kernel: Matmul, block: Block, interface: Interface) -> dict[str, Any]
     def right(term: ix.Index, quad: ix.Index) -> str:
         def element(first: ix.Index, lane: int) -> Expr:
             own, column = first + term % run, quad * 4 + lane
-            if kernel.per_word > 1 and kernel.weight:
+            if kernel.per_word > 1:
                 tap, depth = ix.unflatten(own, (product.taps, product.depth))
                 at = {product.variable("taps"): tap, product.variable("depth"): depth}
                 return Rewriter({**at, kernel.column: panel * block.columns + column})(
@@ -95,18 +95,24 @@ def _loads(kernel: Matmul, block: Block, interface: Interface) -> dict[str, Any]
 
 
 def build(kernel: Matmul, interface: Interface, block: Block) -> Dispatch:
-    runs, fields = interface.split.runs, _loads(kernel, block, interface)
-    cooperative = isinstance(block, MatrixBlock)
-    printer, rows = _printer(kernel, interface, 1 if cooperative else block.tile.rows)
+    twist = math.gcd(block.rows // block.tile.rows, block.depth // 4, 8) - 1
+    return _dispatch(kernel, interface, block, "blocked_matmul.glsl", block.tile.rows, twist=twist)
+
+
+def build_cooperative(kernel: Matmul, interface: Interface, block: Block) -> Dispatch:
+    return _dispatch(kernel, interface, block, "cooperative_matmul.glsl", 1, cooperative=True)
+
+
+def _dispatch(
+    kernel: Matmul, interface: Interface, block: Block, template: str, height: int, **fields: Any
+) -> Dispatch:
+    """The epilogue takes `height` rows at a time."""
+    runs = interface.split.runs
+    fields |= _loads(kernel, block, interface)
+    printer, rows = _printer(kernel, interface, height)
     fields["stores"] = epilogue.stores(printer, kernel, rows, uniform=False)
     fields["epilogue"] = "\n".join(reversed([printer.leave(), printer.take()]))
-    if cooperative:
-        source = render(
-            "cooperative_matmul.glsl", interface, block=block, cooperative=True, **fields
-        )
-    else:
-        twist = math.gcd(block.rows // block.tile.rows, block.depth // 4, 8) - 1
-        source = render("blocked_matmul.glsl", interface, block=block, twist=twist, **fields)
+    source = render(template, interface, block=block, **fields)
     slabs = runs["batches"][1] * sizes.ceil_divide(runs["columns"][1], block.columns)
     groups = slabs * sizes.ceil_divide(runs["rows"][1], block.rows)
     return interface.dispatch(kernel, source, groups)

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-import torch
-
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Local, Rewriter
-from vkdelegate.backend.ir.kernel import SUM, Matmul
+from vkdelegate.backend.ir.kernel import SUM, Store
+from vkdelegate.backend.ir.matmul_kernels import Matmul
 from vkdelegate.backend.kernels.printer import Printer
 from vkdelegate.edge import sizes
 
@@ -22,22 +21,23 @@ def stores(printer: Printer, kernel: Matmul, rows: Sequence[ix.Index], uniform: 
     columns = [(quad * 4 + lane).clamp(product.columns) for lane in range(4)]
     statements = []
     for i, row in enumerate(rows):
-        values, places = [], []
+        lanes = []
         for lane, column in enumerate(columns):
-            total = Local(f"sum{i}.{'xyzw'[lane]}", torch.float32)
+            total = Local(f"sum{i}.{'xyzw'[lane]}", kernel.types.accumulator)
             printer.bind(total, total.name)
             at = {product.variable("rows"): row, product.variable("columns"): column}
-            rewrite = Rewriter(at, known={SUM: total})
-            values.append(rewrite(kernel.result))
-            places.append(rewrite.index(kernel.position))
-        if kernel.writes_fours:
-            statements.append(printer.store_four(kernel.output, places[0] // 4, values))
-            continue
-        limit = printer.size(product.columns)
-        statements.append(
-            "\n".join(
-                f"if (4 * quad + {lane} < {limit}) {printer.store(kernel.output, place, value)}"
-                for lane, (place, value) in enumerate(zip(places, values, strict=True))
-            )
-        )
+            lanes.append(Rewriter(at, known={SUM: total}))
+        statements.append("\n".join(_store(printer, kernel, each, lanes) for each in kernel.stores))
     return statements
+
+
+def _store(printer: Printer, kernel: Matmul, store: Store, lanes: Sequence[Rewriter]) -> str:
+    values = [rewrite(store.value) for rewrite in lanes]
+    places = [rewrite.index(kernel.position) for rewrite in lanes]
+    if kernel.writes_fours:
+        return printer.store_four(store.buffer, places[0] // 4, values)
+    limit = printer.size(kernel.product.columns)
+    return "\n".join(
+        f"if (4 * quad + {lane} < {limit}) {printer.store(store.buffer, place, value)}"
+        for lane, (place, value) in enumerate(zip(places, values, strict=True))
+    )

@@ -7,8 +7,7 @@ import torch
 
 from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir.expr import Const, Op
-
-FLOAT, INT, LONG, BOOL = torch.float32, torch.int32, torch.int64, torch.bool
+from vkdelegate.backend.ir.operations import BOOL, FLOAT, INT, LONG, Operation
 
 # int64 is two words, low first, since many devices lack it.
 TYPES = {FLOAT: "float", INT: "int", LONG: "uvec2", BOOL: "bool"}
@@ -16,57 +15,6 @@ TYPES |= dict.fromkeys(dtypes.SMALL_INTEGERS, "int")
 
 # A small integer is an int in its range. These bring any int back into it.
 WRAPS = {torch.int8: "({}) << 24 >> 24", torch.uint8: "({}) & 255", torch.int16: "({}) << 16 >> 16"}
-
-_ARITHMETIC = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "neg": "-{}", "abs": "abs({})"}
-_ORDER = {"lt": "{} < {}", "le": "{} <= {}", "eq": "{} == {}"}
-_BITS = {"and": "{} & {}", "or": "{} | {}", "xor": "{} ^ {}", "not": "~{}"}
-
-
-def _helpers(prefix: str, unary: str, binary: str) -> dict[str, str]:
-    """Functions of `shaders/include`."""
-    spelled = {name: f"{prefix}_{name}({{}})" for name in unary.split()}
-    return spelled | {name: f"{prefix}_{name}({{}}, {{}})" for name in binary.split()}
-
-
-# By the type of the operands.
-_OPERATIONS: dict[torch.dtype, dict[str, str]] = {
-    FLOAT: {
-        **_ARITHMETIC,
-        **{name: f"{name}({{}})" for name in ("floor", "ceil", "trunc")},
-        "round": "roundEven({})",
-        "div": "{} / {}",
-        "peak": "max({}, {})",  # anything if one is NaN
-        **_helpers("f32", "isnan isinf relu exp expm1 log log1p sqrt sin cos tanh erf", ""),
-        **_helpers("f32", "as_float16 as_bfloat16", "lt le eq max min divide pow atan2 fmod"),
-        **_helpers("f32", "", "precise_add precise_sub"),
-        "bits": "floatBitsToInt({})",
-    },
-    INT: {
-        **_ARITHMETIC,
-        **_ORDER,
-        **_BITS,
-        "max": "max({}, {})",
-        "min": "min({}, {})",
-        "signed_field": "{} << {} >> {}",
-        "inside": "uint({}) < uint({})",
-        "from_bits": "intBitsToFloat({})",
-        **_helpers("i32", "", "quotient shl shr"),
-    },
-    LONG: {
-        **_BITS,
-        "eq": "{} == {}",
-        **_helpers("i64", "neg abs", "add sub mul lt le max min quotient shl shr pow"),
-    },
-    BOOL: {
-        **dict.fromkeys(("and", "min"), "{} && {}"),
-        **dict.fromkeys(("or", "max"), "{} || {}"),
-        "xor": "{} != {}",
-        "not": "!{}",
-        "eq": "{} == {}",
-        "lt": "!{} && {}",
-        "le": "!{} || {}",
-    },
-}
 
 _CASTS = {
     (FLOAT, INT): "int({})",
@@ -80,18 +28,17 @@ _CASTS = {
 }
 
 
-def spelling(op: Op) -> str | None:
-    """A format with one field per operand; None if the operation is not defined for their type."""
+def spelling(op: Op) -> str:
+    """A format with one field per operand."""
     source = op.operands[0].dtype
-    if op.name == "where":
+    if op.operation is Operation.WHERE:
         # Never `?:`, which may branch. SwiftShader's compile time and memory double with each
         # branch inside a loop.
         return "mix({2}, {1}, bvec2({0}))" if op.dtype is LONG else "mix({2}, {1}, {0})"
     source, result = (INT if dtype in WRAPS else dtype for dtype in (source, op.dtype))
-    if op.name == "cast":
-        spelled = _CASTS.get((source, result), TYPES[result] + "({})")
-    elif (spelled := _OPERATIONS[source].get(op.name, "")) == "":
-        return None
+    cast = _CASTS.get((source, result), TYPES[result] + "({})")
+    spelled = cast if op.operation is Operation.CAST else op.operation.spelling(source)
+    assert spelled is not None, f"{op.operation.name} does not take {source}"
     return WRAPS.get(op.dtype, "{}").replace("{}", spelled)
 
 

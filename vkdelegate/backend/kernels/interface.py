@@ -1,8 +1,8 @@
 """The operands and push constants of one shader."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy
@@ -10,6 +10,7 @@ import torch
 
 from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.kernel import Kernel
+from vkdelegate.backend.ir.types import Format
 from vkdelegate.backend.schedule.splitting import Split
 from vkdelegate.backend.targets import Target
 from vkdelegate.edge import sizes
@@ -36,7 +37,6 @@ class Operand:
 
 @dataclass(frozen=True)
 class Dispatch:
-    label: str
     source: str
     operands: Sequence[Operand]
     parameters: Sequence[tuple[Any, str]]  # value and encoding
@@ -44,6 +44,25 @@ class Dispatch:
     cost: Size
     repeats: Size = 1
     condition: Any = True
+    # The most that one invocation makes in all its loops, where a target's limit decides that.
+    iterations: int = 0
+    label: str = ""
+
+    def bound_to(self, buffers: Mapping[Buffer, Buffer], label: str) -> "Dispatch":
+        """For a call, whose buffers take the place of its form's."""
+        operands = [
+            Operand(
+                each.name,
+                tuple(buffers[b] for b in each.buffers),
+                each.binding,
+                each.written,
+                each.read,
+                each.window,
+                each.views,
+            )
+            for each in self.operands
+        ]
+        return replace(self, operands=operands, label=label)
 
 
 def bundle_offsets(buffers: Sequence[Buffer]) -> list[int]:
@@ -54,9 +73,9 @@ def bundle_offsets(buffers: Sequence[Buffer]) -> list[int]:
     return offsets
 
 
-def bundle_of(reads: Sequence[Buffer], target: Target, checks: bool) -> tuple[Buffer, ...]:
-    """The constants that share a binding, for want of others."""
-    crowded = len(reads) + 1 + checks > target.max_operands
+def bundle_of(reads: Sequence[Buffer], target: Target, others: int) -> tuple[Buffer, ...]:
+    """The constants that share a binding, for want of room beside so many others."""
+    crowded = len(reads) + others > target.capabilities.max_operands
     return tuple(buffer for buffer in reads if crowded and buffer.role is Role.RESIDENT)
 
 
@@ -66,19 +85,19 @@ class Interface:
     def __init__(
         self,
         target: Target,
-        output: Buffer | None = None,
+        outputs: Sequence[Buffer] = (),
         reads: Sequence[Buffer] = (),
         split: Split | None = None,
         checks: bool = False,
         hopeful: bool = False,
     ) -> None:
-        self.target, self.output, self.split = target, output, split or Split()
+        self.target, self.outputs, self.split = target, outputs, split or Split()
         self.operands: list[Operand] = []
         self.parameters: list[tuple[Any, str]] = []
         self.named: dict[tuple[Any, str], str] = {}
         self.conditions: list[Any] = []
         self._hopeful = hopeful
-        self._bundle = bundle_of(reads, target, checks)
+        self._bundle = bundle_of(reads, target, len(outputs) + checks)
 
     @property
     def spare_words(self) -> int:
@@ -117,7 +136,7 @@ class Interface:
     def reading(self, buffer: Buffer, uniform: bool = False) -> tuple[Operand, Size]:
         """The same for the fastest way to read. `uniform` says that a whole workgroup reads the
         same element."""
-        if buffer is self.output:
+        if buffer in self.outputs:
             operand, shift = self.writing(buffer)
             operand.read = True
             return operand, shift
@@ -125,9 +144,11 @@ class Interface:
             start = bundle_offsets(self._bundle)[self._bundle.index(buffer)]
             return self.operand(self._bundle, "Storage"), start // buffer.dtype.itemsize
         binding = "Storage"
-        if uniform and self.target.weights == "address":
+        if uniform and self.target.tuning.weights == "address":
             binding = "Address"
-        elif (buffer.dtype is torch.float32 or buffer.holds_codes) and self._fits_texels(buffer):
+        elif (
+            buffer.dtype is torch.float32 or buffer.format is Format.QUANTIZED
+        ) and self._fits_texels(buffer):
             binding = "Texels"
         return self._windowed(buffer, binding, written=False)
 
@@ -139,13 +160,14 @@ class Interface:
     def dispatch(self, kernel: Kernel, source: str, workgroups: Size) -> Dispatch:
         cost = math.prod(count for _, count in self.split.runs.values()) * kernel.operations
         repeats = self.split.repeats
-        return Dispatch(
-            kernel.label, source, self.operands, self.parameters, workgroups, cost, repeats
-        )
+        return Dispatch(source, self.operands, self.parameters, workgroups, cost, repeats)
 
     def _fits_texels(self, buffer: Buffer) -> bool:
-        limit, nbytes = self.target.texel_bytes, buffer.nbytes
-        if min(self.split.limits.get(buffer, math.inf), self.target.window_bytes) <= limit:
+        limit, nbytes = self.target.capabilities.texel_bytes, buffer.nbytes
+        if (
+            min(self.split.limits.get(buffer, math.inf), self.target.capabilities.window_bytes)
+            <= limit
+        ):
             return True
         if limit == 0 or sizes.lowest(nbytes) > limit:
             return False

@@ -4,11 +4,12 @@ from typing import Any
 
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Rewriter
-from vkdelegate.backend.ir.kernel import Matmul
+from vkdelegate.backend.ir.matmul_kernels import Matmul
+from vkdelegate.backend.ir.types import Format
 from vkdelegate.backend.kernels import epilogue
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
-from vkdelegate.backend.kernels.templates import render
+from vkdelegate.backend.kernels.rendering import render
 from vkdelegate.edge import sizes
 
 
@@ -22,13 +23,17 @@ class _Builder:
         # A slab is one panel of one batch.
         self.slabs = self.runs["batches"][1] * self.panels
         self.row_blocks = sizes.ceil_divide(
-            self.runs["rows"][1], len(self.rows) * interface.target.lanes
+            self.runs["rows"][1], len(self.rows) * interface.target.tuning.tiled.lanes
         )
 
     def printer(self) -> Printer:
         """For a function that has `batch` and the rows."""
         printer = Printer(self.interface, shared=True, addresses=True)
-        printer.bind(self.product.variable("batches"), "batch", self.interface.target.panels == 1)
+        printer.bind(
+            self.product.variable("batches"),
+            "batch",
+            self.interface.target.tuning.tiled.panels == 1,
+        )
         for i, row in enumerate(self.rows):
             printer.bind(row, f"row{i}")
         return printer
@@ -36,7 +41,7 @@ class _Builder:
     def main(self) -> dict[str, Any]:
         kernel, product, printer = self.kernel, self.product, self.printer()
         weights, shift = self.interface.reading(kernel.right, uniform=True)
-        halves = kernel.right.rounded
+        halves = kernel.right.format is Format.ROUNDED
         numbers = {
             "row_start": self.runs["rows"][0],
             "row_end": sum(self.runs["rows"]),
@@ -81,7 +86,9 @@ class _Builder:
     def epilogue(self) -> dict[str, Any]:
         """For four columns of every row."""
         printer = self.printer()
-        stores = epilogue.stores(printer, self.kernel, self.rows, self.interface.target.panels == 1)
+        stores = epilogue.stores(
+            printer, self.kernel, self.rows, self.interface.target.tuning.tiled.panels == 1
+        )
         return {"epilogue": printer.take(), "stores": stores}
 
 
@@ -89,5 +96,7 @@ def build(kernel: Matmul, interface: Interface) -> Dispatch:
     builder = _Builder(kernel, interface)
     fields = builder.main() | builder.epilogue()
     source = render("matmul.glsl", interface, tile=kernel.tile, **fields)
-    groups = builder.row_blocks * sizes.ceil_divide(builder.slabs, interface.target.panels)
+    groups = builder.row_blocks * sizes.ceil_divide(
+        builder.slabs, interface.target.tuning.tiled.panels
+    )
     return interface.dispatch(kernel, source, groups)

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Role
-from vkdelegate.backend.ir.expr import Expr, Rewriter
+from vkdelegate.backend.ir.expr import Rewriter
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.ir.kernel import Pointwise
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer, Run
-from vkdelegate.backend.kernels.spreading import Layout, spreads_for
-from vkdelegate.backend.kernels.templates import render
+from vkdelegate.backend.kernels.rendering import render
+from vkdelegate.backend.kernels.spreading import Group, Layout, spreads_for
 from vkdelegate.edge import sizes
 
 
@@ -21,16 +21,21 @@ def build(kernel: Pointwise, interface: Interface) -> Dispatch:
     count, run = kernel.output.count, printer.run("element", 4)
     whole, groups = sizes.floor_divide(count, 4), sizes.ceil_divide(count, 4)
 
-    def body(results: Iterable[tuple[Index, list[Expr]]]) -> str:
-        stores = [printer.store_four(kernel.output, group, values) for group, values in results]
+    def body(results: Iterable[Group]) -> str:
+        stores = [printer.store_four(*each) for each in results]
         return "\n".join([printer.leave(), *stores])
 
-    def values(elements: Iterable[Index]) -> list[Expr]:
-        return [Rewriter({kernel.position: element})(kernel.result) for element in elements]
+    def at(group: Index, elements: Iterable[Index]) -> list[Group]:
+        lanes = [Rewriter({kernel.position: element}) for element in elements]
+        return [
+            (each.buffer, group, [lane(each.value) for lane in lanes]) for each in kernel.stores
+        ]
 
     main = tail = None
     covered = interface.split.runs["element"][1]
-    if spreads := spreads_for(kernel, interface.target.spread_terms * (covered == count)):
+    if spreads := spreads_for(
+        kernel, interface.target.tuning.pointwise.spread_terms * (covered == count)
+    ):
         layout = Layout(kernel, spreads)
         shape = tuple(variable.high + 1 for variable in layout.variables)
         whole = groups = sizes.product(shape)
@@ -43,13 +48,13 @@ def build(kernel: Pointwise, interface: Interface) -> Dispatch:
     elif whole != 0:
         printer.enter_guarded()
         printer.bind(group := ix.variable("group", whole), "group")
-        main = body([(group, values(group * 4 + lane for lane in range(4)))])
+        main = body(at(group, (group * 4 + lane for lane in range(4))))
     if whole != groups:
         printer.enter_guarded()
         # Lanes beyond the end compute the last element again.
         last = [ix.index(ix.Clamp(ix.index(4 * whole + lane), count, True)) for lane in range(4)]
-        tail = body([(ix.index(whole), values(last))])
+        tail = body(at(ix.index(whole), last))
     fields = {"whole": printer.size(whole), "run": run, "main": main, "tail": tail}
     source = render("pointwise.glsl", interface, **fields, setup=printer.take())
-    workgroups = sizes.ceil_divide(covered, 4 * interface.target.workgroup)
+    workgroups = sizes.ceil_divide(covered, 4 * interface.target.tuning.workgroup)
     return interface.dispatch(kernel, source, workgroups)

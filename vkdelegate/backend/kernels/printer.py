@@ -14,9 +14,11 @@ import torch
 
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir.buffer import Buffer
+from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.index import Index
+from vkdelegate.backend.ir.operations import Operation
+from vkdelegate.backend.ir.types import Format
 from vkdelegate.backend.kernels import glsl
 from vkdelegate.backend.kernels.interface import Interface, Operand
 from vkdelegate.edge import sizes
@@ -194,14 +196,12 @@ class Printer:
             return self._load(expr)
         assert isinstance(expr, ex.Op)
         parts = [self.value(operand) for operand in expr.operands]
-        if expr.name == "check":
+        if expr.operation is Operation.CHECK:
             status = self._view(self.interface.status(), "uint")
             report = f"if ({parts[1]}) atomicOr({status}[0], uint({parts[2]}));"
             self._scopes[-1].statements.append(report)
             return parts[0]
-        spelling = glsl.spelling(expr)
-        assert spelling is not None
-        return self._let(glsl.TYPES[expr.dtype], spelling.format(*parts), *parts)
+        return self._let(glsl.TYPES[expr.dtype], glsl.spelling(expr).format(*parts), *parts)
 
     def _symbolic(self, expr: ex.Symbolic) -> Ref:
         push = self.interface.parameter
@@ -249,7 +249,7 @@ class Printer:
     def _outermost(self, load: ex.Load, level: int) -> int:
         """How far a load may be hoisted, if its index is known from `level` inwards."""
         innermost, count = len(self._scopes) - 1, load.buffer.count
-        if level == innermost or load.buffer is self.interface.output:
+        if level == innermost or load.buffer in self.interface.outputs:
             return innermost
         # A loop that takes no turn is a guard too, of a tensor that is empty.
         if sizes.lowest(count) < 1 and not load.index.within(count):
@@ -258,6 +258,7 @@ class Printer:
 
     def _load(self, load: ex.Load) -> Ref:
         lane, stored = load.index % 4, load.buffer.dtype
+        is_rounded = load.buffer.format is Format.ROUNDED
         # Where the place in a group of four is known, one load serves all four.
         grouped = not lane.terms and isinstance(lane.offset, int) and stored is not torch.int64
         index = load.index // 4 if grouped else load.index
@@ -269,12 +270,12 @@ class Printer:
         at = self.index(index - ahead)
         at, kind = self._shifted(at, shift, grouped), glsl.TYPES[load.dtype]
         at = replace(at, level=self._outermost(load, at.level))
-        if stored.itemsize < 4 and not (grouped and load.buffer.rounded):
+        if stored.itemsize < 4 and not (grouped and is_rounded):
             bits = self._field(operand, at, lane.offset if grouped else None, stored.itemsize)
             return self._let(kind, glsl.from_field(stored).format(bits), bits)
         if grouped:
             vector = "vec4" if stored.is_floating_point else "ivec4"
-            text = self.fetch_ahead(operand, vector, at, ahead, load.buffer.rounded)
+            text = self.fetch_ahead(operand, vector, at, ahead, is_rounded)
             four = self._let(vector, text, at)
             return Ref(f"{four}.{'xyzw'[lane.offset]}", four.level, four.uniform)
         if operand.binding == "Texels":
@@ -309,7 +310,7 @@ class Printer:
         operand, shift = self.interface.writing(buffer)
         a, b, c, d = map(self.value, values)
         at = self._shifted(self.index(group), shift, grouped=True)
-        if buffer.rounded and buffer.may_round:
+        if buffer.format is Format.ROUNDED and buffer.role is Role.SCRATCH:
             return f"{self._view(operand, 'uvec2')}[{at}] = narrow_four(vec4({a}, {b}, {c}, {d}));"
         if buffer.dtype.itemsize < 4:
             w, x, y, z = (glsl.to_field(buffer.dtype).format(each) for each in (a, b, c, d))

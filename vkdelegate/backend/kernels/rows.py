@@ -4,12 +4,13 @@ from typing import Any
 
 from vkdelegate.backend.ir import functions
 from vkdelegate.backend.ir import index as ix
+from vkdelegate.backend.ir.buffer import Buffer
 from vkdelegate.backend.ir.expr import Expr, Local, Rewriter
 from vkdelegate.backend.ir.kernel import Pass, Rows
 from vkdelegate.backend.kernels import glsl
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
-from vkdelegate.backend.kernels.templates import render
+from vkdelegate.backend.kernels.rendering import render
 from vkdelegate.edge import sizes
 
 _TEAM_THAT_READS_A_LINE = 8
@@ -24,8 +25,11 @@ class _Builder:
         # As many to a row as have steps to take, while the device is short of work.
         target, self.team = interface.target, 1
         usual = sizes.typical(kernel.row_count), sizes.typical(self.steps)
-        while 2 * self.team <= min(target.team, usual[1]) and not kernel.scan:
-            if self.team >= _TEAM_THAT_READS_A_LINE and usual[0] * self.team >= target.width:
+        while 2 * self.team <= min(target.tuning.rows.team, usual[1]) and not kernel.scan:
+            if (
+                self.team >= _TEAM_THAT_READS_A_LINE
+                and usual[0] * self.team >= target.capabilities.width
+            ):
                 break
             self.team *= 2
 
@@ -79,15 +83,18 @@ class _Builder:
     def finish(self) -> str:
         kernel, printer = self.kernel, self.printer
         if not kernel.per_element:
-            return printer.store(kernel.output, kernel.row, kernel.result)
+            return "\n".join(printer.store(s.buffer, kernel.row, s.value) for s in kernel.stores)
         self.enter_loop()
         values, carry = self.scanned() if kernel.scan else (self.lanes(kernel.result), "")
-        at = kernel.row * self.steps + self.step
+        stores = [self.store(kernel.output, values)]
+        stores += [self.store(each.buffer, self.lanes(each.value)) for each in kernel.side_outputs]
+        return "\n".join([printer.leave(), *stores, carry])
+
+    def store(self, output: Buffer, values: list[Expr]) -> str:
+        at = self.kernel.row * self.steps + self.step
         if self.width == 4:
-            store = printer.store_four(kernel.output, at, values)
-        else:
-            store = printer.store(kernel.output, at, values[0])
-        return f"{printer.leave()}\n{store}\n{carry}"
+            return self.printer.store_four(output, at, values)
+        return self.printer.store(output, at, values[0])
 
 
 def build(kernel: Rows, interface: Interface) -> Dispatch:
@@ -106,7 +113,7 @@ def build(kernel: Rows, interface: Interface) -> Dispatch:
         "finish": finish,
         "setup": printer.take(),
     }
-    teams = max(interface.target.workgroup // builder.team, 1)
+    teams = max(interface.target.tuning.workgroup // builder.team, 1)
     fields |= {"per_element": kernel.per_element, "lanes": builder.team, "teams": teams}
     source = render("rows.glsl", interface, **bounds, **fields)
     count = interface.split.runs["row"][1]

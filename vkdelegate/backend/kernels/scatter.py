@@ -1,11 +1,36 @@
-"""Builds `shaders/scatter.glsl`."""
+"""Builds `shaders/scatter.glsl`, and chooses how it writes the rows of a state."""
 
 from vkdelegate.backend.ir import expr as ex
-from vkdelegate.backend.ir.kernel import Scatter
+from vkdelegate.backend.ir.graph import Graph
+from vkdelegate.backend.ir.kernel import RowUpdate, Scatter
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
-from vkdelegate.backend.kernels.templates import render
+from vkdelegate.backend.kernels.rendering import render
+from vkdelegate.backend.kernels.template import Template
+from vkdelegate.backend.targets import Target
 from vkdelegate.edge import sizes
+
+
+class RowsInOrder(Template):
+    """The costs of a `RowUpdate` are the steps that its longest invocation takes."""
+
+    def cost(self, kernel: RowUpdate, target: Target) -> float:
+        return sizes.highest(kernel.in_order.step_count)
+
+    def arrange(self, graph: Graph, kernel: RowUpdate, target: Target) -> None:
+        graph.add(kernel.in_order)
+
+
+class RowsAtOnce(Template):
+    def applies(self, kernel: RowUpdate, target: Target) -> bool:
+        """Where the elements of one row leave a part of the device idle."""
+        return sizes.typical(kernel.in_order.line_count) < target.capabilities.width
+
+    def cost(self, kernel: RowUpdate, target: Target) -> float:
+        return 1
+
+    def arrange(self, graph: Graph, kernel: RowUpdate, target: Target) -> None:
+        graph.add(kernel.at_once)
 
 
 def build(kernel: Scatter, interface: Interface) -> Dispatch:
@@ -24,5 +49,5 @@ def build(kernel: Scatter, interface: Interface) -> Dispatch:
         store = printer.store(kernel.output, kernel.place, updated)
     fields |= {"active": printer.value(kernel.active).text, "body": printer.leave()}
     source = render("scatter.glsl", interface, store=store, setup=printer.take(), **fields)
-    workgroups = sizes.ceil_divide(runs["line"][1], interface.target.workgroup)
+    workgroups = sizes.ceil_divide(runs["line"][1], interface.target.tuning.workgroup)
     return interface.dispatch(kernel, source, workgroups)

@@ -7,7 +7,7 @@ from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.kernel import Sort
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
-from vkdelegate.backend.kernels.templates import render
+from vkdelegate.backend.kernels.rendering import render
 from vkdelegate.edge import sizes
 
 
@@ -35,5 +35,5 @@ def build(kernel: Sort, interface: Interface) -> Dispatch:
     fields["finish"] = f"{printer.leave()}\n{store}"
     source = render("sort.glsl", interface, setup=printer.take(), **fields)
     count = interface.split.runs["row"][1] * kernel.length
-    workgroups = sizes.ceil_divide(sizes.normal(count), interface.target.workgroup)
+    workgroups = sizes.ceil_divide(sizes.normal(count), interface.target.tuning.workgroup)
     return interface.dispatch(kernel, source, workgroups)

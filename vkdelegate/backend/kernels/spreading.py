@@ -7,11 +7,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import torch
-
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir.buffer import Buffer, Role
+from vkdelegate.backend.ir.buffer import Buffer
 from vkdelegate.backend.ir.expr import Expr, Rewriter
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.ir.kernel import Pointwise
@@ -22,6 +20,9 @@ _LEAST_LOADS = 6
 _LONGEST, _MOST_GROUPS = 8, 36
 # A larger shader must be faster by this factor to be worth its compiling.
 _GAIN = 1.15
+
+# An output, the number of a group of four elements in it, and their values.
+Group = tuple[Buffer, Index, list[Expr]]
 
 
 @dataclass(frozen=True, order=True)
@@ -48,25 +49,20 @@ class Layout:
             self._group += self.variables[-1] * step + self._places[-1] * spread.stride
             above = spread.stride
 
-    def results(self, lanes: int = 4) -> Iterator[tuple[Index, list[Expr]]]:
+    def results(self, lanes: int = 4) -> Iterator[Group]:
         """Each group that an invocation takes, with the values of its first lanes."""
         kernel = self._kernel
-        general = [
-            Rewriter({kernel.position: self._group * 4 + n})(kernel.result) for n in range(lanes)
-        ]
+        first = [Rewriter({kernel.position: self._group * 4 + n}) for n in range(lanes)]
+        general = [(each.buffer, [lane(each.value) for lane in first]) for each in kernel.stores]
         for numbers in itertools.product(*(range(place.high + 1) for place in self._places)):
             fixed = Rewriter(dict(zip(self._places, map(ix.index, numbers), strict=True)))
-            yield fixed.index(self._group), list(map(fixed, general))
+            for output, values in general:
+                yield output, fixed.index(self._group), list(map(fixed, values))
 
 
 def _can_join(spread: Spread, others: Sequence[Spread], groups: int) -> bool:
     ordered = [*sorted([spread, *others]), Spread(groups, 1)]
     return all(b.stride % (a.stride * a.count) == 0 for a, b in itertools.pairwise(ordered))
-
-
-@functools.cache
-def _stand_in(dtype: torch.dtype, number: int) -> Buffer:
-    return Buffer(dtype, 0, Role.SCRATCH)
 
 
 def spreads_for(kernel: Pointwise, most_terms: int) -> list[Spread]:
@@ -75,16 +71,13 @@ def spreads_for(kernel: Pointwise, most_terms: int) -> list[Spread]:
     enough = len(ex.loads(kernel.result)) >= _LEAST_LOADS
     if not (most_terms and enough and isinstance(count, int) and count % 4 == 0):
         return []
-    # Without its own buffers, a kernel is the same in like layers and on other targets.
-    stand_ins = {b: _stand_in(b.dtype, n) for n, b in enumerate([kernel.output, *kernel.reads])}
-    form = Rewriter(on_load=lambda load: ex.Load(load.index, stand_ins[load.buffer]))(kernel.result)
-    return _search(form, count, most_terms)
+    return _search(kernel, most_terms)
 
 
 @functools.lru_cache(maxsize=256)
-def _search(result: Expr, count: int, most_terms: int) -> list[Spread]:
-    kernel = Pointwise("", Buffer(result.dtype, count, Role.SCRATCH), result)
-    indices = [term.index for term in ex.walk(result) if isinstance(term, ex.Indexed)]
+def _search(kernel: Pointwise, most_terms: int) -> list[Spread]:
+    count = kernel.output.count
+    indices = [term.index for term in ex.walk(kernel.result) if isinstance(term, ex.Indexed)]
     atoms = {atom for index in indices for atom, _ in index.all_terms}
     digits = {a for a in atoms if isinstance(a, ix.Digit) and a.base is kernel.position}
     # The lengths to try along each axis, longest first.
@@ -96,7 +89,7 @@ def _search(result: Expr, count: int, most_terms: int) -> list[Spread]:
 
     def cost(spreads: Sequence[Spread]) -> float:
         seen: set[Expr] = set()
-        for _, values in Layout(kernel, spreads).results(lanes=1):
+        for _, _, values in Layout(kernel, spreads).results(lanes=1):
             seen.update(ex.walk(*values))
             if len(seen) > most_terms:
                 return math.inf

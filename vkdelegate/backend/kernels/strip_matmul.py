@@ -4,12 +4,12 @@ from typing import Any
 
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Rewriter
-from vkdelegate.backend.ir.kernel import Matmul
+from vkdelegate.backend.ir.matmul_kernels import Matmul
+from vkdelegate.backend.ir.tiles import Tile
 from vkdelegate.backend.kernels import epilogue
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
-from vkdelegate.backend.kernels.templates import render
-from vkdelegate.backend.targets.tiles import Tile
+from vkdelegate.backend.kernels.rendering import render
 from vkdelegate.edge import sizes
 
 
@@ -25,7 +25,6 @@ def _bound_rows(printer: Printer, kernel: Matmul, count: int) -> list[ix.Index]:
 
 def _sums(kernel: Matmul, interface: Interface, tile: Tile, slices: int) -> dict[str, Any]:
     product, printer = kernel.product, Printer(interface, shared=False, addresses=True)
-    assert kernel.weight is not None
     per_tap = sizes.floor_divide(product.depth, kernel.step_terms)
     # Slices share out the steps of all taps together.
     taps = product.taps if slices == 1 else 1
@@ -72,7 +71,9 @@ def _width(most: int, lanes: int, panel: int) -> int:
 
 
 def _build(kernel: Matmul, interface: Interface, tile: Tile, slices: int) -> Dispatch:
-    tile = Tile(tile.rows, _width(tile.columns, interface.target.strip_lanes, kernel.tile.columns))
+    tile = Tile(
+        tile.rows, _width(tile.columns, interface.target.tuning.strip.lanes, kernel.tile.columns)
+    )
     fields = _sums(kernel, interface, tile, slices)
     printer = Printer(interface, shared=False)
     rows = _bound_rows(printer, kernel, tile.rows)
@@ -80,15 +81,19 @@ def _build(kernel: Matmul, interface: Interface, tile: Tile, slices: int) -> Dis
     fields["epilogue"] = "\n".join(reversed([printer.leave(), printer.take()]))
     source = render("strip_matmul.glsl", interface, tile=tile, slices=slices, **fields)
     runs = interface.split.runs
-    across = sizes.ceil_divide(runs["columns"][1], tile.columns * interface.target.strip_lanes)
+    across = sizes.ceil_divide(
+        runs["columns"][1], tile.columns * interface.target.tuning.strip.lanes
+    )
     groups = runs["batches"][1] * across * sizes.ceil_divide(runs["rows"][1], tile.rows)
     return interface.dispatch(kernel, source, groups)
 
 
 def build_for_one_row(kernel: Matmul, interface: Interface) -> Dispatch:
     target = interface.target
-    return _build(kernel, interface, Tile(1, target.vector_columns), target.slices)
+    return _build(
+        kernel, interface, Tile(1, target.tuning.strip.vector_columns), target.tuning.strip.slices
+    )
 
 
 def build(kernel: Matmul, interface: Interface) -> Dispatch:
-    return _build(kernel, interface, interface.target.strip, 1)
+    return _build(kernel, interface, interface.target.tuning.strip.tile, 1)

@@ -1,18 +1,15 @@
-"""Scaled dot-product attention: one kernel, or two matrix products around a softmax."""
+"""Scaled dot-product attention."""
 
 import math
 
 import torch
 
-from vkdelegate.backend.algorithms.attention import attend, parts_for, reads_a_cache, with_its_end
-from vkdelegate.backend.algorithms.padding import at_or, pad_axis
+from vkdelegate.backend.algorithms.attention import attend, reads_a_cache, with_its_end
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
-from vkdelegate.backend.ops.linear import batched_product
-from vkdelegate.backend.ops.norms import safe_softmax
 from vkdelegate.backend.ops.registry import aten, lowers
 from vkdelegate.edge import sizes
 
@@ -42,8 +39,8 @@ def attention(
     lead = graph.result.shape[:-2]
     query, key, value = (x.expand((*lead, *x.shape[-2:])) for x in (query, key, value))
     length, cached = key.shape[-2], reads_a_cache(query, key, mask is not None)
-    parts, filled = parts_for(graph, query, value, cached), ex.number(length, torch.int32)
-    if mask and parts and cached and mask.shape[-1:] == (length,) and not causal:
+    filled = ex.number(length, torch.int32)
+    if mask and cached and mask.shape[-1:] == (length,) and not causal:
         mask, filled = with_its_end(graph, mask)
     mask = mask and graph.share(mask).expand((*query.shape[:-1], length))
     width = ex.number(query.shape[-1], torch.float32)
@@ -52,21 +49,11 @@ def attention(
 
     def score(product: Expr, at: Coordinates) -> Expr:
         result = product * (1 / fn.sqrt(width) if scale is None else scale)
-        visible = ex.inside(at[-1], length)
-        if causal:
-            visible &= ex.Position(at[-1]) <= ex.Position(at[-2])
+        visible = ex.Position(at[-1]) <= ex.Position(at[-2]) if causal else ex.TRUE
         if mask is not None and mask.dtype is torch.bool:
-            visible &= at_or(mask, at, None)
+            visible &= mask.at(at)
         elif mask is not None:
-            result += at_or(mask, at, None)
+            result += mask.at(at)
         return ex.where(visible, result, -math.inf)
 
-    if parts:
-        return attend(graph, [query, key, value], score, parts, causal, filled)
-    # Keys that nothing attends to fill the rows up, so that every length gets vector loads.
-    padded = sizes.round_up(length, 4)
-    key, value = (pad_axis(graph, graph.realize(x), -2, padded) for x in (key, value))
-    products = batched_product(graph, query, key.move_axis(-1, -2))
-    scores = graph.compute(products.shape, [products], lambda at: score(products.at(at), at))
-    scores = graph.realize(scores, range(scores.rank))
-    return batched_product(graph, safe_softmax(graph, scores, -1), value)
+    return attend(graph, [query, key, value], score, causal, cached, filled)

@@ -3,14 +3,15 @@
 import operator
 from collections.abc import Sequence
 
-from vkdelegate.backend.algorithms import codes, products, winograd
+from vkdelegate.backend.algorithms import products
 from vkdelegate.backend.algorithms.padding import at_or, pad_axis
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
+from vkdelegate.backend.ir.buffer import LEAST_WINDOW_BYTES
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
-from vkdelegate.backend.ir.tensor import Coordinates, Tensor
+from vkdelegate.backend.ir.tensor import Coordinates, QuantizedTensor, Tensor
 from vkdelegate.backend.ops.registry import aten, lowers
 from vkdelegate.backend.ops.windows import Phases, Window, per_axis
 from vkdelegate.edge import sizes
@@ -21,7 +22,7 @@ def _depthwise(graph: Graph, x: Tensor, weight: Tensor, window: Window, shape: S
     x = graph.realize(x, [0, *range(2, x.rank), 1])
     multiplier = sizes.floor_divide(shape[1], x.shape[1])
     by_tap = weight.reshape([shape[1], window.taps]).permute([1, 0])
-    packed = Tensor.stored_in(graph.pack(by_tap), by_tap.shape)
+    packed = Tensor.stored_in(graph.pack(by_tap, LEAST_WINDOW_BYTES), by_tap.shape)
 
     def body(at: Coordinates) -> Expr:
         terms = [
@@ -32,6 +33,17 @@ def _depthwise(graph: Graph, x: Tensor, weight: Tensor, window: Window, shape: S
         return fn.fold(operator.add, terms)
 
     return graph.compute(shape, [x, packed], body)
+
+
+def _is_plain_3x3(graph: Graph, x: Tensor, weight: Tensor, window: Window, shape: Shape) -> bool:
+    return (
+        (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
+        and all(isinstance(size, int) for size in (*x.shape, *shape, *window.padding))
+        and weight.shape[1] == x.shape[1]
+        and x.shape[1] % 4 == shape[1] % 4 == 0
+        and x.dtype.is_floating_point
+        and graph.is_stored(weight)
+    )
 
 
 def _as_product(graph: Graph, x: Tensor, weight: Tensor, window: Window, shape: Shape) -> Tensor:
@@ -50,10 +62,13 @@ def _as_product(graph: Graph, x: Tensor, weight: Tensor, window: Window, shape: 
         return at_or(grouped, [image, group, channel, *window.place(pixel, tap)], 0)
 
     left = Tensor.computed([groups, sizes.product([batch, *pixels]), window.taps, depth], patch)
-    if weight.codes and products.can_unpack(window.taps * (depth + 4)):
-        result = codes.multiply(graph, left, weight.codes)
+    right = weight.reshape([groups, outputs, inputs, window.taps]).permute([0, 3, 2, 1])
+    if isinstance(weight, QuantizedTensor) and products.can_unpack(window.taps * (depth + 4)):
+        result = products.multiply_quantized(graph, left, weight)
+    elif _is_plain_3x3(graph, x, weight, window, shape):
+        image = grouped.reshape(x.shape)
+        result = products.convolve_3x3(graph, left, right, image, window.padding, shape)
     else:
-        right = weight.reshape([groups, outputs, inputs, window.taps]).permute([0, 3, 2, 1])
         result = products.multiply(graph, left, right)
     result = result.reshape([groups, batch, *pixels, outputs])
     return result.move_axis(-1, 2).move_axis(0, 1).reshape(shape)
@@ -63,13 +78,7 @@ def _convolve(
     graph: Graph, x: Tensor, weight: Tensor, window: Window, shape: Shape, per_channel: bool
 ) -> Tensor:
     """`per_channel` says that the layer is depthwise."""
-    plain = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
-    fixed = all(isinstance(size, int) for size in (*x.shape, *shape, *window.padding))
-    dense = weight.shape[1] == x.shape[1] and x.dtype.is_floating_point and not weight.codes
-    eligible = plain and fixed and dense and graph.is_stored(weight)
-    if eligible and (transform := winograd.transform_for(graph, x.shape[1], shape)):
-        return winograd.convolve(graph, x, weight, window.padding, shape, transform)
-    depthwise = per_channel and window.is_small and not weight.codes
+    depthwise = per_channel and window.is_small and not isinstance(weight, QuantizedTensor)
     return (_depthwise if depthwise else _as_product)(graph, x, weight, window, shape)
 
 
@@ -108,7 +117,7 @@ def _transposed(
     return graph.compute(shape, [by_phase], body)
 
 
-@lowers(aten.convolution.default, packs=1)
+@lowers(aten.convolution.default)
 def convolution(
     graph: Graph,
     x: Tensor,
@@ -140,7 +149,7 @@ def convolution(
     return result.reshape(graph.result.shape)
 
 
-@lowers(aten.conv1d.default, aten.conv2d.default, aten.conv3d.default, packs=1)
+@lowers(aten.conv1d.default, aten.conv2d.default, aten.conv3d.default)
 def conv(
     graph: Graph,
     x: Tensor,

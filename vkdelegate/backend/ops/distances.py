@@ -10,6 +10,7 @@ import torch
 from vkdelegate.backend.algorithms.reductions import reduce
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
+from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor
@@ -60,7 +61,7 @@ def pdist(graph: Graph, x: Tensor, order: float) -> Tensor:
     def difference(at: Coordinates) -> Expr:
         row = rows.reshape([pairs]).at(at[:1])
         other = ex.Position(at[0]) - first_pair(row) + row + 1
-        a, b = (x.at([graph.index_from(each, count), at[1]]) for each in (row, other))
+        a, b = (x.at([ix.lookup(each, count), at[1]]) for each in (row, other))
         return a - b
 
     return _norm(graph, graph.compute([pairs, width], [x, rows], difference), order, [1])

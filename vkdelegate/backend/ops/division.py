@@ -6,6 +6,7 @@ from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir.expr import Expr, where
 from vkdelegate.backend.ir.graph import Graph
+from vkdelegate.backend.ir.operations import Operation
 from vkdelegate.backend.ir.tensor import Tensor
 from vkdelegate.backend.ops.registry import aten, elementwise, lowers, pointwise, prims
 from vkdelegate.program.tables import schema
@@ -20,8 +21,8 @@ def _checked(result: Expr, divisor: Expr) -> Expr:
 def _rest(a: Expr, b: Expr) -> Expr:
     """Has the sign of `a`."""
     if a.dtype.is_floating_point:
-        return ex.apply("fmod", a, b)
-    return a - ex.apply("quotient", a, b) * b
+        return ex.apply(Operation.FMOD, a, b)
+    return a - ex.apply(Operation.QUOTIENT, a, b) * b
 
 
 def _crosses_zero(rest: Expr, b: Expr) -> Expr:
@@ -31,12 +32,12 @@ def _crosses_zero(rest: Expr, b: Expr) -> Expr:
 def truncated(a: Expr, b: Expr) -> Expr:
     if a.dtype.is_floating_point:
         return fn.trunc(fn.divide(a, b))
-    return _checked(ex.apply("quotient", a, b), b)
+    return _checked(ex.apply(Operation.QUOTIENT, a, b), b)
 
 
 def floored_by_nonzero(a: Expr, b: Expr) -> Expr:
     """For integers. It has no check, which would take a binding."""
-    return ex.apply("quotient", a, b) - _crosses_zero(_rest(a, b), b).to(a.dtype)
+    return ex.apply(Operation.QUOTIENT, a, b) - _crosses_zero(_rest(a, b), b).to(a.dtype)
 
 
 def floored(a: Expr, b: Expr) -> Expr:

@@ -211,7 +211,7 @@ def _weighted_sums(graph: Graph, x: Tensor, axis: Axis, taps: _Taps) -> Tensor:
     def term(at: Coordinates, step: ix.Index) -> Expr:
         pixel = at[axis.number]
         place = fn.minimum(taps.first.at([pixel]) + ex.Position(step), size_of(axis.size - 1))
-        value = x.at(replaced(at, axis.number, graph.index_from(place, axis.size)))
+        value = x.at(replaced(at, axis.number, ix.lookup(place, axis.size)))
         weight = taps.weights.at([pixel, step])
         product = value.to(weight.dtype) * weight
         # A spare tap must not spread a NaN.

@@ -1,183 +1,181 @@
 """Runs the registry's lowerings: on one call to see if it is supported, or on a whole partition."""
 
 import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
+from torch.fx import Graph as FxGraph
 from torch.fx import Node
 
-from vkdelegate.backend.algorithms import codes
 from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.buffer import Role
+from vkdelegate.backend.ir.calls import Call, Catalog, Origin
 from vkdelegate.backend.ir.graph import Graph, Result, Unsupported, require
-from vkdelegate.backend.ir.kernel import Pointwise
 from vkdelegate.backend.ir.tensor import Source, Tensor
-from vkdelegate.backend.kernels import glsl
 from vkdelegate.backend.ops.registry import IMPLIED, REGISTRY, why_absent
-from vkdelegate.backend.targets import PORTABLE, Target
 from vkdelegate.edge import constants, graphs, sizes
 from vkdelegate.edge.dim_order import aten_form
 from vkdelegate.edge.sizes import Ranges, Shape
+from vkdelegate.edge.spec import DEDICATED, TensorSpec, specs_of
 from vkdelegate.edge.torch_private import pytree
-from vkdelegate.errors import ExportError
 
 
-def packs(node: Node, position: int) -> bool:
-    entry = REGISTRY.get(node.target)
-    return entry is not None and entry.packs == position
+@dataclass(frozen=True)
+class Lowered:
+    """A partition as kernels that know no target."""
+
+    calls: Sequence[Call]
+    input_count: int  # of tensors
+    output_count: int
+    # What a run must check before it starts, and the message if that fails.
+    assumptions: dict[Any, str]
 
 
-def _shape(value: torch.Tensor, ranges: Ranges) -> Shape:
-    return tuple(sizes.ranged(size, ranges) for size in value.shape)
+def _described(node: Node) -> Any:
+    """A tensor's spec, or a symbolic number."""
+    return node.meta["spec"] or node.meta["val"]
 
 
-def _input(graph: Graph, node: Node, ranges: Ranges, position: int = -1) -> Any:
-    value = node.meta["val"]
-    if not isinstance(value, torch.Tensor):
-        return sizes.ranged(value, ranges)
-    shape = _shape(value, ranges)
-    buffer = graph.buffer(value.dtype, sizes.product(shape), Role.INPUT, position=position)
-    buffer.is_state = "state" in node.meta
-    return Tensor.stored_in(buffer, shape, node.meta.get("dim_order"))
+class _Lowering:
+    def __init__(self, ranges: Ranges) -> None:
+        self.graph, self.values = Graph(), dict[Node, Any]()
+        self._ranges, self._shapes = ranges, dict[Shape, Shape]()
+        self.input_count = 0
 
+    def _shape(self, spec: TensorSpec) -> Shape:
+        if spec.shape not in self._shapes:
+            self._shapes[spec.shape] = tuple(sizes.ranged(n, self._ranges) for n in spec.shape)
+        return self._shapes[spec.shape]
 
-def _lower_call(graph: Graph, node: Node, values: dict[Node, Any], ranges: Ranges) -> Any:
-    graph.label = f"{aten_form(node.target)} at {graphs.source_line(node, short=True)}"
-    expected = node.meta["val"]
-    several = not isinstance(expected, torch.Tensor)
-    used = {user.args[1] for user in node.users} if several else {0}
-    graph.results = [
-        Result(_shape(value, ranges), value.dtype, number in used)
-        for number, value in enumerate(pytree.tree_leaves(expected))
-    ]
-    if all(0 in result.shape for result in graph.results):
-        empty = [graph.convert(0, result.dtype).expand(result.shape) for result in graph.results]
-        return empty if several else empty[0]
-    named = graphs.named_arguments(node)
-    given = [value for name, value in named.items() if name not in IMPLIED]
-    graph.traced = graphs.value_of(given)
-    arguments = list(torch.fx.node.map_arg(given, values.__getitem__))
-    if all(result.dtype is torch.bool for result in graph.results):
-        # A test must see what has overflowed or vanished in 16 bits.
-        arguments = [
-            graph.convert(x, traced.dtype) if isinstance(x, Tensor) else x
-            for x, traced in zip(arguments, graph.traced, strict=True)
-        ]
-    if layer := node.meta.get("quantized"):
-        weights = codes.weights(graph, layer.weights, arguments[layer.position].shape, layer.order)
-        arguments[layer.position] = (
-            weights if packs(node, layer.position) else graph.resident(weights)
+    def input(self, node: Node) -> Any:
+        spec = _described(node)
+        if not isinstance(spec, TensorSpec):
+            return sizes.ranged(spec, self._ranges)
+        role = Role.STATE if spec.mem_obj_id == DEDICATED and not spec.const else Role.INPUT
+        shape = self._shape(spec)
+        buffer = self.graph.buffer(
+            spec.dtype, sizes.product(shape), role, position=self.input_count
         )
-    return REGISTRY[aten_form(node.target)].lower(graph, *arguments)
+        self.input_count += 1
+        return Tensor.stored_in(buffer, shape, spec.dim_order)
+
+    def call(self, node: Node) -> Any:
+        graph, target = self.graph, aten_form(node.target)
+        graph.label = f"{target} at {graphs.source_line(node, short=True)}"
+        several = not isinstance(node.meta["spec"], TensorSpec)
+        used = {user.args[1] for user in node.users} if several else {0}
+        graph.results = [
+            Result(self._shape(spec), spec.dtype, number in used, spec.mem_obj_id == DEDICATED)
+            for number, spec in enumerate(specs_of(node))
+        ]
+        if all(0 in result.shape for result in graph.results):
+            empty = [graph.convert(0, each.dtype).expand(each.shape) for each in graph.results]
+            return empty if several else empty[0]
+        named = graphs.named_arguments(node)
+        given = [value for name, value in named.items() if name not in IMPLIED]
+        graph.arguments = list(torch.fx.node.map_arg(given, _described))
+        arguments = list(torch.fx.node.map_arg(given, self.values.__getitem__))
+        if all(result.dtype is torch.bool for result in graph.results):
+            # A test must see what has overflowed or vanished in 16 bits.
+            arguments = [
+                graph.convert(x, spec.dtype) if isinstance(x, Tensor) else x
+                for x, spec in zip(arguments, graph.arguments, strict=True)
+            ]
+        return REGISTRY[target].lower(graph, *arguments)
+
+    def node(self, node: Node) -> Any:
+        graph = self.graph
+        if node.target is operator.getitem:
+            result = self.values[node.all_input_nodes[0]][node.args[1]]
+        else:
+            count = len(graph.kernels)
+            result = self.call(node)
+            if aten_form(node.target).namespace != "vkdelegate":
+                self._note_operators(count, [self.values[n] for n in node.all_input_nodes], result)
+        if isinstance(result, Tensor):
+            result = graph.shallow(result)
+            if len(node.users) > 1:
+                graph.share(result)
+        return result
+
+    def _note_operators(self, count: int, arguments: list[Any], result: Any) -> None:
+        """Hands the call, and the lazy ones that it read, to its kernels (those from `count` on)
+        and to its lazy results."""
+
+        def sources(values: Sequence[Any]) -> list[Source]:
+            return [x.source for x in values if isinstance(x, Tensor)]
+
+        graph, read = self.graph, sources(arguments)
+        earlier = dict.fromkeys(name for source in read for name in source.operators)
+        origin = Origin(graph.label, (*earlier, graph.label))
+        made = [n for n in range(count, len(graph.kernels)) if not graph.origins[n].operators]
+        for number in made:
+            graph.origins[number] = origin
+        for source in sources(result if isinstance(result, list) else [result]):
+            if not source.in_memory and source not in read:
+                source.operators = (graph.label,) if made else origin.operators
+
+    def finished(self, catalog: Catalog, output_count: int) -> Lowered:
+        graph = self.graph
+        pairs = zip(graph.kernels, graph.origins, strict=True)
+        calls = [catalog.call(kernel, origin, graph.replacements) for kernel, origin in pairs]
+        return Lowered(calls, self.input_count, output_count, graph.assumptions)
 
 
-def refusal(node: Node, ranges: Ranges) -> str | None:
-    """Lowers the call on its own, so that what is supported and what is lowered cannot differ."""
-    leaves = pytree.tree_leaves((node.meta.get("val"), graphs.value_of(node.all_input_nodes)))
-    for value in leaves:
-        if isinstance(value, torch.Tensor) and value.dtype not in dtypes.ON_DEVICE:
-            return f"{dtypes.name(value.dtype)} tensors stay on the host"
-    if aten_form(node.target) not in REGISTRY:
-        return why_absent(aten_form(node.target))
-    if any(
-        isinstance(argument, complex) for argument in pytree.tree_leaves((node.args, node.kwargs))
-    ):
-        return "it has a complex argument"
-    if not all(isinstance(v, torch.Tensor) for v in pytree.tree_leaves(node.meta.get("val"))):
-        return "one of its results is not a tensor"
-    graph = Graph(PORTABLE)
+def _require_a_lowering(node: Node) -> None:
+    for spec in specs_of([node, *node.all_input_nodes]):
+        require(
+            spec.dtype in dtypes.ON_DEVICE, f"{dtypes.name(spec.dtype)} tensors stay on the host"
+        )
+    if (target := aten_form(node.target)) not in REGISTRY:
+        raise Unsupported(why_absent(target))
+    arguments = pytree.tree_leaves((node.args, node.kwargs))
+    require(not any(isinstance(each, complex) for each in arguments), "it has a complex argument")
+    results = pytree.tree_leaves(node.meta["spec"])
+    require(
+        all(isinstance(each, TensorSpec) for each in results), "one of its results is not a tensor"
+    )
+
+
+def lower_alone(node: Node, ranges: Ranges, catalog: Catalog) -> Lowered:
+    """One call as a partition of its own. It raises `Unsupported`, with the reason, for a call that
+    must stay on the host; so what is supported and what is lowered cannot differ."""
+    _require_a_lowering(node)
+    lowering = _Lowering(ranges)
+    lowering.values = {source: lowering.input(source) for source in node.all_input_nodes}
+    graph, lowered = lowering.graph, lowering.call(node)
+    pairs = zip(lowered if isinstance(lowered, list) else [lowered], graph.results, strict=True)
+    used = [(result, expected) for result, expected in pairs if expected.used]
+    for position, (result, expected) in enumerate(used, lowering.input_count):
+        require(result.dtype is expected.dtype, f"it is not lowered for {expected.declared}")
+        graph.output(result, result.dtype, range(result.rank), position)
+    for term in ex.walk(*(each for kernel in graph.kernels for each in kernel.expressions)):
+        if isinstance(term, ex.Op):
+            name, dtype = term.operation.name.lower(), term.operands[0].dtype
+            require(term.operation.takes(dtype), f"it needs '{name}' on {dtype}")
+    return lowering.finished(catalog, len(used))
+
+
+def lower(partition: FxGraph, ranges: Ranges, catalog: Catalog) -> Lowered:
+    """For a graph with specs and prepack nodes."""
+    lowering = _Lowering(ranges)
+    graph, values = lowering.graph, lowering.values
+    *nodes, output = partition.nodes
     try:
-        values = {n: _input(graph, n, ranges) for n in node.all_input_nodes}
-        lowered = _lower_call(graph, node, values, ranges)
-        pairs = zip(lowered if isinstance(lowered, list) else [lowered], graph.results, strict=True)
-        results = []
-        for result, expected in ((a, b) for a, b in pairs if b.used):
-            require(result.dtype is expected.dtype, f"it is not lowered for {expected.declared}")
-            graph.buffer(result.dtype, result.count, Role.OUTPUT)
-            results.append(result)
-        roots = [e for kernel in graph.kernels for e in kernel.expressions]
-        for term in ex.walk(*roots, *(result.source.body for result in results)):
-            if isinstance(term, ex.Op) and term.name != "check":
-                dtype = term.operands[0].dtype
-                require(glsl.spelling(term), f"it needs '{term.name}' on {dtype}")
-    except Unsupported as reason:
-        return str(reason)
-    return None
-
-
-def lower(program: ExportedProgram, target: Target) -> tuple[Graph, int]:
-    """The kernels of a partition with prepack nodes, and the number of its inputs and outputs."""
-    graph, ranges = Graph(target), program.range_constraints
-    values: dict[Node, Any] = {}
-    position = 0
-    for node in program.graph.nodes:
-        try:
-            if (tensor := constants.constant_of(node)) is not None:
-                half = node.meta.get("half")
-                data = tensor if half is None else half
-                values[node] = graph.constant(data, rounded=data is half)
-            elif node.op == "placeholder":
-                values[node] = _input(graph, node, ranges, position)
-                position += isinstance(values[node], Tensor)
-            elif node.op == "output":
-                results = graphs.outputs(program.graph_module)
-                for result, order in zip(results, node.meta["dim_orders"], strict=True):
-                    graph.output(values[result], result.meta["val"].dtype, order, position)
-                    position += 1
+        for node in nodes:
+            if node.op != "placeholder" and node.target is not constants.stored:
+                values[node] = lowering.node(node)
+            elif any(spec.const for spec in specs_of(node)):
+                values[node] = graph.constant(node.meta["constant"])
             else:
-                values[node] = _lower_node(graph, node, values, ranges)
-        except Unsupported as reason:
-            raise ExportError(
-                f"{graph.label} cannot be lowered for the target '{target.name}': {reason}; leave "
-                "it on the host with skip_ops"
-            ) from reason
-    _gather_from_packed_weights(graph)
-    return graph, position
-
-
-def _gather_from_packed_weights(graph: Graph) -> None:
-    """An embedding that is tied to a layer reads that one's weights, and needs no copy."""
-
-    def moved(load: ex.Load) -> ex.Expr:
-        find = load.buffer.copy_of and graph.repacked.get(load.buffer.copy_of)
-        return find(load.index) if find and load.parts else load
-
-    for number, kernel in enumerate(graph.kernels if graph.repacked else ()):
-        if isinstance(kernel, Pointwise) and any(b.copy_of in graph.repacked for b in kernel.reads):
-            graph.kernels[number] = kernel.rewritten(ex.Rewriter(on_load=moved))
-
-
-def _lower_node(graph: Graph, node: Node, values: dict[Node, Any], ranges: Ranges) -> Any:
-    if node.target is operator.getitem:
-        result = values[node.all_input_nodes[0]][node.args[1]]
-    else:
-        count = len(graph.kernels)
-        result = _lower_call(graph, node, values, ranges)
-        if node.target is not constants.PREPACK:
-            _note_operators(graph, count, [values[n] for n in node.all_input_nodes], result)
-    if isinstance(result, Tensor):
-        result = graph.shallow(result)
-    if node.meta.get("may_round") and graph.target.packs_halves and result.dtype is torch.float32:
-        result.source.may_round = not result.source.in_memory
-    if len(node.users) > 1 and isinstance(result, Tensor):
-        graph.share(result)
-    return result
-
-
-def _note_operators(graph: Graph, count: int, arguments: list[Any], result: Any) -> None:
-    """Hands the call, and the lazy ones that it read, to its kernels (those from `count` on) and
-    to its lazy results."""
-
-    def sources(values: Any) -> list[Source]:
-        return [x.source for x in pytree.tree_leaves(values) if isinstance(x, Tensor)]
-
-    read = sources(arguments)
-    operators = (*dict.fromkeys(name for source in read for name in source.operators), graph.label)
-    made = [kernel for kernel in graph.kernels[count:] if not kernel.operators]
-    for kernel in made:
-        kernel.operators = operators
-    for source in sources(result):
-        if not source.in_memory and source not in read:
-            source.operators = (graph.label,) if made else operators
+                values[node] = lowering.input(node)
+        results = zip(output.args[0], specs_of(output), strict=True)
+        for position, (result, spec) in enumerate(results, lowering.input_count):
+            graph.output(values[result], spec.dtype, spec.dim_order, position)
+    except Unsupported as reason:
+        reason.label = graph.label
+        raise
+    return lowering.finished(catalog, len(specs_of(output)))

@@ -1,12 +1,11 @@
 """Softmax and the normalizations."""
 
-import math
 import operator
 from collections.abc import Sequence
 
 import torch
 
-from vkdelegate.backend.algorithms.reductions import Step, normalize
+from vkdelegate.backend.algorithms.reductions import PEAK, Step, attention_softmax, normalize
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir.expr import Expr
@@ -17,8 +16,6 @@ from vkdelegate.backend.ops.registry import aten, lowers
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
-# The peak need not heed a NaN, which reaches every element through the sum.
-_PEAK = Step(lambda x: x, lambda a, b: ex.apply("peak", a, b), -math.inf)
 _EXPONENTIALS = Step(lambda x, peak: fn.exp(x - peak), operator.add, 0)
 
 
@@ -28,7 +25,7 @@ def softmax(graph: Graph, x: Tensor, axis: int) -> Tensor:
         return fn.exp(value - peak) * (1 / total)
 
     x = graph.cast(x, graph.result.dtype)
-    return normalize(graph, x, axes_of(x, axis), [_PEAK, _EXPONENTIALS], finish)
+    return normalize(graph, x, axes_of(x, axis), [PEAK, _EXPONENTIALS], finish)
 
 
 @lowers(aten.log_softmax.int, aten._log_softmax.default)
@@ -37,21 +34,13 @@ def log_softmax(graph: Graph, x: Tensor, axis: int) -> Tensor:
         return (value - peak) - fn.log(total)
 
     x = graph.cast(x, graph.result.dtype)
-    return normalize(graph, x, axes_of(x, axis), [_PEAK, _EXPONENTIALS], finish)
+    return normalize(graph, x, axes_of(x, axis), [PEAK, _EXPONENTIALS], finish)
 
 
 @lowers(aten._safe_softmax.default)
 def safe_softmax(graph: Graph, x: Tensor, axis: int) -> Tensor:
-    """Attention's softmax, in which a row that is all -inf gives zeros."""
-
-    def weight(value: Expr, peak: Expr) -> Expr:
-        return fn.exp(value - ex.where(fn.is_inf(peak) & (peak < 0), 0, peak))
-
-    def finish(value: Expr, peak: Expr, total: Expr) -> Expr:
-        return weight(value, peak) * ex.where(total.equals(0), 0, 1 / total)
-
     x = graph.cast(x, graph.result.dtype)
-    return normalize(graph, x, axes_of(x, axis), [_PEAK, Step(weight, operator.add, 0)], finish)
+    return attention_softmax(graph, x, axes_of(x, axis))
 
 
 def _affine(graph: Graph, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:

@@ -119,18 +119,18 @@ def round_to(graph: Graph, x: Tensor, decimals: int) -> Tensor:
 @lowers(aten._to_copy.default, prims.convert_element_type.default)
 def convert(graph: Graph, x: Tensor) -> Tensor:
     """A 16-bit float is first given the value that eager holds, which may have overflowed."""
-    return graph.convert(graph.convert(x, graph.traced[0].dtype), graph.result.declared)
+    return graph.convert(graph.convert(x, graph.arguments[0].dtype), graph.result.declared)
 
 
 @lowers(aten.copy.default)
 def copy(graph: Graph, _: Tensor, source: Tensor) -> Tensor:
-    source = graph.convert(source, graph.traced[1].dtype)
+    source = graph.convert(source, graph.arguments[1].dtype)
     return graph.convert(source, graph.result.declared).expand(graph.result.shape)
 
 
 @lowers(aten.view.dtype)
 def reinterpret(graph: Graph, x: Tensor) -> Tensor:
-    pair = {graph.traced[0].dtype, graph.result.declared}
+    pair = {graph.arguments[0].dtype, graph.result.declared}
     if len(pair) == 1 or pair == {torch.int8, torch.uint8}:
         return graph.cast(x, graph.result.dtype)
     require(pair == {torch.float32, torch.int32}, "only float32 and int32 bits are exchanged")

@@ -17,7 +17,9 @@ from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.tensor import Tensor
 from vkdelegate.edge import torch_private
 from vkdelegate.edge.delegate import NO_LOWERING, RANDOM
+from vkdelegate.edge.spec import TensorSpec
 from vkdelegate.edge.torch_private import OpOverload
+from vkdelegate.edge.weights import WEIGHTS, Weight
 
 aten, prims = torch.ops.aten, torch.ops.prims
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
@@ -30,8 +32,6 @@ IMPLIED |= {"implicit", "half_to_float", "cudnn_enable", "sparse_grad", "momentu
 @dataclass(frozen=True)
 class Entry:
     lower: Callable[..., Any]
-    # The position of an argument that the lowering packs itself, if it is a constant.
-    packs: int | None = None
 
 
 REGISTRY: dict[Any, Entry] = {}
@@ -54,10 +54,14 @@ def parameters_of(operator: OpOverload) -> list[Any]:
 
 
 def lowers(*operators: Any, packs: int | None = None) -> Callable[[Lowering], Lowering]:
+    """`packs` adds to `WEIGHTS` the position of a constant that the lowering packs itself."""
+
     def register(lowering: Lowering) -> Lowering:
         for operator in operators:
             inspect.signature(lowering).bind(None, *parameters_of(operator))
-            REGISTRY[operator] = Entry(lowering, packs)
+            REGISTRY[operator] = Entry(lowering)
+            if packs is not None:
+                WEIGHTS[operator] = Weight(packs)
         return lowering
 
     return register
@@ -84,13 +88,13 @@ def common_dtype(graph: Graph) -> torch.dtype:
     """PyTorch's type promotion of the call's first and second argument, or of its only one."""
 
     def example(argument: Any) -> Any:
-        if isinstance(argument, torch.Tensor):
-            return torch.empty([1] * argument.dim(), dtype=argument.dtype, device="meta")
+        if isinstance(argument, TensorSpec):
+            return torch.empty([1] * len(argument.shape), dtype=argument.dtype, device="meta")
         return {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}.get(
             type(argument), argument
         )
 
-    return torch.result_type(example(graph.traced[0]), example(graph.traced[:2][-1]))
+    return torch.result_type(example(graph.arguments[0]), example(graph.arguments[:2][-1]))
 
 
 def elementwise(

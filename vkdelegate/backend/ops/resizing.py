@@ -19,7 +19,6 @@ from vkdelegate.backend.ops import filters
 from vkdelegate.backend.ops.filters import Axis, Filter, size_of, sizes_agree
 from vkdelegate.backend.ops.registry import Lowering, aten, lowers
 from vkdelegate.edge import sizes
-from vkdelegate.edge.dim_order import dim_order_of, fills_its_storage
 
 # The operators, each with a default overload and a `vec`.
 PACKETS: list[Any] = []
@@ -46,8 +45,8 @@ def _axes(graph: Graph, x: Tensor, factors: Sequence[Any], aligns_corners: bool)
     return axes
 
 
-def _pixel(graph: Graph, axis: Axis, place: Expr) -> ix.Index:
-    return graph.index_from(fn.clamp(place, 0, size_of(axis.size - 1)), axis.size)
+def _pixel(axis: Axis, place: Expr) -> ix.Index:
+    return ix.lookup(fn.clamp(place, 0, size_of(axis.size - 1)), axis.size)
 
 
 def _ignores_near_factors(graph: Graph, x: Tensor) -> Expr:
@@ -55,12 +54,7 @@ def _ignores_near_factors(graph: Graph, x: Tensor) -> Expr:
     stays or doubles. It does for four or more channels that come last, and for small images."""
     pixels = ix.index(sum(graph.result.shape[2:]))
     small = ex.inside(pixels, 129) if x.rank == 4 else ex.number(False, torch.bool)
-    traced = graph.traced[0]
-    if (
-        x.rank > 3
-        and dim_order_of(traced) == (0, *range(2, x.rank), 1)
-        and fills_its_storage(traced)
-    ):
+    if x.rank > 3 and graph.arguments[0].eager_order == (0, *range(2, x.rank), 1):
         return where(ex.inside(ix.index(x.shape[1]), 4), small, ex.TRUE)
     return small
 
@@ -79,7 +73,7 @@ def _nearest(packet: Any, centre: float) -> None:
             if scale is ex.number(1 / times, torch.float32):
                 return (pixel // times).clamp(axis.size)
         place = fn.plus(ex.Position(pixel).to(torch.float32), centre) * scale
-        return _pixel(graph, axis, place.to(torch.int32))
+        return _pixel(axis, place.to(torch.int32))
 
     @_lowers_both(packet)
     def resize(graph: Graph, x: Tensor, _: Any, *factors: Any) -> Tensor:
@@ -115,7 +109,7 @@ def _blended(graph: Graph, x: Tensor, axes: Sequence[Axis], taps: _Taps) -> Tens
     def body(at: Coordinates) -> Expr:
         def along(axis: Axis) -> list[tuple[ix.Index, Expr]]:
             found = taps(axis, ex.Position(at[axis.number]).to(torch.float32))
-            return [(_pixel(graph, axis, place), weight) for place, weight in found]
+            return [(_pixel(axis, place), weight) for place, weight in found]
 
         def blend(chosen: Coordinates, left: Sequence[list[tuple[ix.Index, Expr]]]) -> Expr:
             if not left:

@@ -74,7 +74,7 @@ def grid_sample(
         for pixel, weight in axis.taps(place, mode):
             inside = (pixel >= 0) & (pixel < axis.length)
             safe = where(inside, pixel, 0).to(torch.int32)
-            found.append((graph.index_from(safe, axis.size), inside, weight))
+            found.append((ix.lookup(safe, axis.size), inside, weight))
         return found
 
     def body(at: Coordinates) -> Expr:

@@ -12,6 +12,7 @@ from vkdelegate.backend.algorithms.scatters import NOWHERE, accumulate, last_wri
 from vkdelegate.backend.algorithms.updates import update_rows
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
+from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
@@ -29,7 +30,7 @@ def _overwrite(graph: Graph, x: Tensor, writers: Tensor, values: Tensor, axis: i
 
     def body(at: Coordinates) -> Expr:
         writer = writers.at(at)
-        step = graph.index_from(fn.maximum(writer, 0), values.shape[axis])
+        step = ix.lookup(fn.maximum(writer, 0), values.shape[axis])
         inside = [i.clamp(size) for i, size in zip(at, values.shape, strict=True)]
         written = read_even_if_empty(values, replaced(inside, axis, step))
         return ex.where(writer < 0, x.at(at), written)

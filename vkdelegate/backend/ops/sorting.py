@@ -85,9 +85,7 @@ def _bisect(graph: Graph, rows: Tensor, values: Tensor, right: bool) -> Tensor:
             value = values.at(at[:-1])
             for _ in range(halvings):
                 middle = (low + high) >> 1
-                probe = graph.index_from(
-                    fn.clamp(middle, None, sizes.maximum(length - 1, 0)), length
-                )
+                probe = ix.lookup(fn.clamp(middle, None, sizes.maximum(length - 1, 0)), length)
                 found = read_even_if_empty(rows, [*at[:lead], probe])
                 above = (low < high) & ~(found > value if right else found >= value)
                 low, high = ex.where(above, middle + 1, low), ex.where(above, high, middle)

@@ -6,19 +6,12 @@ from typing import Any
 import sympy
 
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir.graph import Graph, require
+from vkdelegate.backend.ir.graph import Graph, Unsupported
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
 from vkdelegate.backend.ops.registry import aten, lowers, prims
 from vkdelegate.edge import sizes
-from vkdelegate.edge.constants import PREPACK
-from vkdelegate.edge.dim_order import dim_order_of, fills_its_storage
 from vkdelegate.edge.sizes import Size
-
-
-@lowers(PREPACK)
-def prepack(graph: Graph, constant: Tensor) -> Tensor:
-    return graph.resident(constant)
 
 
 @lowers(aten.alias.default, aten.clone.default, aten.detach.default, aten.lift_fresh_copy.default)
@@ -149,11 +142,13 @@ def diagonal(graph: Graph, x: Tensor, offset: int, first: int, second: int) -> T
 def as_strided(
     graph: Graph, x: Tensor, _: Any, strides: Sequence[Size], offset: Size | None
 ) -> Tensor:
-    require(fills_its_storage(graph.traced[0]), "it reads the storage behind a view")
+    order = graph.arguments[0].eager_order
+    if order is None:
+        raise Unsupported("it reads the storage behind a view")
     shape, first = graph.result.shape, offset or 0
     last = first + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     graph.assume(sizes.at_most(sizes.normal(last + 1), x.count), "it reads beyond the storage")
-    storage = x.permute(dim_order_of(graph.traced[0])).reshape([x.count])
+    storage = x.permute(order).reshape([x.count])
     return storage.view(shape, lambda at: [ix.combine(zip(at, strides, strict=True), first)])
 
 

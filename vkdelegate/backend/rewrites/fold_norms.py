@@ -3,6 +3,7 @@
 import torch
 from torch.fx import GraphModule, Node
 
+from vkdelegate.backend.rewrites.nodes import add_stored, spec_of
 from vkdelegate.edge import constants, graphs
 
 aten = torch.ops.aten
@@ -27,9 +28,9 @@ def _can_fold(norm: Node) -> bool:
         all(part is None or constants.constant_of(part) is not None for part in parts)
         and all(user.args[1] == 0 for user in norm.users)
         and not named.get("transposed")
-        and layer.meta["val"].dtype is torch.float32
+        and spec_of(layer).dtype is torch.float32
         # Only then are the layer's outputs on axis 1, where the norm's channels are.
-        and layer.meta["val"].dim() == named["weight"].meta["val"].dim()
+        and len(spec_of(layer).shape) == len(spec_of(named["weight"]).shape)
     )
 
 
@@ -47,8 +48,8 @@ def _fold(norm: Node) -> None:
     weight = value(named["weight"])
     weight = weight * scale.reshape(-1, *[1] * (weight.dim() - 1))
     bias = shift + value(statistics["bias"])
-    named["weight"] = constants.add_constant(layer, weight.float(), like=named["weight"])
-    named["bias"] = constants.add_constant(layer, bias.float(), like=statistics["running_mean"])
+    named["weight"] = add_stored(layer, weight.float())
+    named["bias"] = add_stored(layer, bias.float())
     layer.args, layer.kwargs = tuple(named.values()), {}
     for user in norm.users:
         user.replace_all_uses_with(layer)

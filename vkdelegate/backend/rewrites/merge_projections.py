@@ -1,12 +1,14 @@
 """Makes one linear layer of those that share an input, as attention's projections do."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
 from torch.fx import GraphModule, Node
 
-from vkdelegate.edge import constants, graphs, torch_private
+from vkdelegate.backend.rewrites.nodes import add_call, add_stored, spec_of
+from vkdelegate.edge import constants, graphs
 
 aten = torch.ops.aten
 
@@ -27,33 +29,25 @@ def _can_merge(layer: Node) -> bool:
     parts = [weight] if bias is None else [weight, bias]
     return (
         all(constants.constant_of(part) is not None and len(part.users) == 1 for part in parts)
-        and weight.meta["val"].dim() == 2
-        and weight.meta["val"].shape[0] % 4 == 0
-        and (bias is None or bias.meta["val"].shape == weight.meta["val"].shape[:1])
+        and len(spec_of(weight).shape) == 2
+        and spec_of(weight).shape[0] % 4 == 0
+        and (bias is None or spec_of(bias).shape == spec_of(weight).shape[:1])
         and all(map(graphs.is_view, layer.users))
     )
 
 
 def _merge(layers: Sequence[Node]) -> None:
-    first, mode = layers[0], torch_private.fake_mode_of(layers)
+    first = layers[0]
 
     def joined(name: str) -> Node | None:
         parts = [graphs.named_arguments(layer)[name] for layer in layers]
-        if parts[0] is None:
-            return None
-        tensor = torch.cat([part.meta["constant"] for part in parts])
-        node = constants.add_constant(first, tensor, like=parts[0])
-        node.meta["val"] = mode.from_tensor(tensor, static_shapes=True)
-        return node
+        return parts[0] and add_stored(first, torch.cat([part.meta["constant"] for part in parts]))
 
+    widths = [spec_of(layer).shape[-1] for layer in layers]
     arguments = (first.args[0], joined("weight"), joined("bias"))
-    merged = graphs.insert(first, aten.linear.default, arguments, like=first)
-    with torch_private.tracing(mode):
-        merged.meta["val"] = aten.linear.default(*graphs.value_of(arguments))
-    start = 0
-    for layer in layers:
-        end = start + layer.meta["val"].shape[-1]
-        part = graphs.insert(layer, aten.slice.Tensor, (merged, -1, start, end), like=layer)
+    shape = (*spec_of(first).shape[:-1], sum(widths))
+    merged = add_call(first, aten.linear.default, arguments, first, shape=shape)
+    for layer, width, end in zip(layers, widths, itertools.accumulate(widths), strict=True):
+        part = add_call(layer, aten.slice.Tensor, (merged, -1, end - width, end), layer)
         # With the strides that the views after it were traced for. A clone costs nothing here.
-        layer.replace_all_uses_with(graphs.insert(layer, aten.clone.default, (part,), like=layer))
-        start = end
+        layer.replace_all_uses_with(add_call(layer, aten.clone.default, (part,), layer))

@@ -1,18 +1,17 @@
-"""Which constants and activations `precision="fp16"` keeps in 16 bits."""
+"""Gives their types to the constants and activations that `precision="fp16"` keeps in 16 bits."""
 
+import functools
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+import operator
 
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
-from vkdelegate.backend.ir.buffer import Role
-from vkdelegate.backend.ir.kernel import Kernel
-from vkdelegate.backend.ops import REGISTRY
-from vkdelegate.backend.rewrites.layer_weights import Layer, is_only_a_weight
+from vkdelegate.backend.ops.constants import ROUNDABLE, ROUNDED
+from vkdelegate.backend.rewrites.nodes import add_call, add_stored, users_as_weight
 from vkdelegate.edge import graphs
 from vkdelegate.edge.constants import PREPACK, constant_of
+from vkdelegate.edge.weights import packs_weight
 
 aten = torch.ops.aten
 
@@ -22,38 +21,16 @@ PRECISIONS = ("fp32", "fp16")
 _GREATEST_ERROR = 2**-10
 
 
-def _position_in(user: Node) -> int | None:
-    """Of a layer's weight, or of an embedding's table."""
-    if user.target is aten.embedding.default:
-        return 0
-    return REGISTRY[user.target].packs if user.target in REGISTRY else None
-
-
 def in_half(node: Node, constant: torch.Tensor) -> torch.Tensor | None:
     """A float32 weight as float16, unless its values are beyond that type's range."""
     is_matrix = constant.dtype is torch.float32 and constant.dim() >= 2
-    if not is_matrix or not is_only_a_weight(node, _position_in):
+    if not is_matrix or not users_as_weight(node):
         return None
     half = constant.half()
     error = (half.float() - constant).flatten(1).abs().amax(1)
     sizes = constant.flatten(1).abs().amax(1)
     # A row that is tiny beside the usual one, as a dead channel's is, may lose its digits.
     return half if (error <= _GREATEST_ERROR * sizes.clamp(min=sizes.median())).all() else None
-
-
-def allow_halves(layer: Layer) -> Layer:
-    """Unless float16 would overflow at a quantized weight, or its underflow would matter beside a
-    usual row's step."""
-    factors, bits = layer.weights.factors, layer.weights.bits
-    # A lone scale per row is applied to the sums, and the integers themselves are exact.
-    if factors.shape[1:] != (1, 1) or factors.dtype is torch.int32:
-        factors = factors.view(torch.bfloat16) if factors.dtype is torch.int32 else factors
-        factors = factors.abs().amax(1).float()
-        sizes = factors[:, 0] * 2 ** (bits - 1) + factors[:, 1:].sum(1)
-        half = torch.finfo(torch.float16)
-        if not (sizes.max() <= half.max and factors[:, 0].median() >= 16 * half.smallest_normal):
-            return layer
-    return replace(layer, weights=replace(layer.weights, halves=True))
 
 
 def _peak_of(argument: object, otherwise: float) -> float:
@@ -67,13 +44,13 @@ def _peak_of(argument: object, otherwise: float) -> float:
 
 def _bound(node: Node) -> float:
     """Of the size of a result's elements, whatever the inputs."""
-    operator = getattr(node.target, "overloadpacket", None)
-    if operator in (aten.sigmoid, aten.tanh, aten.hardsigmoid, aten.relu6):
+    packet = getattr(node.target, "overloadpacket", None)
+    if packet in (aten.sigmoid, aten.tanh, aten.hardsigmoid, aten.relu6):
         return 6
-    if operator in (aten.hardtanh, aten.clamp):
+    if packet in (aten.hardtanh, aten.clamp):
         ends = list(graphs.named_arguments(node).values())[1:]
         return max(abs(end) if isinstance(end, int | float) else math.inf for end in ends)
-    if operator in (aten.layer_norm, aten.rms_norm):
+    if packet in (aten.layer_norm, aten.rms_norm):
         named = graphs.named_arguments(node)
         if all(isinstance(size, int) for size in named["normalized_shape"]):
             spread = math.sqrt(math.prod(named["normalized_shape"]))
@@ -88,8 +65,7 @@ def _only_feeds_layers(node: Node) -> bool:
             aten.clone.default,
         ):
             return _only_feeds_layers(user)
-        entry = REGISTRY.get(user.target)
-        return entry is not None and entry.packs == 1 and node not in user.args[1:]
+        return packs_weight(user, 1) and node not in user.args[1:]
 
     return all(map(is_input_of, node.users))
 
@@ -99,9 +75,13 @@ def may_round(node: Node) -> bool:
     return node.op == "call_function" and 1 <= _bound(node) <= 60_000 and _only_feeds_layers(node)
 
 
-def narrow_activations(kernels: Sequence[Kernel]) -> None:
-    """Changes the buffers that `may_round` to float16, where one invocation writes each word."""
-    for kernel in kernels:
-        output = kernel.output
-        if output.may_round and output.role is Role.SCRATCH and kernel.writes_fours:
-            output.dtype, output.rounded = torch.float16, True
+def assign_halves(graph_module: GraphModule) -> None:
+    nodes = list(graph_module.graph.nodes)
+    first = next(node for node in nodes if node.op != "placeholder")
+    for node in list(filter(may_round, nodes)):
+        marked = add_call(node.next, ROUNDABLE, (node,), like=node)
+        node.replace_all_uses_with(marked, functools.partial(operator.is_not, marked))
+    for node in nodes:
+        constant = constant_of(node)
+        if constant is not None and (half := in_half(node, constant)) is not None:
+            node.replace_all_uses_with(add_call(first, ROUNDED, (add_stored(first, half),), node))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
+from vkdelegate.backend.algorithms.quantized import scales_the_sums
+
 BITS = {"int8": 8, "int4": 4}
 # The lengths of int4's groups, in order of preference.
 _GROUPS = (32, 16, 8)
@@ -28,8 +30,18 @@ class Quantized:
     words: torch.Tensor
     factors: torch.Tensor
     bits: int
-    # Whether a product may round the weights, and its other operand, to float16.
-    halves: bool = False
+
+    @property
+    def fits_halves(self) -> bool:
+        """Unless float16 would overflow at a weight, or its underflow would matter beside a usual
+        row's step."""
+        factors = self.factors
+        if scales_the_sums(factors.shape, factors.dtype):
+            return True  # the integers themselves are exact
+        factors = factors.view(torch.bfloat16) if factors.dtype is torch.int32 else factors
+        factors, half = factors.abs().amax(1).float(), torch.finfo(torch.float16)
+        largest = (factors[:, 0] * 2 ** (self.bits - 1) + factors[:, 1:].sum(1)).max()
+        return bool(largest <= half.max and factors[:, 0].median() >= 16 * half.smallest_normal)
 
     @classmethod
     def of(cls, codes: torch.Tensor, factors: torch.Tensor, bits: int) -> "Quantized":

@@ -8,7 +8,8 @@ import torch
 
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.buffer import Buffer, Role
-from vkdelegate.backend.ir.kernel import Kernel, Pointwise, element_of
+from vkdelegate.backend.ir.calls import Call, Catalog, Origin
+from vkdelegate.backend.ir.kernel import Pointwise, element_of
 from vkdelegate.backend.schedule.scratch import ScratchPlan
 from vkdelegate.edge import sizes
 from vkdelegate.program.tables import schema
@@ -17,12 +18,14 @@ from vkdelegate.program.tables import schema
 _POISON = ex.number(-1, torch.int32)
 
 
-def add_guards(kernels: Sequence[Kernel], plan: ScratchPlan) -> tuple[list[Kernel], ScratchPlan]:
+def add_guards(
+    catalog: Catalog, calls: Sequence[Call], plan: ScratchPlan
+) -> tuple[list[Call], ScratchPlan]:
     places = dict(plan.places)
-    before: dict[int, list[Kernel]] = defaultdict(list)
-    after: dict[int, list[Kernel]] = defaultdict(list)
+    before: dict[int, list[Call]] = defaultdict(list)
+    after: dict[int, list[Call]] = defaultdict(list)
     for buffer, place in plan.places.items():
-        if kernels[place.first].output is not buffer:
+        if buffer not in calls[place.first].outputs:
             continue
         words = Buffer(torch.int32, sizes.floor_divide(place.nbytes, 4), Role.SCRATCH)
         places[words] = place
@@ -30,9 +33,9 @@ def add_guards(kernels: Sequence[Kernel], plan: ScratchPlan) -> tuple[list[Kerne
         used = ex.inside(word, 4 * sizes.ceil_divide(buffer.nbytes, 16))
         overwritten = ~used & ~ex.Load(word, words).equals(_POISON)
         verified = ex.checked(_POISON, overwritten, schema.Fault.GuardOverwritten)
-        before[place.first].append(Pointwise("poison", words, _POISON))
-        after[place.last].append(Pointwise("guard", words, verified))
+        before[place.first].append(catalog.call(Pointwise(words, _POISON), Origin("poison"), {}))
+        after[place.last].append(catalog.call(Pointwise(words, verified), Origin("guard"), {}))
     guarded = [
-        k for time, kernel in enumerate(kernels) for k in (*before[time], kernel, *after[time])
+        each for time, call in enumerate(calls) for each in (*before[time], call, *after[time])
     ]
     return guarded, dataclasses.replace(plan, places=places)

@@ -13,11 +13,13 @@ from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import LARGEST_BYTES, Buffer, Role
 from vkdelegate.backend.ir.expr import Expr, Load, Rewriter
+from vkdelegate.backend.ir.graph import Unsupported
 from vkdelegate.backend.ir.kernel import Kernel, Pointwise, Scatter, element_of
 from vkdelegate.backend.schedule.splitting import beyond_windows
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
-from vkdelegate.errors import ExportError
+
+_TOO_LARGE = "it has operands too large to be bound a part at a time"
 
 
 def within_windows(kernel: Kernel, window_bytes: int) -> Iterator[Kernel]:
@@ -27,24 +29,17 @@ def within_windows(kernel: Kernel, window_bytes: int) -> Iterator[Kernel]:
         yield kernel
         return
     reads = [load for load in ex.loads(*kernel.expressions) if load.buffer is wide[0]]
-    may_page = kernel.pages == 1 and not ex.has_checks(*kernel.expressions)
+    may_page = kernel.pages == 1 and not kernel.has_checks
     if wide[0] is kernel.output and isinstance(kernel, Scatter) and may_page:
         steps: Sequence[Kernel] = [_paged_scatter(kernel, window_bytes)]
     elif wide[0] is kernel.output or not reads:
-        raise _too_large(kernel)
+        raise Unsupported(_TOO_LARGE)
     elif isinstance(kernel, Pointwise) and len(wide) == len(reads) == 1 and may_page:
         steps = [_paged_gather(kernel, reads[0], window_bytes)]
     else:
         steps = _gathered_first(kernel, reads)
     for step in steps:
         yield from within_windows(step, window_bytes)
-
-
-def _too_large(kernel: Kernel) -> ExportError:
-    return ExportError(
-        f"{kernel.label} has operands too large to be bound a part at a time; leave it on the host "
-        "with skip_ops, or lower the bounds of the dynamic sizes"
-    )
 
 
 def _in_page(index: ix.Index, buffer: Buffer, window_bytes: int) -> tuple[Size, ix.Index, Expr]:
@@ -76,7 +71,7 @@ def _gathered_first(kernel: Kernel, reads: Sequence[Load]) -> list[Kernel]:
     source = reads[0].buffer
     gathered = Buffer(source.dtype, sizes.product(shape), Role.SCRATCH)
     if sizes.highest(gathered.nbytes) > LARGEST_BYTES or kernel.output.role is Role.RESIDENT:
-        raise _too_large(kernel)
+        raise Unsupported(_TOO_LARGE)
 
     *coordinates, which = ix.unflatten(element_of(gathered), shape)
     moved = Rewriter(dict(zip(variables, coordinates, strict=True)))
@@ -86,10 +81,10 @@ def _gathered_first(kernel: Kernel, reads: Sequence[Load]) -> list[Kernel]:
         for number, read in enumerate(reads[1:], 1):
             is_this = ex.Position(which).equals(ex.number(number, torch.int32))
             chosen = ex.where(is_this, ex.Position(moved.index(read.index)), chosen)
-        index = ix.lookup(chosen, source.count, -1)
+        index = ix.lookup(chosen, source.count)
     known: dict[Expr, Expr] = {
         read: Load(ix.flatten([*variables, ix.index(number)], shape), gathered)
         for number, read in enumerate(reads)
     }
-    gather = Pointwise(kernel.label, gathered, Load(index, source))
+    gather = Pointwise(gathered, Load(index, source))
     return [gather, kernel.rewritten(Rewriter(known=known))]

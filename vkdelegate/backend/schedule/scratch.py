@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vkdelegate.backend.ir.buffer import Buffer, Role
-from vkdelegate.backend.ir.kernel import Kernel
+from vkdelegate.backend.ir.calls import Call
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 from vkdelegate.edge.torch_private import sympy_functions
@@ -34,22 +34,23 @@ class ScratchPlan:
     live_bytes: int  # the most at one moment, at the largest sizes
 
 
-def _last_reads(kernels: Sequence[Kernel]) -> dict[Buffer, int]:
-    return {buffer: time for time, kernel in enumerate(kernels) for buffer in kernel.reads}
+def _last_reads(calls: Sequence[Call]) -> dict[Buffer, int]:
+    return {buffer: time for time, call in enumerate(calls) for buffer in call.reads}
 
 
-def plan_scratch(kernels: Sequence[Kernel], options: PlanOptions) -> ScratchPlan:
-    last_read = _last_reads(kernels)
+def plan_scratch(calls: Sequence[Call], options: PlanOptions) -> ScratchPlan:
+    last_read = _last_reads(calls)
     owners: dict[Buffer, Buffer] = {}
     spans: dict[Buffer, list[int]] = {}
-    for time, kernel in enumerate(kernels):
-        output = kernel.output
-        if output.role is not Role.SCRATCH:
-            continue
-        dying = [b for b in kernel.reads if b.role is Role.SCRATCH and last_read[b] == time]
-        taken = next(filter(kernel.may_overwrite, dying if options.reuse else ()), None)
-        owners[output] = output if taken is None else owners[taken]
-        spans.setdefault(owners[output], [time, time])[1] = last_read.get(output, time)
+    for time, call in enumerate(calls):
+        dying = [b for b in call.reads if b.role is Role.SCRATCH and last_read[b] == time]
+        for output in (each for each in call.outputs if each.role is Role.SCRATCH):
+            taken = next(
+                (b for b in dying if options.reuse and call.may_overwrite(b, output)), None
+            )
+            owners[output] = output if taken is None else owners[taken]
+            dying = [buffer for buffer in dying if buffer is not taken]
+            spans.setdefault(owners[output], [time, time])[1] = last_read.get(output, time)
 
     padded = [sizes.round_up(b.nbytes, ALIGNMENT) + GUARD_BYTES * options.debug for b in spans]
     lifetimes = [
@@ -146,17 +147,18 @@ def _max(candidates: tuple[Size, ...]) -> Size:
     return sympy_functions.Max(*candidates, evaluate=False)
 
 
-def inputs_in_use(kernels: Sequence[Kernel]) -> dict[int, set[int]]:
+def inputs_in_use(calls: Sequence[Call]) -> dict[int, set[int]]:
     """For each output, by its position in the call: the inputs that it must not overwrite."""
-    last_read = _last_reads(kernels)
-    inputs = [buffer for buffer in last_read if buffer.role is Role.INPUT]
+    last_read = _last_reads(calls)
+    inputs = [buffer for buffer in last_read if buffer.role in (Role.INPUT, Role.STATE)]
     return {
-        kernel.output.position: {
+        output.position: {
             buffer.position
             for buffer in inputs
             if last_read[buffer] > time
-            or (last_read[buffer] == time and not kernel.may_overwrite(buffer))
+            or (last_read[buffer] == time and not call.may_overwrite(buffer, output))
         }
-        for time, kernel in enumerate(kernels)
-        if kernel.output.role is Role.OUTPUT
+        for time, call in enumerate(calls)
+        for output in call.outputs
+        if output.role is Role.OUTPUT
     }

@@ -1,5 +1,6 @@
 """Device families: what describes one, the built-in ones, and their files."""
 
+from vkdelegate.backend.ir.tiles import Block, MatrixBlock, Tile
 from vkdelegate.backend.targets.built_in import (
     BUILT_IN,
     MATRICES,
@@ -8,7 +9,6 @@ from vkdelegate.backend.targets.built_in import (
     resolve_targets,
 )
 from vkdelegate.backend.targets.target import Target
-from vkdelegate.backend.targets.tiles import Block, MatrixBlock, Tile
 
 __all__ = [
     "BUILT_IN",

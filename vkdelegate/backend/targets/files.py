@@ -1,6 +1,7 @@
-"""Targets as JSON files, with the names of `Target`'s fields."""
+"""Targets as JSON files, with the names of `Target`'s arguments."""
 
 import dataclasses
+import functools
 import json
 import math
 import os
@@ -10,17 +11,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from vkdelegate.backend.targets import shorthand
 from vkdelegate.backend.targets.target import Target
 from vkdelegate.errors import ExportError
 from vkdelegate.program.files import replace_file
 
 
 def save_target(target: Target, path: Path) -> None:
-    fields = dataclasses.asdict(target)
-    lines = ",\n".join(
-        f" {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items()
-    )
-    replace_file(path, [f"{{\n{lines}\n}}\n".encode()])
+    replace_file(path, [f"{json.dumps(dataclasses.asdict(target), indent=1)}\n".encode()])
 
 
 def target_from(fields: Any) -> Target:
@@ -35,11 +33,22 @@ def load_target(path: str | os.PathLike[str]) -> Target:
         raise ExportError(f"cannot read the target file {os.fspath(path)}: {error}") from error
 
 
+def _arguments_of(kind: type) -> dict[str, Any]:
+    """The type of each argument of a dataclass."""
+
+    def type_in(owner: Any, name: str) -> Any:
+        return typing.get_type_hints(owner)[name]
+
+    paths = shorthand.PATHS if kind is Target else {}
+    short = {name: functools.reduce(type_in, path.split("."), kind) for name, path in paths.items()}
+    return typing.get_type_hints(kind) | short
+
+
 def _typed(value: Any, kind: Any, name: str) -> Any:
     """A JSON value as the type that a field is declared with."""
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        hints = typing.get_type_hints(kind)
+        hints = _arguments_of(kind)
         if unknown := value.keys() - hints.keys():
             raise ValueError(f"{name} has no field '{min(unknown)}'; there are {', '.join(hints)}")
         try:

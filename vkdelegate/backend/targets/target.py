@@ -1,217 +1,148 @@
 """What describes a family of devices."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Literal
+import operator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
-from vkdelegate.backend.targets.tiles import (
-    Block,
-    MatrixBlock,
-    Problem,
-    Tile,
-    best_block,
-    best_tile,
-    blocks_by_rows,
-    units_of,
+from vkdelegate.backend.ir.buffer import LEAST_WINDOW_BYTES
+from vkdelegate.backend.targets import shorthand
+from vkdelegate.backend.targets.parts import (
+    ATTENTION_INVOCATIONS,
+    ATTENTION_SHARED_BYTES,
+    LEAST_ITERATIONS,
+    Capabilities,
+    Quirks,
+    Tuning,
 )
 from vkdelegate.errors import ExportError
 
-# The largest range that every device can bind as one storage buffer.
-WINDOW_BYTES = 128 << 20
-# lavapipe 22 silently ends an invocation's loops after 65,535 iterations in all.
-MOST_ITERATIONS = 60_000
-# What the kernels of `Target.blocked_attention` may ask of a device.
-ATTENTION_SHARED_BYTES, _ATTENTION_INVOCATIONS = 32 << 10, 256
-_DEEPEST_HEAD = 128
 ANY = (1 << 63) - 1
 
 # A device property by Vulkan's name, with its least and greatest value.
 Conditions = Mapping[str, tuple[int, int]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Target:
-    """What a family of devices needs and likes. The defaults ask only for Vulkan 1.1."""
+    """What a family of devices needs and likes. The defaults ask only for Vulkan 1.1.
+
+    Further arguments, such as `workgroup=128`, set single fields of the three parts, and can be
+    read as attributes. `shorthand.py` lists them.
+    """
 
     name: str
     # The runtime takes the first target that fits the device and suits it.
-    suits: Conditions = field(default_factory=dict)
-    # Beyond what the fields below imply.
-    requires: Conditions = field(default_factory=dict)
+    suits: Conditions
+    # Beyond what the parts imply.
+    requires: Conditions
+    capabilities: Capabilities
+    quirks: Quirks
+    tuning: Tuning
 
-    tiles: tuple[Tile, ...] = (Tile(4, 8), Tile(2, 8, 0.7), Tile(1, 8, 0.4))
-    # A matrix product's workgroup: invocations along the rows, and along the columns.
-    lanes: int = 8
-    panels: int = 8
-    # How invocations get the weights that they have in common: each by its "own" load, through one
-    # device "address", or a part each, passed round by "quad" broadcasts or subgroup "shuffle"s.
-    weights: Literal["own", "address", "quad", "shuffle"] = "own"
-    # Whether sums use fma(), or a * b + c.
-    fma: bool = False
-    # Invocations per workgroup in all other kernels.
-    workgroup: int = 64
-    # float32 operands of up to this size are read as texel buffers.
-    texel_bytes: int = 0
-    # The most buffers that one shader binds.
-    max_operands: int = 4
-    # Asks the driver to keep NaN, infinities and signed zeros.
-    preserves_specials: bool = False
-    # The most bytes of one binding. A larger tensor takes a repeated dispatch.
-    window_bytes: int = WINDOW_BYTES
-    # Whether the driver rounds quotients correctly, which Vulkan does not ask of it.
-    divides_exactly: bool = False
-    # Where there are any, matrix products use these in place of tiles.
-    blocks: tuple[Block, ...] = ()
-    # How many invocations keep the device busy. Long sums are cut into parts to get so many.
-    width: int = 0
-    # The most invocations that share a row of a reduction; a power of two.
-    team: int = 1
-    # Whether attention is one kernel even where its scores would take little memory; and that
-    # kernel's queries per workgroup and keys per turn.
-    fuses_attention: bool = False
-    queries_at_once: int = 32
-    keys_at_once: int = 4
-    # Whether the weights that precision="fp16" has rounded stay in 16 bits, or are widened at load.
-    packs_halves: bool = True
-    # How large a pointwise shader may grow, in terms, to compute several groups that share loads.
-    spread_terms: int = 0
-    # What Winograd's transforms cost per value that they give or take, in multiply-adds of a matrix
-    # product. None rules the method out.
-    winograd_cost: float | None = None
-    # A kernel of more operations is cut into several dispatches, since Windows resets a device
-    # after 2 s in one submission. 0 is for no limit.
-    most_operations: int = 20_000_000_000
-    # Whether a team joins its totals by shuffles, where a subgroup holds it.
-    shuffles: bool = False
-    # Where there are any, products with 16-bit weights use these in place of blocks.
-    matrices: tuple[MatrixBlock, ...] = ()
-    # In a product with one row, or with quantized weights, so many invocations lie side by side.
-    # With one row, each has `vector_columns`, and `slices` of them share out a sum. With more, each
-    # has a `strip`, unless there are blocks.
-    strip_lanes: int = 16
-    vector_columns: int = 4
-    slices: int = 4
-    strip: Tile = field(default=Tile(4, 4))
-    # Whether branches that are never taken make the compiler finish a few sums at a time, and
-    # attention has no loop inside its turns. This is for a CPU, which has few registers.
-    fences: bool = False
-    # Whether a workgroup shares the work of fused attention, through shared memory. Without this,
-    # each invocation takes a query of its own.
-    blocked_attention: bool = False
+    def __init__(
+        self,
+        name: str,
+        suits: Conditions | None = None,
+        requires: Conditions | None = None,
+        *in_order: Any,
+        capabilities: Capabilities | None = None,
+        quirks: Quirks | None = None,
+        tuning: Tuning | None = None,
+        **by_name: Any,
+    ) -> None:
+        if unknown := by_name.keys() - shorthand.PATHS.keys():
+            raise TypeError(f"Target has no argument '{min(unknown)}'")
+        parts = {
+            "capabilities": capabilities or Capabilities(),
+            "quirks": quirks or Quirks(),
+            "tuning": tuning or Tuning(),
+        }
+        given = dict(zip(list(shorthand.PATHS)[: len(in_order)], in_order, strict=True), **by_name)
+        identity = {"name": name, "suits": suits or {}, "requires": requires or {}}
+        vars(self).update(identity, **shorthand.applied(parts, given))
+        for fault in self._faults():
+            raise ExportError(f"the target '{name}' is invalid: {fault}")
 
-    def __post_init__(self) -> None:
-        if self.weights not in ("own", "address", "quad", "shuffle"):
-            self._refuse(f"weights is {self.weights!r}; use own, address, quad or shuffle")
-        unit = max(self.sharers, 4)
-        if not self.tiles or any(
-            t.speed <= 0 or t.rows < 1 or t.columns < 1 or t.columns % unit for t in self.tiles
+    def __getattr__(self, name: str) -> Any:
+        if name == "sharers":
+            return self.tuning.sharers
+        if name not in shorthand.PATHS:
+            raise AttributeError(f"a target has no attribute '{name}'")
+        return operator.attrgetter(shorthand.PATHS[name])(self)
+
+    def _faults(self) -> Iterator[str]:
+        able, tuning = self.capabilities, self.tuning
+        tiled, blocked, strip, attention = (
+            tuning.tiled,
+            tuning.blocked,
+            tuning.strip,
+            tuning.attention,
+        )
+        if tuning.weights not in ("own", "address", "quad", "shuffle"):
+            yield f"weights is {tuning.weights!r}; use own, address, quad or shuffle"
+        if (
+            min(tiled.lanes, tiled.panels, tuning.workgroup) < 1
+            or max(tiled.lanes, tiled.panels) > 128
         ):
-            self._refuse(f"it needs tiles, each with a speed and a multiple of {unit} columns")
-        if self.weights != "own" and (self.panels != 1 or self.lanes % self.sharers):
-            self._refuse("invocations that share weights need panels=1 and whole groups of lanes")
-        if not 4 <= self.max_operands <= 12:
-            self._refuse("max_operands must be from 4 to 12")
-        if not all(block.is_sound for block in (*self.blocks, *self.matrices)):
-            self._refuse("a block's tiles must cover it, and its invocations share out its depth")
-        if self.matrices and not (self.blocks and self.packs_halves and self.preserves_specials):
-            self._refuse("matrices need blocks, packs_halves and preserves_specials too")
-        sides = self.strip_lanes, self.slices, self.vector_columns, self.strip.columns
-        if min(*sides, self.strip.rows - 1) < 1 or any(n % 4 for n in sides[2:]):
-            self._refuse("strips need lanes, slices, 2 rows or more, and columns in fours")
-        if self.team < 1 or self.team & (self.team - 1):
-            self._refuse("team must be a power of two")
-        if min(self.queries_at_once, self.keys_at_once) < 1 or self.width < 0:
-            self._refuse(
-                "queries_at_once and keys_at_once must be at least 1, and width at least 0"
-            )
-        if self.window_bytes < 1024 or self.window_bytes % 256:
-            self._refuse("window_bytes must be a multiple of 256, and at least 1024")
-        if min(self.lanes, self.panels, self.workgroup) < 1 or max(self.lanes, self.panels) > 128:
-            self._refuse("lanes and panels must be from 1 to 128, and workgroup at least 1")
-
-    def _refuse(self, fault: str) -> None:
-        raise ExportError(f"the target '{self.name}' is invalid: {fault}")
-
-    @property
-    def sharers(self) -> int:
-        """How many invocations divide the loading of weights among themselves."""
-        return {"quad": 4, "shuffle": self.lanes}.get(self.weights, 1)
-
-    @property
-    def units(self) -> int:
-        """How many multiprocessors `width` stands for."""
-        return units_of(self.width)
-
-    def attends_in_blocks(self, depth: object) -> bool:
-        return self.blocked_attention and isinstance(depth, int) and 0 < depth <= _DEEPEST_HEAD
+            yield "lanes and panels must be from 1 to 128, and workgroup at least 1"
+        unit = max(tuning.sharers, 4)
+        if not tiled.tiles or any(
+            t.speed <= 0 or t.rows < 1 or t.columns < 1 or t.columns % unit for t in tiled.tiles
+        ):
+            yield f"it needs tiles, each with a speed and a multiple of {unit} columns"
+        if tuning.weights != "own" and (tiled.panels != 1 or tiled.lanes % tuning.sharers):
+            yield "invocations that share weights need panels=1 and whole groups of lanes"
+        if not 4 <= able.max_operands <= 12:
+            yield "max_operands must be from 4 to 12"
+        if not all(block.is_sound for block in (*blocked.blocks, *blocked.matrices)):
+            yield "a block's tiles must cover it, and its invocations share out its depth"
+        if blocked.matrices and not (
+            blocked.blocks and tuning.packs_halves and able.preserves_specials
+        ):
+            yield "matrices need blocks, packs_halves and preserves_specials too"
+        sides = strip.lanes, strip.slices, strip.vector_columns, strip.tile.columns
+        if min(*sides, strip.tile.rows - 1) < 1 or any(n % 4 for n in sides[2:]):
+            yield "strips need lanes, slices, 2 rows or more, and columns in fours"
+        if tuning.rows.team < 1 or tuning.rows.team & (tuning.rows.team - 1):
+            yield "team must be a power of two"
+        if min(attention.queries_at_once, attention.keys_at_once) < 1 or able.width < 0:
+            yield "queries_at_once and keys_at_once must be at least 1, and width at least 0"
+        if able.window_bytes < LEAST_WINDOW_BYTES or able.window_bytes % 256:
+            yield f"window_bytes must be a multiple of 256, and at least {LEAST_WINDOW_BYTES}"
+        if self.quirks.most_iterations and self.quirks.most_iterations < LEAST_ITERATIONS:
+            yield f"most_iterations must be at least {LEAST_ITERATIONS}, or 0 for no limit"
 
     @property
     def needs(self) -> Conditions:
-        groups = [self.workgroup, self.lanes * self.panels, self.team, self.queries_at_once]
-        groups.append(self.strip_lanes * self.slices)
-        blocks = [*self.blocks, *self.matrices]
+        able, tuning = self.capabilities, self.tuning
+        tiled, blocks = tuning.tiled, [*tuning.blocked.blocks, *tuning.blocked.matrices]
+        groups = [tuning.workgroup, tiled.lanes * tiled.panels, tuning.rows.team]
+        groups += [tuning.attention.queries_at_once, tuning.strip.lanes * tuning.strip.slices]
         groups += [block.invocations for block in blocks]
         shared = [block.shared_bytes for block in blocks]
-        if self.blocked_attention:
-            groups.append(_ATTENTION_INVOCATIONS)
+        if tuning.attention.blocked:
+            groups.append(ATTENTION_INVOCATIONS)
             shared.append(ATTENTION_SHARED_BYTES)
         needs = {
             "maxComputeWorkGroupInvocations": (max(groups), ANY),
-            "maxPerStageDescriptorStorageBuffers": (self.max_operands, ANY),
-            "maxStorageBufferRange": (self.window_bytes, ANY),
-            "maxTexelBufferElements": (self.texel_bytes // 16, ANY),
+            "maxPerStageDescriptorStorageBuffers": (able.max_operands, ANY),
+            "maxStorageBufferRange": (able.window_bytes, ANY),
+            "maxTexelBufferElements": (able.texel_bytes // 16, ANY),
         }
         if shared:
             needs["maxComputeSharedMemorySize"] = (max(shared), ANY)
-        for each in self.matrices:
+        for each in tuning.blocked.matrices:
             needs[f"cooperativeMatrix{each.side}x{each.side}x{each.side}"] = (1, 1)
             needs["subgroupSize"] = (each.subgroup, each.subgroup)
-        if self.shuffles:
+        if able.shuffles:
             needs["subgroupShuffle"] = (1, 1)
-        if self.weights == "address":
+        if tuning.weights == "address":
             needs["bufferDeviceAddress"] = (1, 1)
-        elif self.weights == "quad":
+        elif tuning.weights == "quad":
             needs |= {"subgroupQuad": (1, 1), "subgroupSize": (4, ANY)}
-        elif self.weights == "shuffle":
-            needs |= {"subgroupShuffle": (1, 1), "subgroupSize": (self.lanes, self.lanes)}
-        if self.preserves_specials:
+        elif tuning.weights == "shuffle":
+            needs |= {"subgroupShuffle": (1, 1), "subgroupSize": (tiled.lanes, tiled.lanes)}
+        if able.preserves_specials:
             needs["shaderSignedZeroInfNanPreserveFloat32"] = (1, 1)
         return {**needs, **self.requires}
-
-    def tile_for(self, rows: int, columns: int) -> Tile:
-        """The tile that is done soonest, counting what it computes beyond the edges."""
-        return best_tile(Problem(1, rows, 0, columns), self.tiles, self.lanes, self.width)[0]
-
-    def time_of(self, problem: Problem) -> float:
-        """In multiply-adds at the speed of the best tile."""
-        tile = self.tile_for(problem.rows, problem.columns)
-        sums = (
-            problem.count(tile.rows * self.lanes, tile.columns)
-            * tile.rows
-            * self.lanes
-            * tile.columns
-        )
-        return sums * problem.terms * max(each.speed for each in self.tiles) / tile.speed
-
-    def plan_product(self, problem: Problem, halves: bool = False) -> tuple[Tile | Block, int]:
-        """How to cut up the result, and into how many parts to cut each sum. `halves` says that the
-        right operand has 16 bits."""
-        if self.matrices and halves:
-            return best_block(problem, self.matrices, self.width)
-        if self.blocks:
-            return best_block(problem, self.blocks, self.width)
-        return best_tile(problem, self.tiles, self.lanes, self.width)
-
-    def blocks_by_rows(self, problem: Problem, planned: Block) -> list[tuple[float, Block]]:
-        """For a dynamic number of rows: blocks of the planned one's kind, each up to so many."""
-        alike = self.matrices if isinstance(planned, MatrixBlock) else self.blocks
-        return blocks_by_rows(problem, planned, alike, self.width)
-
-    def plan_codes(self, problem: Problem, halves: bool = False) -> Tile | Block:
-        """The same for quantized weights. Of a tile, only the columns count: a panel's."""
-        if self.blocks:
-            return self.plan_product(replace(problem, whole=True), halves)[0]
-        least = math.lcm(self.vector_columns, self.strip.columns)
-        # As wide as a workgroup, unless that pads too much.
-        return Tile(1, math.lcm(least, math.gcd(self.strip_lanes * least, 64)))

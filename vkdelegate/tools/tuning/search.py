@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 import vkdelegate as vkd
+from vkdelegate.backend.ir.tiles import Block, Tile
 from vkdelegate.backend.targets import resolve_targets
-from vkdelegate.backend.targets.tiles import Block, Tile
 
 _TOLERANCE = 1e-4
 # A larger block wastes more at the edges, so it is kept only if it is faster by this much.

@@ -1,53 +1,41 @@
-"""Finds the layers whose weights are to be quantized, or already are, and notes their codes."""
+"""Finds the layers whose weights are to be quantized, or already are, and gives them that type."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
+from vkdelegate.backend.ops.constants import DEQUANTIZE
+from vkdelegate.backend.rewrites.nodes import COPIES, add_call, add_stored, spec_of, users_as_weight
 from vkdelegate.backend.rewrites.quantize import BITS, Quantized, quantize
 from vkdelegate.edge import graphs
 from vkdelegate.edge.constants import PREPACK, constant_of
 from vkdelegate.edge.dim_order import aten_form
+from vkdelegate.edge.spec import DEDICATED, TensorSpec
+from vkdelegate.edge.weights import Axes, packs_weight, weight_of
 
-aten, prims = torch.ops.aten, torch.ops.prims
+aten = torch.ops.aten
 
-_CONVOLUTIONS = (aten.convolution, aten.conv1d, aten.conv2d, aten.conv3d)
-_COPIES = (aten._to_copy.default, aten.clone.default, prims.convert_element_type.default, PREPACK)
 _AFFINE = (aten.mul.Tensor, aten.add.Tensor, aten.sub.Tensor)
-# A smaller weight saves too little to be worth any error.
-_LEAST_ELEMENTS = 1024
 # A matrix of so many rows is a vocabulary. An error in it goes straight into a token's odds.
 _VOCABULARY = 16384
 
 
-@dataclass(frozen=True)
-class Layer:
-    """What a layer's `meta["quantized"]` holds."""
-
-    weights: Quantized
-    position: int  # of the argument that they replace
-    order: tuple[int, ...]  # that argument's axes, as [rows, *taps, depth]
-
-
 def _weight_of(node: Node) -> tuple[int, tuple[int, ...]] | None:
-    """As in `Layer`."""
-    kind = getattr(node.target, "overloadpacket", None)
-    position = 0 if kind is aten.embedding else 1
-    if kind not in (aten.embedding, aten.linear, aten.mm, aten.matmul, *_CONVOLUTIONS):
+    """The position of a weight that can be quantized, and its axes as [rows, *taps, depth]."""
+    if (weight := weight_of(node)) is None:
         return None
-    weight = graphs.value_of(node.args[position])
-    if not weight.is_floating_point() or not all(isinstance(n, int) and n for n in weight.shape):
+    spec = spec_of(node.args[weight.position])
+    if not spec.dtype.is_floating_point or not all(isinstance(n, int) and n for n in spec.shape):
         return None
-    if kind in _CONVOLUTIONS:
+    if weight.axes is Axes.FILTERS:
         named = graphs.named_arguments(node)
-        plain = not named.get("transposed") and (weight.shape[1] > 1 or named["groups"] == 1)
-        return (1, (0, *range(2, weight.dim()), 1)) if plain else None
-    order = (1, 0) if kind in (aten.mm, aten.matmul) else (0, 1)
-    return (position, order) if weight.dim() == 2 else None
+        plain = not named.get("transposed") and (spec.shape[1] > 1 or named["groups"] == 1)
+        return (weight.position, (0, *range(2, len(spec.shape)), 1)) if plain else None
+    order = {Axes.OUTPUTS_FIRST: (0, 1), Axes.INPUTS_FIRST: (1, 0)}.get(weight.axes)
+    return (weight.position, order) if order and len(spec.shape) == 2 else None
 
 
 def _traced(node: Any) -> list[torch.Tensor] | None:
@@ -59,24 +47,24 @@ def _traced(node: Any) -> list[torch.Tensor] | None:
         return [constant, *(torch.tensor(n).expand(constant.shape) for n in (1.0, 0.0))]
     if not isinstance(node, Node) or not node.args or not isinstance(node.args[0], Node):
         return None
-    target, wanted = aten_form(node.target), node.meta.get("val")
+    target, wanted = aten_form(node.target), node.meta["spec"]
     viewed = graphs.is_view(node) or target is aten._unsafe_view.default
-    known = target in (*_COPIES, *_AFFINE) or (viewed and len(node.all_input_nodes) == 1)
-    if not known or not isinstance(wanted, torch.Tensor) or not (parts := _traced(node.args[0])):
+    known = target in (*COPIES, *_AFFINE) or (viewed and len(node.all_input_nodes) == 1)
+    if not known or not isinstance(wanted, TensorSpec) or not (parts := _traced(node.args[0])):
         return None
     if viewed:
         view = aten.reshape if target is aten._unsafe_view.default else graphs.stride_free(target)
         plain = target not in (aten.as_strided.default, aten.view.dtype) and not node.kwargs
         return [view(part, *node.args[1:]) for part in parts] if plain else None
     if len(parts) == 1:
-        return parts if target in _COPIES and wanted.dtype is parts[0].dtype else None
+        return parts if target in COPIES and wanted.dtype is parts[0].dtype else None
     # Sums of 8-bit codes could wrap, and a cast to integers would round what has been scaled.
-    exact = wanted.is_floating_point() or (
+    exact = wanted.dtype.is_floating_point or (
         wanted.dtype in (torch.int32, torch.int64)
-        and not graphs.value_of(node.args[0]).is_floating_point()
+        and not spec_of(node.args[0]).dtype.is_floating_point
     )
-    if target in _COPIES:
-        return parts if exact or wanted.dtype is graphs.value_of(node.args[0]).dtype else None
+    if target in COPIES:
+        return parts if exact or wanted.dtype is spec_of(node.args[0]).dtype else None
     other = node.args[1]
     others = _traced(other) if isinstance(other, Node) else [torch.tensor(other)]
     if not exact or node.kwargs or not others or wanted.shape != parts[0].shape:
@@ -100,28 +88,6 @@ def _kept(codes: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor) -> Qua
     return None
 
 
-def _uses(node: Node) -> Iterator[tuple[Node, Node]]:
-    """Each user of a constant that is not a view of it, and the view that it takes."""
-    for user in node.users:
-        passes_on = graphs.is_view(user) or aten_form(user.target) in _COPIES
-        yield from _uses(user) if passes_on else [(user, node)]
-
-
-def is_only_a_weight(node: Node, position_in: Callable[[Node], int | None]) -> bool:
-    """Whether a constant, or a view of one, is worth storing in fewer bits: each use must be as
-    its user's weight, or else the file would hold the floats too."""
-    while (constant := constant_of(node)) is None:
-        node = node.all_input_nodes[0]
-    return constant.numel() >= _LEAST_ELEMENTS and all(
-        [i for i, a in enumerate(user.args) if a is view] == [position_in(user)]
-        for user, view in _uses(node)
-    )
-
-
-def _position_in(user: Node) -> int | None:
-    return (_weight_of(user) or (None,))[0]
-
-
 def _projections(graph_module: GraphModule) -> set[Node]:
     """The layers that give attention its queries, keys and values, whose errors it amplifies."""
     attention = aten.scaled_dot_product_attention.default
@@ -134,8 +100,10 @@ def _projections(graph_module: GraphModule) -> set[Node]:
     return set(filter(_weight_of, seen))
 
 
-def note_quantized_layers(graph_module: GraphModule, weights: str | None) -> None:
-    """Sets `meta["quantized"]`. Layers with one weight get one `Quantized`."""
+def _quantized_layers(
+    graph_module: GraphModule, weights: str | None
+) -> Iterator[tuple[Node, int, tuple[int, ...], Quantized]]:
+    """Each with what `_weight_of` gives. Layers with one weight get one `Quantized`."""
     # Each with its tensor, so that no other can come to lie at that address.
     known: dict[object, tuple[Quantized | None, torch.Tensor]] = {}
     sensitive = _projections(graph_module) if weights else set()
@@ -148,7 +116,7 @@ def note_quantized_layers(graph_module: GraphModule, weights: str | None) -> Non
         shape = (first.shape[0], math.prod(first.shape[1:-1]), first.shape[-1])
         if len(parts) == 3:
             coded = _kept(*(part.reshape(shape) for part in parts))
-        elif weights and is_only_a_weight(source, _position_in):
+        elif weights and (users := users_as_weight(source)) and all(map(_weight_of, users)):
             key = first.data_ptr(), first.dtype, first.shape, first.stride()
             if key not in known:
                 bits = 8 if shape[0] >= _VOCABULARY or node in sensitive else BITS[weights]
@@ -157,4 +125,22 @@ def note_quantized_layers(graph_module: GraphModule, weights: str | None) -> Non
         else:
             continue
         if coded:
-            node.meta["quantized"] = Layer(coded, *found)
+            yield node, *found, coded
+
+
+def quantize_layers(graph_module: GraphModule, weights: str | None, halves: bool) -> None:
+    """Gives each such layer a `dequantize` node as its weight. With `halves`, that has the type
+    float16 if its values allow it."""
+    stored: dict[Quantized, tuple[Node, Node]] = {}
+    for layer, position, order, packed in list(_quantized_layers(graph_module, weights)):
+        if packed not in stored:
+            stored[packed] = add_stored(layer, packed.words), add_stored(layer, packed.factors)
+        holds = torch.float16 if halves and packed.fits_halves else torch.float32
+        old = layer.args[position]
+        assert isinstance(old, Node)
+        new = add_call(layer, DEQUANTIZE, (*stored[packed], packed.bits, holds, order), like=old)
+        if not packs_weight(layer, position):
+            new = add_call(layer, PREPACK, (new,), like=old, mem_obj_id=DEDICATED)
+        layer.update_arg(position, new)
+    if stored:
+        graphs.erase_unused(graph_module.graph, keep=lambda _: False)

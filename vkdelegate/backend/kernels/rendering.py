@@ -40,7 +40,7 @@ def render(template: str, interface: Interface, **fields: Any) -> str:
             f"a kernel depends on more sizes than {PUSH_WORDS} push constants hold; export the "
             "model with fewer dynamic sizes"
         )
-    if bounds.are_checked() and interface.output is not None:
+    if bounds.are_checked() and interface.outputs:
         interface.status().views["uint"] = None
         return _checking_bounds(_fill(template, interface, fields), interface.status().name)
     return _fill(template, interface, fields)
@@ -60,7 +60,9 @@ def _fill(template: str, interface: Interface, fields: Mapping[str, Any]) -> str
         _environment()
         .get_template(template)
         .render(
-            target=interface.target,
+            capabilities=interface.target.capabilities,
+            quirks=interface.target.quirks,
+            tuning=interface.target.tuning,
             bound=[operand for operand in operands if operand.binding != "Address"],
             addressed=[operand for operand in operands if operand.binding == "Address"],
             parameter_count=len(interface.parameters),

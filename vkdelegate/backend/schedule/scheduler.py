@@ -1,0 +1,51 @@
+"""The steps by which one target schedules a partition's kernels, in their order."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import torch
+
+from vkdelegate.backend.ir.buffer import Role
+from vkdelegate.backend.ir.calls import Call, Catalog
+from vkdelegate.backend.ir.graph import naming
+from vkdelegate.backend.ir.types import Format
+from vkdelegate.backend.schedule.fusion import fuse
+from vkdelegate.backend.schedule.paging import within_windows
+from vkdelegate.backend.schedule.selection import Candidate, Selector
+from vkdelegate.backend.targets import Target
+
+
+class Scheduler:
+    def __init__(self, catalog: Catalog, templates: Sequence[Candidate], target: Target) -> None:
+        self._catalog, self._target = catalog, target
+        self._selector = Selector(catalog, templates, target)
+
+    def schedule(self, calls: Sequence[Call]) -> tuple[list[Call], list[Call]]:
+        """The calls that prepack weights at load, and those of a run."""
+        for step in (self._selector.select, self._fuse, self._narrow, self._page):
+            calls = step(calls)
+        prepacks = [call for call in calls if call.outputs[0].role is Role.RESIDENT]
+        return prepacks, [call for call in calls if call.outputs[0].role is not Role.RESIDENT]
+
+    def _fuse(self, calls: Sequence[Call]) -> list[Call]:
+        return fuse(self._catalog, calls, self._target.capabilities.limits)
+
+    def _narrow(self, calls: Sequence[Call]) -> list[Call]:
+        """Stores in float16 what may be rounded, where one invocation writes each word."""
+        narrowed = {
+            output: dataclasses.replace(output, dtype=torch.float16, format=Format.ROUNDED)
+            for call in (calls if self._target.tuning.packs_halves else ())
+            for output in call.outputs
+            if output.format is Format.ROUNDABLE and call.form.kernel.writes_fours
+        }
+        return [self._catalog.rebind(call, narrowed) for call in calls] if narrowed else list(calls)
+
+    def _page(self, calls: Sequence[Call]) -> list[Call]:
+        window_bytes, paged = self._target.capabilities.window_bytes, []
+        for call in calls:
+            if call.form.largest_bytes <= window_bytes:
+                paged.append(call)
+                continue
+            with naming(call.origin.label):
+                paged += self._catalog.apply(within_windows, [call], window_bytes)
+        return paged

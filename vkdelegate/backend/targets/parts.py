@@ -1,0 +1,160 @@
+"""The three parts of a target: what its devices can do, their faults, and what each template is
+tuned to. Every default holds on any Vulkan 1.1 device."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from vkdelegate.backend.ir.buffer import GUARANTEED, Limits
+from vkdelegate.backend.ir.tiles import Block, MatrixBlock, Tile
+
+# lavapipe 22 silently ends an invocation's loops after 65,535 iterations in all. Operators are
+# lowered within this, so no target may allow fewer.
+LEAST_ITERATIONS = 60_000
+# What the templates of `AttentionTuning.blocked` may ask of a device.
+ATTENTION_SHARED_BYTES, ATTENTION_INVOCATIONS = 32 << 10, 256
+# What keeps a multiprocessor busy.
+_INVOCATIONS_PER_UNIT = 512
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    # The most buffers that one shader binds.
+    max_operands: int = GUARANTEED.max_operands
+    # The most bytes of one binding. A larger tensor takes a repeated dispatch.
+    window_bytes: int = GUARANTEED.window_bytes
+    # float32 operands of up to this size are read as texel buffers.
+    texel_bytes: int = 0
+    # Whether the driver can be asked to keep NaN, infinities and signed zeros.
+    preserves_specials: bool = False
+    # Whether the driver rounds quotients correctly, which Vulkan does not ask of it.
+    divides_exactly: bool = False
+    # Whether a team may join its totals by shuffles, where a subgroup holds it.
+    shuffles: bool = False
+    # How many invocations keep the device busy. Long sums are split to get so many.
+    width: int = 0
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.max_operands, self.window_bytes)
+
+    @property
+    def units(self) -> int:
+        """How many multiprocessors `width` stands for."""
+        return max(self.width // _INVOCATIONS_PER_UNIT, 1)
+
+
+@dataclass(frozen=True)
+class Quirks:
+    # The most iterations of one invocation, in all its loops. 0 is for no limit.
+    most_iterations: int = LEAST_ITERATIONS
+    # A kernel of more operations is cut into several dispatches, since Windows resets a device
+    # after 2 s in one submission. 0 is for no limit.
+    most_operations: int = 20_000_000_000
+    # Whether the compiler interleaves more accumulators than it has registers for, unless branches
+    # that are never taken make it finish a few at a time.
+    fences: bool = False
+
+
+@dataclass(frozen=True)
+class PointwiseTuning:
+    # How large a shader may grow, in terms, to compute several groups that share loads.
+    spread_terms: int = 0
+
+
+@dataclass(frozen=True)
+class RowsTuning:
+    # The most invocations that share a row of a reduction; a power of two.
+    team: int = 1
+
+
+@dataclass(frozen=True)
+class TiledTuning:
+    """Of products in register tiles."""
+
+    tiles: tuple[Tile, ...] = (Tile(4, 8), Tile(2, 8, 0.7), Tile(1, 8, 0.4))
+    # The workgroup: invocations along the rows, and along the columns.
+    lanes: int = 8
+    panels: int = 8
+
+
+@dataclass(frozen=True)
+class Latencies:
+    """In the time that one multiprocessor takes for a multiply-add at speed 1."""
+
+    shared_pass: float = 0  # one pass through shared memory
+    dispatch: float = 0
+    partial_sum: float = 0  # of split-K, written and read again
+
+
+@dataclass(frozen=True)
+class BlockedTuning:
+    """Of products through shared memory."""
+
+    # Where there are any, products use these in place of register tiles.
+    blocks: tuple[Block, ...] = ()
+    # Where there are any, products with 16-bit operands use these in place of blocks.
+    matrices: tuple[MatrixBlock, ...] = ()
+    latencies: Latencies = field(default_factory=Latencies)
+
+
+@dataclass(frozen=True)
+class StripTuning:
+    """Of products with one row, and of those with quantized weights where there are no blocks."""
+
+    # So many invocations lie side by side.
+    lanes: int = 16
+    # With one row, each has so many columns, and so many slices of them share out a sum.
+    vector_columns: int = 4
+    slices: int = 4
+    # What each has with more rows.
+    tile: Tile = field(default=Tile(4, 4))
+
+
+@dataclass(frozen=True)
+class WinogradTuning:
+    # What the transforms cost per value that they give or take, in multiply-adds of a matrix
+    # product. None rules the method out.
+    cost: float | None = None
+
+
+@dataclass(frozen=True)
+class AttentionTuning:
+    # Whether it is one kernel even where its scores would take little memory.
+    always_fused: bool = False
+    # Whether a workgroup shares that kernel's work through shared memory. Without this, each
+    # invocation takes a query of its own, with so many to a workgroup, and so many keys per turn.
+    blocked: bool = False
+    queries_at_once: int = 32
+    keys_at_once: int = 4
+    # Whether a turn has no loop inside.
+    unrolled: bool = False
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # Invocations per workgroup, where a template has no shape of its own.
+    workgroup: int = 64
+    # Whether sums use fma(), or a * b + c.
+    fma: bool = False
+    # How invocations get the weights that they have in common: each by its "own" load, through one
+    # device "address", or a part each, passed round by "quad" broadcasts or subgroup "shuffle"s.
+    weights: Literal["own", "address", "quad", "shuffle"] = "own"
+    # Whether what precision="fp16" has rounded stays in 16 bits, or is widened at load.
+    packs_halves: bool = True
+
+    pointwise: PointwiseTuning = field(default_factory=PointwiseTuning)
+    rows: RowsTuning = field(default_factory=RowsTuning)
+    tiled: TiledTuning = field(default_factory=TiledTuning)
+    blocked: BlockedTuning = field(default_factory=BlockedTuning)
+    strip: StripTuning = field(default_factory=StripTuning)
+    winograd: WinogradTuning = field(default_factory=WinogradTuning)
+    attention: AttentionTuning = field(default_factory=AttentionTuning)
+
+    @property
+    def sharers(self) -> int:
+        """How many invocations divide the loading of weights among themselves."""
+        return {"quad": 4, "shuffle": self.tiled.lanes}.get(self.weights, 1)
+
+
+# Fitted to 26 layer shapes under 14 blocks.
+H100_LATENCIES = Latencies(shared_pass=100_000, dispatch=300_000, partial_sum=0.5)
