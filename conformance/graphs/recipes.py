@@ -144,6 +144,12 @@ def _chunk(b: Builder, x: Value) -> str:
     return f"{x}.chunk({b.pick(2, 3)}, {axis})[{b.pick(0, 1)}]"
 
 
+def _shuffle(b: Builder, x: Value) -> str:
+    # Eager leaves an empty tensor's shape as it is, where `torch.export` gives the documented one.
+    need(all(b.least(x, axis) for axis in range(len(x.shape))))
+    return f"F.{b.pick('pixel_shuffle', 'pixel_unshuffle')}({x}, 2)"
+
+
 def _cat(b: Builder, x: Value) -> str:
     axis = b.axis(x)
     others = [
@@ -174,7 +180,7 @@ family(
     lambda b, x: f"{x}.unfold({b.axis(x)}, {b.pick(1, 2, 3)}, {b.pick(1, 2)})",
     lambda b, x: f"{x}.diagonal({b.pick(0, 1, -1)}, {b.axis(x)}, {b.axis(x)})",
     _chunk,
-    lambda b, x: f"F.{b.pick('pixel_shuffle', 'pixel_unshuffle')}({x}, 2)",
+    _shuffle,
 )
 family(
     "joins",
