@@ -11,7 +11,7 @@ import struct
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from unittest import mock
 
 import numpy as np
@@ -68,7 +68,7 @@ def _trimmed(data: bytes, keeps_packs: bool) -> bytes:
             blobs[key] = packed if keeps_packs else packed.data
     for index in range(len(program.partitions)):
         blobs.pop(reader.delegate(index).notes, None)
-    return b"".join(container.assemble(program, blobs))
+    return b"".join(cast(list[bytes], container.assemble(program, blobs)))
 
 
 def _write(name: str, function: Callable[..., Any], most: int | None = 8, **options: Any) -> None:
