@@ -19,6 +19,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.export import ExportedProgram, ExportGraphSignature
 from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule, _use_lazy_graph_module
+from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
@@ -152,6 +153,35 @@ def new_sizes(examples: Sequence[tuple[int, Any]]) -> tuple[FakeTensorMode, list
         shape_env.constrain_symbol_range(symbol, max(values.lower, 2), values.upper)
         made.append(shape_env.create_symintnode(symbol, hint=example))
     return FakeTensorMode(shape_env=shape_env), made
+
+
+def export_tracer() -> Any:
+    """What records the calls into a graph at this moment, or None."""
+    mode = proxy_tensor.get_proxy_mode()
+    return mode.tracer if mode is not None and mode.pre_dispatch else None
+
+
+def unrecorded() -> contextlib.AbstractContextManager[Any]:
+    return proxy_tensor.disable_proxy_modes_tracing()
+
+
+def node_of(tracer: Any, tensor: torch.Tensor) -> Node | None:
+    """The node that a traced tensor comes from, unless tracing knows its elements."""
+    slot: Any = proxy_tensor.get_proxy_slot(tensor, tracer, None)
+    return None if slot is None or slot.constant is not None else slot.proxy.node
+
+
+def snapshot(tensor: torch.Tensor) -> Any:
+    """Another fake tensor with the same sizes and memory."""
+    with unrecorded():
+        return proxy_tensor.snapshot_fake(tensor)
+
+
+def bind(tracer: Any, tensor: torch.Tensor, node: Node) -> None:
+    """Makes a node the source of a fake tensor whose symbolic sizes tracing knows already."""
+    node.meta["val"] = snapshot(tensor)
+    slot = proxy_tensor._ProxyTensor(tracer.proxy(node), None)
+    proxy_tensor.set_proxy_slot(tensor, tracer, slot)
 
 
 def version_of(tensor: torch.Tensor) -> int:

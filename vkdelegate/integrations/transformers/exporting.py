@@ -7,6 +7,8 @@ import torch
 import transformers
 from torch.export import Dim, ExportedProgram
 
+from vkdelegate.edge import torch_private
+from vkdelegate.edge.repeats import TracingRepeatsOnce
 from vkdelegate.errors import ExportError, warn
 from vkdelegate.integrations.transformers.identity import digest_of
 from vkdelegate.integrations.transformers.loading import pretrained
@@ -69,7 +71,8 @@ def _traced(
 ) -> ExportedProgram:
     """With `longest`, the example's second size is dynamic."""
     shapes = ({1: Dim("tokens", min=1, max=longest)},) if longest else None
-    return capture(module, () if example is None else (example,), None, shapes)
+    with TracingRepeatsOnce(), torch_private.lazy_modules():
+        return capture(module, () if example is None else (example,), None, shapes)
 
 
 def export(
