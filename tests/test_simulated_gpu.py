@@ -46,6 +46,16 @@ def test_the_default_targets_run_within_the_smallest_limits(load):
         load(program, "discrete", target="desktop")
 
 
+def test_a_phone_with_vulkan_1_1_gets_its_features_from_extensions(load):
+    model = nn.Sequential(nn.Linear(8, 8), nn.Softmax(1))
+    x = r(3, 8).index_fill(0, torch.tensor(1), torch.nan)
+    program = export(model, (x,), targets=["lavapipe22", "mobile", "portable"])
+    with load(program, "unified phone") as module:
+        assert (module.target, module.device.driver.split(",")[0]) == ("mobile", "lavapipe")
+        assert_close(module(x), model(x).detach())
+        assert module.statistics().dispatches > 0
+
+
 def test_every_template_stays_within_them(load):
     def model(s, tokens):
         x = s.layer(s.table(tokens))

@@ -157,7 +157,7 @@ TEST(Gpus, EachGetsItsTargetAndIsOpenedWithWhatItHas) {
   for (const Gpu& each : kGpus) {
     SCOPED_TRACE(each.name);
     const Module module = load(options_for(each), kRoot / "vkdelegate/tools/probe.vkd");
-    EXPECT_STREQ(info_about(module).target, each.minor < 2 ? "portable" : each.target);
+    EXPECT_STREQ(info_about(module).target, each.target);
     int64_t driver = -1;
     ASSERT_EQ(vkd_get_device_property(module.get(), "driverID", &driver), VKD_OK);
     EXPECT_EQ(driver, each.has(VK_API_VERSION_1_2, kIdentity) ? each.driver : 0);

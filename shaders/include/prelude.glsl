@@ -1,6 +1,7 @@
 {# What every shader starts with: extensions, operands, push constants and helpers. #}
 #version 450
-#pragma vulkan({{ "1.2" if capabilities.preserves_specials else "1.1" }})
+{% set by_extension = capabilities.float_controls_extension and not tuning.blocked.matrices %}
+#pragma vulkan({{ "1.2" if capabilities.preserves_specials and not by_extension else "1.1" }})
 #extension GL_EXT_control_flow_attributes : require
 {% if cooperative is defined %}
 #extension GL_KHR_cooperative_matrix : require
@@ -19,9 +20,12 @@
 {% endif %}
 {% if capabilities.preserves_specials %}
 #extension GL_EXT_spirv_intrinsics : require
-// SignedZeroInfNanPreserve, for 32 bits. Vulkan 1.2 has it built in; asked for as an extension, it
-// turns SwiftShader's optimizer off.
+// SignedZeroInfNanPreserve, for 32 bits. Vulkan 1.2 has it built in.
+  {% if by_extension %}
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
+  {% else %}
 spirv_execution_mode(capabilities = [4466], 4461, 32);
+  {% endif %}
 {% endif %}
 
 {% for operand in bound %}

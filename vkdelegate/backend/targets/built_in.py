@@ -125,7 +125,11 @@ _DESKTOP = Target(
     "desktop",
     suits={"deviceType": (_DISCRETE, _DISCRETE)},
     capabilities=Capabilities(
-        max_operands=8, preserves_specials=True, shuffles=True, width=132 * 512
+        max_operands=8,
+        preserves_specials=True,
+        float_controls_extension=True,
+        shuffles=True,
+        width=132 * 512,
     ),
     quirks=Quirks(most_operations=500_000_000_000),
     tuning=Tuning(
@@ -151,7 +155,9 @@ _DESKTOP = Target(
 _MOBILE = Target(
     "mobile",
     suits={"deviceType": (_INTEGRATED, _INTEGRATED)},
-    capabilities=Capabilities(max_operands=8, preserves_specials=True, width=4096),
+    capabilities=Capabilities(
+        max_operands=8, preserves_specials=True, float_controls_extension=True, width=4096
+    ),
     tuning=Tuning(fma=True, rows=RowsTuning(team=8)),
 )
 

@@ -26,6 +26,9 @@ class Capabilities:
     texel_bytes: int = 0
     # Whether the driver can be asked to keep NaN, infinities and signed zeros.
     preserves_specials: bool = False
+    # Whether shaders ask for that through an extension, which Vulkan 1.1 may have. Otherwise they
+    # need Vulkan 1.2. The extension turns SwiftShader's optimizer off.
+    float_controls_extension: bool = False
     # Whether the driver rounds quotients correctly, which Vulkan does not ask of it.
     divides_exactly: bool = False
     # Whether a team may join its totals by shuffles, where a subgroup holds it.
