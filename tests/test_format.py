@@ -2,6 +2,7 @@
 
 import dataclasses
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,6 +91,18 @@ def test_a_load_decompresses_only_its_own_targets_shaders(data):
     )
     with pytest.raises(vkd.LoadError, match="a pack is not one zstd frame"):
         vkd.load(file, target="lavapipe22")
+
+
+def test_the_saved_file_of_version_2_is_read_whole():
+    path = Path(__file__).parent / "formats/v2.vkd"
+    reader, found = Reader(path.read_bytes()), contents.read(path)
+    assert found.format_version == 2
+    assert found.shaders
+    assert all("void main()" in source for source in found.shaders)
+    shaders = [
+        m for p in reader.program.packs if p.coding == schema.Coding.Spirv for m in p.members
+    ]
+    assert {reader.blob(each.key)[:4] for each in shaders} == {b"\x03\x02\x23\x07"}
 
 
 def test_a_large_group_is_cut_into_several_packs():

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -72,8 +74,9 @@ def test_methods_share_state_and_one_packed_copy_of_the_weights():
         module(x)
 
 
-def test_a_file_of_format_version_1_opens_whole(driver):
-    module, model = vkd.load(v1.__file__.replace(".py", ".vkd")), v1.Model()
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_saved_file_of_each_format_version_opens_whole(driver, version):
+    module, model = vkd.load(Path(v1.__file__).with_name(f"v{version}.vkd")), v1.Model()
     rows, x = r(7, 4), r(4)
     torch.testing.assert_close(module.methods["accumulate"](x), x + 1)
     mixed = rows @ model.weight + x + 1
