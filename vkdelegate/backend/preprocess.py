@@ -60,11 +60,11 @@ class Compiler:
     def _rewritten(self, partition: ExportedProgram) -> ExportedProgram:
         graph_module = graphs.copy_module(partition.graph_module)
         constants.unlift(graph_module, constants.weights_of(partition))
+        SpecPropPass()(graph_module)
         for rewrite in (fold_batch_norms, merge_projections):
             rewrite(graph_module)
             graphs.erase_unused(graph_module.graph, keep=lambda _: False)
         program = constants.lift(graph_module, partition.range_constraints, partition)
-        SpecPropPass()(program.graph_module)
         program = insert_prepack_nodes(program)
         halves = self._precision == "fp16"
         quantize_layers(program.graph_module, self._weights, halves)

@@ -21,7 +21,7 @@ Shape: TypeAlias = tuple[Size, ...]
 Ranges: TypeAlias = Mapping[Any, Any]  # as in ExportedProgram.range_constraints
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
-_cached = functools.lru_cache(maxsize=1 << 14)
+_cached = functools.lru_cache(maxsize=1 << 14, typed=True)
 _MOST_HALVINGS = 40
 
 
@@ -120,6 +120,11 @@ def _has_more_parts(size: sympy.Expr, count: int) -> bool:
 
 
 def product(factors: Iterable[Size]) -> Size:
+    return _product(*factors)
+
+
+@_cached
+def _product(*factors: Size) -> Size:
     return normal(math.prod(factors))
 
 
@@ -192,6 +197,7 @@ def _typical(size: sympy.Expr) -> int:
     return int(size.xreplace({symbol: sympy.Integer(n) for symbol, n in guesses.items()}))
 
 
+@_cached
 def known_le(a: Size, b: Size) -> bool:
     """Whether a <= b for every value of the symbols."""
     if isinstance(a, int) and isinstance(b, int):
@@ -249,10 +255,16 @@ def quotient(a: Size, b: Size) -> Size | None:
 def _quotient(a: Size, b: Size) -> Size | None:
     if b == 0:
         return None
-    numerator, denominator = sympy.cancel(sympy.sympify(a) / b).as_numer_denom()
+    a, b = (sympy.sympify(normal(each)) for each in (a, b))
+    if not b.is_Add:
+        # Cancelling takes milliseconds, and a term divides a sum only if it divides each term.
+        terms = [term / b for term in sympy.Add.make_args(a)]
+        return normal(sympy.Add(*terms)) if all(sympy.denom(t) == 1 for t in terms) else None
+    numerator, denominator = sympy.cancel(a / b).as_numer_denom()
     return normal(numerator) if denominator == 1 else None
 
 
+@_cached
 def floor_divide(a: Size, b: Size) -> Size:
     if isinstance(a, int) and isinstance(b, int):
         return a // b
@@ -260,18 +272,22 @@ def floor_divide(a: Size, b: Size) -> Size:
     return normal(sympy_functions.FloorDiv(a, b)) if exact is None else exact
 
 
+@_cached
 def ceil_divide(a: Size, b: Size) -> Size:
     exact = quotient(a, b)
     return floor_divide(normal(a + b - 1), b) if exact is None else exact
 
 
+@_cached
 def round_up(size: Size, unit: int) -> Size:
     return normal(ceil_divide(size, unit) * unit)
 
 
+@_cached
 def minimum(a: Size, b: Size) -> Size:
     return a if known_le(a, b) else b if known_le(b, a) else sympy_functions.Min(a, b)
 
 
+@_cached
 def maximum(a: Size, b: Size) -> Size:
     return b if known_le(a, b) else a if known_le(b, a) else sympy_functions.Max(a, b)

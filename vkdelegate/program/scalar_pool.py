@@ -54,14 +54,14 @@ class ScalarPool:
         return symbol
 
     def __call__(self, value: Any) -> int:
-        value = sizes.expression(value)
-        if isinstance(value, int) and -(1 << 63) <= value < 1 << 63:
-            return self._node("Integer", integer=int(value))
-        if isinstance(value, int | float):
+        if not isinstance(value, int | sympy.Basic):
+            value = sizes.expression(value)
+        # 1.0 equals 1, and -0.0 equals 0.0.
+        if isinstance(value, float | sympy.Float):
             return self._node("Real", real=float(value))
-        if value not in self._by_expression:
-            self._by_expression[value] = self._translate(value)
-        return self._by_expression[value]
+        if (known := self._by_expression.get(value)) is None:
+            known = self._by_expression[value] = self._translate(sizes.expression(value))
+        return known
 
     def _node(self, op: str, operands: Sequence[int] = (), **value: Any) -> int:
         key = (op, *operands, repr(value))
@@ -79,6 +79,10 @@ class ScalarPool:
         return self._node(op, halves)
 
     def _translate(self, value: Any) -> int:
+        if isinstance(value, int) and -(1 << 63) <= value < 1 << 63:
+            return self._node("Integer", integer=int(value))
+        if isinstance(value, int | float):
+            return self._node("Real", real=float(value))
         kind = type(value).__name__
         if value.is_Symbol:
             return self._node("Variable", integer=self.variable(value))

@@ -134,7 +134,9 @@ class DelegateWriter:
             dispatch = prepacks[buffer]
             locations = [self._while_prepacking(each, offset) for each in dispatch.operands]
             dispatches.append(self._dispatch(dispatch, locations))
-            recipe.append(repr((dispatch.source, dispatch.parameters, locations)))
+            recipe.append(
+                repr((self._shader_keys[dispatch.source], dispatch.parameters, locations))
+            )
         key = xxhash.xxh3_64_intdigest("\n".join(recipe).encode())
         make = table if dispatches else self._shared
         return make(
@@ -156,7 +158,7 @@ class DelegateWriter:
                     "Operand",
                     space=space,
                     index=index,
-                    offset=scalar(offset + skipped),
+                    offset=scalar(offset + skipped if operand.window else offset),
                     nbytes=scalar(nbytes),
                     binding=getattr(schema.Binding, operand.binding),
                     written=operand.written,

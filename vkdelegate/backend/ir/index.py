@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from vkdelegate.backend.ir.term import Interned
+from vkdelegate.backend.ir.term import Interned, remembered
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Shape, Size, known_le, normal, quotient
 
@@ -172,6 +172,7 @@ class Index(metaclass=Interned):
     def high(self) -> Size:
         return self._reach[1]
 
+    @remembered
     def within(self, extent: Size) -> bool:
         """Whether this is always in [0, extent)."""
         return known_le(0, self.low) and known_le(self.high + 1, extent)
@@ -182,6 +183,7 @@ class Index(metaclass=Interned):
         alone = len(self.terms) == 1 and self.terms[0][1] == 1 and self.offset == 0
         return self.terms[0][0] if alone else None
 
+    @remembered
     def __add__(self, other: Index | Size) -> Index:
         other = index(other)
         return _sum((*self.terms, *other.terms), self.offset + other.offset)
@@ -191,11 +193,13 @@ class Index(metaclass=Interned):
     def __sub__(self, other: Index | Size) -> Index:
         return self + index(other) * -1
 
+    @remembered
     def __mul__(self, factor: Size) -> Index:
         if factor == 1:
             return self
         return _sum([(atom, c * factor) for atom, c in self.terms], self.offset * factor)
 
+    @remembered
     def __floordiv__(self, divisor: Size) -> Index:
         """For an index that is never negative."""
         if divisor == 1:
@@ -213,6 +217,7 @@ class Index(metaclass=Interned):
         extent = sizes.ceil_divide(normal(rest.high + 1), _positive(divisor))
         return whole + index(Digit(rest, divisor, extent, False))
 
+    @remembered
     def __mod__(self, modulus: Size) -> Index:
         """For an index that is never negative."""
         if modulus == 1:
@@ -228,6 +233,7 @@ class Index(metaclass=Interned):
             return index(Digit(inner.base, inner.divisor, modulus, True))
         return index(Digit(rest, 1, modulus, True))
 
+    @remembered
     def clamp(self, extent: Size) -> Index:
         if self.within(extent):
             return self
@@ -270,6 +276,7 @@ def index(value: Index | Atom | Size) -> Index:
     return Index(((value, 1),), 0) if isinstance(value, Atom) else Index((), normal(value))
 
 
+@remembered
 def variable(name: str, extent: Size) -> Index:
     return ZERO if extent == 1 else index(Var(name, extent))
 
@@ -281,7 +288,7 @@ def lookup(value: Expr, extent: Size) -> Index:
 def _sum(terms: Iterable[tuple[Atom, Size]], offset: Size) -> Index:
     merged: dict[Any, Size] = {}
     for atom, coefficient in terms:
-        merged[atom] = normal(merged.get(atom, 0) + coefficient)
+        merged[atom] = normal(merged[atom] + coefficient if atom in merged else coefficient)
     merged = {atom: c for atom, c in merged.items() if c != 0}
     digits = [atom for atom in merged if isinstance(atom, Digit)]
     for low, high in itertools.permutations(digits, 2):
@@ -304,23 +311,32 @@ def _joined(high: Digit, low: Digit) -> Index | None:
 
 def combine(parts: Iterable[tuple[Index, Size]], offset: Size = 0) -> Index:
     """offset + the sum of index * coefficient."""
+    return _combined(tuple(parts), offset)
+
+
+@remembered
+def _combined(parts: tuple[tuple[Index, Size], ...], offset: Size) -> Index:
     terms = []
     for part, factor in parts:
-        terms += [(atom, coefficient * factor) for atom, coefficient in part.terms]
-        offset += part.offset * factor
+        scaled = part * factor
+        terms += scaled.terms
+        offset += scaled.offset
     return _sum(terms, offset)
 
 
 def flatten(coordinates: Sequence[Index], shape: Shape) -> Index:
     """The row-major position of an element."""
-    strides = [sizes.product(shape[axis + 1 :]) for axis in range(len(shape))]
-    return combine(zip(coordinates, strides, strict=True))
+    return combine(zip(coordinates, _strides(tuple(shape)), strict=True))
+
+
+@remembered
+def _strides(shape: Shape) -> Shape:
+    return tuple(sizes.product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def unflatten(position: Index, shape: Shape) -> tuple[Index, ...]:
     """The coordinates of the element at a row-major position, which is in range."""
     if 0 in shape:
         return (ZERO,) * len(shape)
-    return tuple(
-        (position // sizes.product(shape[axis + 1 :])) % size for axis, size in enumerate(shape)
-    )
+    strides = _strides(tuple(shape))
+    return tuple(position // stride % size for stride, size in zip(strides, shape, strict=True))

@@ -12,6 +12,7 @@ from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Buffer
 from vkdelegate.backend.ir.expr import Expr, Load, Position, Rewriter
 from vkdelegate.backend.ir.index import Index
+from vkdelegate.backend.ir.term import remembered
 from vkdelegate.backend.ir.types import Format, Quantization
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Shape, Size
@@ -21,7 +22,20 @@ Coordinates = Sequence[Index]
 
 def axes(shape: Shape) -> tuple[Index, ...]:
     """A variable for each axis."""
+    return _axes(tuple(shape))
+
+
+@remembered
+def _axes(shape: Shape) -> tuple[Index, ...]:
     return tuple(ix.variable(f"x{axis}", size) for axis, size in enumerate(shape))
+
+
+@remembered
+def _composed(
+    coordinates: tuple[Index, ...], shape: Shape, at: tuple[Index, ...]
+) -> tuple[Index, ...]:
+    """Coordinates in terms of `axes(shape)`, with `at` in place of those."""
+    return tuple(map(Rewriter(dict(zip(axes(shape), at, strict=True))).index, coordinates))
 
 
 @dataclass(eq=False)
@@ -87,8 +101,7 @@ class Tensor:
         return self.at(axes(self.shape))
 
     def _in_source(self, at: Coordinates) -> tuple[Index, ...]:
-        rewrite = Rewriter(dict(zip(axes(self.shape), at, strict=True)))
-        return tuple(map(rewrite.index, self.coordinates))
+        return _composed(self.coordinates, self.shape, tuple(at))
 
     def at(self, coordinates: Coordinates) -> Expr:
         """The element at coordinates that are in range."""
@@ -163,6 +176,7 @@ def replaced(items: Sequence[Size], axis: int, value: Size) -> tuple[Size, ...]:
     return (*items[:axis], value, *items[axis + 1 :])
 
 
+@remembered
 def _matching_groups(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
     """Splits two shapes into runs of axes with equally many elements, which reshape separately."""
     ends = {sizes.product(new[:j]): j for j in range(1, len(new))}

@@ -1,11 +1,14 @@
 """The base of indices and expressions."""
 
+import functools
 import weakref
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-_instances: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+_instances: dict[Any, weakref.ref[Any]] = {}
 
 
 class Interned(type):
@@ -16,6 +19,13 @@ class Interned(type):
 
     def __call__(cls: type[T], *fields: Any) -> T:
         key = (cls, fields)
-        if (instance := _instances.get(key)) is None:
-            instance = _instances[key] = type.__call__(cls, *fields)
+        instance = (known := _instances.get(key)) and known()
+        if instance is None:
+            instance = type.__call__(cls, *fields)
+            _instances[key] = weakref.ref(instance, functools.partial(_instances.pop, key))
         return instance
+
+
+def remembered(function: Function) -> Function:
+    """For arithmetic on indices, which every layer of a model repeats."""
+    return cast(Function, functools.lru_cache(maxsize=1 << 14)(function))

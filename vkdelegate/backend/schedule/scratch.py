@@ -3,8 +3,8 @@
 import functools
 import itertools
 import math
-from collections import Counter
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from vkdelegate.backend.ir.buffer import Buffer, Role
@@ -74,8 +74,8 @@ def _planning_size(nbytes: Size) -> int:
     return max(sizes.typical(nbytes) if math.isinf(highest) else int(highest), 1)
 
 
-# A sum of sizes: how often each symbolic one occurs, and under None the fixed bytes.
-_Sum = Counter[Size]
+# A sum of sizes: the fixed bytes, and then how often each of the plan's symbolic sizes occurs.
+_Sum = tuple[int, ...]
 _MOST_SUMS = 8
 
 
@@ -90,50 +90,60 @@ def _follow_sizes(
     """
     if all(isinstance(nbytes, int) for nbytes in padded):
         return [offset for _, offset in packing.places], list(packing.arenas)
+    units = (1, *dict.fromkeys(nbytes for nbytes in padded if not isinstance(nbytes, int)))
+    weights = [_planning_size(unit) for unit in units]
+    own = {unit: tuple(int(each is unit) for each in units) for unit in units[1:]}
+
+    def greatest(buffers: Iterable[int]) -> list[_Sum]:
+        return _greatest(dict.fromkeys(end for n in buffers for end in ends[n]), weights)
+
     neighbours = allocation.conflicts(lifetimes)
     offsets: list[Size] = [0] * len(padded)
     ends: dict[int, list[_Sum]] = {}
     for index in sorted(range(len(padded)), key=packing.places.__getitem__):
         block, nbytes = packing.places[index][0], padded[index]
-        below = [n for n in neighbours[index] if n in ends and packing.places[n][0] == block]
-        starts = _greatest([end for n in below for end in ends[n]])
-        offsets[index] = _expression(starts)
-        own = Counter({None: nbytes} if isinstance(nbytes, int) else {nbytes: 1})
-        ends[index] = [start + own for start in starts]
+        starts = greatest(
+            n for n in neighbours[index] if n in ends and packing.places[n][0] == block
+        )
+        offsets[index] = _expression(tuple(starts), units)
+        added = (nbytes, *[0] * len(own)) if isinstance(nbytes, int) else own[nbytes]
+        ends[index] = [tuple(map(operator.add, start, added)) for start in starts]
     blocks = [
-        _expression(_greatest([e for n in ends if packing.places[n][0] == block for e in ends[n]]))
+        _expression(tuple(greatest(n for n in ends if packing.places[n][0] == block)), units)
         for block in range(len(packing.arenas))
     ]
     return offsets, blocks
 
 
-def _greatest(sums: list[_Sum]) -> list[_Sum]:
+def _is_within(a: _Sum, b: _Sum) -> bool:
+    return all(map(operator.le, a, b))
+
+
+def _greatest(sums: Iterable[_Sum], weights: Sequence[int]) -> list[_Sum]:
     """A few sums, of which the greatest is never below any of these."""
+
+    def excess(pair: tuple[_Sum, _Sum]) -> int:
+        """Roughly how many bytes the least sum that is above both adds to the greater."""
+        gaps = [(a - b) * weight for a, b, weight in zip(*pair, weights, strict=True)]
+        return min(sum(gap for gap in gaps if gap > 0), -sum(gap for gap in gaps if gap < 0))
+
     kept: list[_Sum] = []
     for candidate in sums:
-        if not any(candidate <= other for other in kept):
-            kept = [other for other in kept if not other <= candidate] + [candidate]
+        if not any(_is_within(candidate, other) for other in kept):
+            kept = [other for other in kept if not _is_within(other, candidate)] + [candidate]
     while len(kept) > _MOST_SUMS:
         # The two that differ least give way to one that is above both. A Max of them all would
         # nest in later sums, and double their length each time.
-        a, b = min(itertools.combinations(kept, 2), key=lambda pair: _excess(*pair))
-        kept = [other for other in kept if not other <= a | b] + [a | b]
-    return kept or [Counter()]
+        above = tuple(map(max, *min(itertools.combinations(kept, 2), key=excess)))
+        kept = [other for other in kept if not _is_within(other, above)] + [above]
+    return kept or [(0,) * len(weights)]
 
 
-def _excess(a: _Sum, b: _Sum) -> int:
-    """Roughly how many bytes the least sum that is above both adds to the greater."""
-    return min(
-        sum(count * (1 if size is None else _planning_size(size)) for size, count in more.items())
-        for more in (a - b, b - a)
+@functools.lru_cache(maxsize=1024)
+def _expression(sums: tuple[_Sum, ...], units: tuple[Size, ...]) -> Size:
+    return greatest_size(
+        [sum(n * unit for n, unit in zip(each, units, strict=True) if n) for each in sums]
     )
-
-
-def _expression(sums: list[_Sum]) -> Size:
-    totals = [
-        sum(count * (1 if size is None else size) for size, count in each.items()) for each in sums
-    ]
-    return greatest_size(totals)
 
 
 def greatest_size(candidates: Sequence[Size]) -> Size:
