@@ -85,6 +85,16 @@ def test_calls_that_differ_only_in_a_scalars_type_or_sign_are_not_confused():
     check(model, (r(4), r(4)), on=OWN_TARGET[-1:])
 
 
+@pytest.mark.parametrize("shapes", [None, ({0: Dim("n", max=8)},)])
+def test_a_size_from_data_that_the_model_checks_stays_known(shapes):
+    def model(x):
+        places = x.exp().nonzero()
+        torch._check(places.shape[0] == x.shape[0])
+        return places[:, 0] + x
+
+    check(model, (r(4),), shapes=shapes, host=["aten.nonzero.default"], on=OWN_TARGET[-1:])
+
+
 def test_a_graph_that_the_user_has_edited_is_not_taken_at_its_old_word():
     program = exported(lambda x: (x + 1).to(torch.int32), (t([1, 2], dtype=torch.int32),))
     (add,) = program.graph.find_nodes(op="call_function", target=torch.ops.aten.add.Tensor)

@@ -103,6 +103,13 @@ class TestSpecProp:
         run_twice(SpecPropPass(), graph_module)
         assert results(graph_module)[0].shape == (3,)
 
+    def test_a_node_with_another_ones_metadata_gets_a_spec_of_its_own(self):
+        graph_module = with_specs(lambda x: x.relu().tanh(), (r(3),)).graph_module
+        _, relu, tanh, _ = graph_module.graph.nodes
+        tanh.meta = dict(relu.meta)
+        run_twice(SpecPropPass(), graph_module)
+        assert tanh.meta["spec"] is not relu.meta["spec"]
+
     def test_getitem_and_output_share_their_producers_specs(self):
         graph_module = with_specs(lambda x: x.max(0).indices, (r(3, 5),)).graph_module
         made = calls_of(graph_module, aten.max.dim)[0].meta["spec"][1]

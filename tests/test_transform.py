@@ -197,6 +197,26 @@ def test_stale_shapes_and_dtypes_follow_and_the_next_pass_sees_them():
     assert_close(run(delegated(edge), X * 9), (X * 9).sum(0).int() + 1)
 
 
+def test_metadata_that_is_copied_from_another_node_misleads_nothing(edge):
+    def after(node, target, *rest):
+        with node.graph.inserting_after(node):
+            new = node.graph.call_function(target, (node, *rest))
+        node.replace_all_uses_with(new, lambda user: user is not new, propagate_meta=True)
+        return new
+
+    def double_a_weight(module):
+        after(find(module, aten.matmul.default).args[1], aten.mul.Tensor, 2)
+
+    def subtract_a_flip(module):
+        relu = find(module)
+        after(after(relu, aten.flip.default, [0]), aten.sub.Tensor, relu)
+
+    changed = delegated(edge.transform([double_a_weight]), skip_ops=[aten.relu])
+    host = ["aten.relu.default", "aten.flip.default", "aten.sub.Tensor"]
+    got = run(changed.transform([subtract_a_flip]), X, host=host)
+    assert_close(got, expected(lambda x: 2 * (x.relu().flip(0) - x.relu())))
+
+
 def test_a_size_from_data_may_be_added():
     edge = vkd.to_edge(exported(lambda x: x.relu() * 2, (r(3, 4),), ROWS))
     edge = edge.transform([replacing(lambda m, x: m.graph.call_function(torch.nonzero, (x,)))])

@@ -66,9 +66,14 @@ class _Refresher:
         key = self._keys.of_call(node)
         if "val" in node.meta and self._results.get(key) == self._keys.of_result(node):
             return
-        if not scalars.new_symbols(node) - self._input_symbols:
-            self._recompute(node)
+        if scalars.new_symbols(node) - self._input_symbols:
+            return
+        old = node.meta.get("val")
+        self._recompute(node)
+        if not scalars.new_symbols(node):
             self._results[key] = self._keys.of_result(node)
+        elif old is not None:  # the model has checked that the size equals a known one
+            node.meta["val"] = old
 
     def _recompute(self, node: Node) -> None:
         target = graphs.stride_free(node.target)

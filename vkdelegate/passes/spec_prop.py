@@ -103,12 +103,12 @@ def _output_specs(graph_module: GraphModule) -> tuple[Any, ...]:
 
 def assign_specs(graph_module: GraphModule) -> None:
     """What `SpecPropPass` does for a graph whose fake values are up to date."""
-    _assign(graph_module, {})
+    _assign(graph_module, {}, set())
     for spec in specs_of(list(ports.states(graph_module))):
         spec.mem_obj_id = DEDICATED
 
 
-def _assign(graph_module: GraphModule, given: dict[Node, Any]) -> None:
+def _assign(graph_module: GraphModule, given: dict[Node, Any], in_use: set[TensorSpec]) -> None:
     for node in graph_module.graph.nodes:
         if node in given:
             node.meta["spec"] = given[node]
@@ -118,7 +118,10 @@ def _assign(graph_module: GraphModule, given: dict[Node, Any]) -> None:
             several = _spec_of(node.args[0])
             node.meta["spec"] = several and several[node.args[1]]
         else:
+            if not in_use.isdisjoint(specs_of(node)):  # a pass has copied another node's metadata
+                del node.meta["spec"]
             node.meta["spec"] = _specs_for(node)
+            in_use.update(specs_of(node))
         if node.target is call_delegate:
             delegate = node.meta["delegate"]
             for spec in specs_of((node, node.args)):
@@ -127,4 +130,4 @@ def _assign(graph_module: GraphModule, given: dict[Node, Any]) -> None:
             # A carried value lives in the loop's result, and a shared one stays where it is.
             known = {inner: _spec_of(operand) for inner, operand in body.shared}
             known |= {inner: node.meta["spec"][i] for i, (inner, _) in enumerate(body.carried)}
-            _assign(body.module, known)
+            _assign(body.module, known, in_use)

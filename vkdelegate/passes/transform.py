@@ -22,6 +22,7 @@ Pass = Callable[[GraphModule], Any]
 # What these stand for is in their metadata alone.
 _OPAQUE = (constants.stored, scalars.symbolic, call_delegate)
 _MARK = "vkdelegate"
+_DERIVED = ("val", "spec", "constant", "refusal", "delegate", "scratch_specs", "scratch_ranges")
 
 
 def passes_in(given: Any) -> list[Pass]:
@@ -83,6 +84,12 @@ class _Original:
     target: Any
     meta: dict[str, Any]
 
+    def lives_on_in(self, node: Node, is_first: bool) -> bool:
+        """Of a node with its number, which `is_first` to have it."""
+        if node.op != "call_function":
+            return node.op == self.node.op != "output"
+        return node.target == self.target and (is_first or node.target in _OPAQUE)
+
 
 def _mark(graph_module: GraphModule) -> list[_Original]:
     """Numbers the nodes, in the one key that a pass which builds a new graph takes along.
@@ -99,25 +106,22 @@ def _mark(graph_module: GraphModule) -> list[_Original]:
 
 
 def _unmark(graph_module: GraphModule, originals: list[_Original]) -> dict[Node, Node]:
-    """Gives back the metadata that the pass has dropped, and says what each node was before."""
-    before = {}
+    """Gives old nodes the metadata that the pass has dropped, and takes from new ones what it has
+    copied. Says what each old node was before."""
+    before, seen = {}, set()
     for node in graphs.all_nodes(graph_module):
-        node.meta["custom"] = custom = dict(node.meta.get("custom", {}))
+        custom = dict(node.meta.pop("custom", {}))
         number = custom.pop(_MARK, None)
         if node.target in _OPAQUE:
             number, node.kwargs = node.kwargs.get(_MARK), {}
-        if node.op == "output":
-            node.meta.pop("spec", None)
-        if number is None or node.op == "output":
-            continue
-        original = originals[number]
-        before[node] = original.node
-        if node.op == "placeholder" or node.target == original.target:
-            lost = {key: value for key, value in original.meta.items() if key != "spec"}
-            node.meta = {**lost, **node.meta}
-        else:
-            for key in ("val", "refusal"):
-                node.meta.pop(key, None)
+        original = None if number is None else originals[number]
+        if original is not None and original.lives_on_in(node, is_first=number not in seen):
+            seen.add(number)
+            before[node] = original.node
+            node.meta = {**original.meta, "spec": None, **node.meta}
+        elif node.op != "placeholder" and node.target not in (*_OPAQUE, constants.PREPACK):
+            node.meta = {key: value for key, value in node.meta.items() if key not in _DERIVED}
+        node.meta.update({"custom": custom} if custom else {})
     return before
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from executorch.exir.dialects.edge._ops import EdgeOpOverload
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from vkdelegate.edge import graphs
 from vkdelegate.edge.dim_order import WITH_DIM_ORDER
@@ -34,22 +34,23 @@ def aten_operator(target: Any) -> Any:
 
 
 def as_aten(graph_module: GraphModule) -> GraphModule:
-    """A copy, in which each node has the original in its `meta["original"]`."""
+    """A copy, with ATen's operators for the Edge dialect's."""
     copy = graphs.copy_module(graph_module)
     for node in graphs.all_nodes(copy):
         if node.op == "call_function":
             node.target = aten_operator(node.target)
         if node.target is WITH_DIM_ORDER[aten.clone.default]:
             node.kwargs = {"dim_order": node.kwargs.get("dim_order")}
-    _link(copy, graph_module)
     return copy
 
 
-def _link(copy: GraphModule, original: GraphModule) -> None:
+def originals_of(copy: GraphModule, original: GraphModule) -> dict[Node, Node]:
+    """For each node of a fresh copy, nested ones included, the node that it is the copy of."""
     ours, theirs = ([n for n in m.graph.nodes if n.op != "get_attr"] for m in (copy, original))
+    found = dict(zip(ours, theirs, strict=True))
     for node, source in zip(ours, theirs, strict=True):
-        node.meta["original"] = source
         for new, old in zip(node.args, source.args, strict=True):
             inner = graphs.submodule(old) if getattr(old, "op", None) == "get_attr" else None
             if isinstance(inner, GraphModule):
-                _link(graphs.submodule(new), inner)
+                found |= originals_of(graphs.submodule(new), inner)
+    return found

@@ -18,7 +18,7 @@ from vkdelegate.edge.torch_private import OpOverload
 from vkdelegate.errors import ExportError, warn
 from vkdelegate.integrations.executorch import options, tags
 from vkdelegate.integrations.executorch.backend import VkdelegateBackend, compile_specs
-from vkdelegate.integrations.executorch.dialect import as_aten
+from vkdelegate.integrations.executorch.dialect import as_aten, originals_of
 from vkdelegate.integrations.executorch.symbols import ranges_in
 from vkdelegate.passes import to_backend
 from vkdelegate.passes.decompose import decompose
@@ -88,11 +88,14 @@ class VulkanPartitioner(Partitioner):
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         weights = self._weights(exported_program)
         refusal, left, count = self._refusal(exported_program), list[HostOperator](), 0
-        for module in graphs.nested_modules(as_aten(exported_program.graph_module)):
-            taken = self._taken(module, refusal, left)
-            for members in tags.partitions(module, taken, weights):
+        copy = as_aten(exported_program.graph_module)
+        originals, constant = originals_of(copy, exported_program.graph_module), set(weights)
+        stored = [node for node, original in originals.items() if original in constant]
+        reasons = _reasons(copy, refusal)
+        for module in graphs.nested_modules(copy):
+            for members in tags.partitions(module, self._taken(module, reasons, left), stored):
                 for node in members:
-                    node.meta[tags.KEY] = f"vkdelegate{count}"
+                    originals[node].meta[tags.KEY] = f"vkdelegate{count}"
                 count += 1
         self._report(left)
         tags.tag_constants(weights)
@@ -128,19 +131,14 @@ class VulkanPartitioner(Partitioner):
         return [node for node in program.graph.nodes if node.name in names]
 
     def _taken(
-        self, module: GraphModule, refusal: Callable[[Node], str | None], left: list[HostOperator]
+        self, module: GraphModule, reasons: Mapping[Node, str | None], left: list[HostOperator]
     ) -> set[Node]:
         """The calls that reach the device, whole or in parts. Adds the others to `left`."""
-        trial = graphs.copy_module(module)
-        calls = {n.meta["original"]: n for n in module.graph.nodes if host.is_operator(n)}
-        assign_specs(trial)
-        decompose(trial, refusal)
-        reasons = {n.meta.get("original"): n.meta.get("refusal") for n in trial.graph.nodes}
         taken = set()
-        for original, node in calls.items():
+        for node in filter(host.is_operator, module.graph.nodes):
             if node.target is executorch_call_delegate:
                 continue
-            if reason := self._filters.refusal(node) or reasons.get(original):
+            if reason := self._filters.refusal(node) or reasons[node]:
                 name = str(host.operator_of(node))
                 left.append(HostOperator(name, reason, graphs.source_line(node)))
             else:
@@ -153,6 +151,16 @@ class VulkanPartitioner(Partitioner):
             raise ExportError(f"require_full is set, but these stay on the CPU:{listing}")
         if left:
             warn(f"{len(left)} operator call(s) are left to ExecuTorch:{listing}")
+
+
+def _reasons(module: GraphModule, refusal: Callable[[Node], str | None]) -> dict[Node, str | None]:
+    """Why each call cannot reach the device, neither whole nor in parts."""
+    trial = graphs.copy_module(module)
+    originals = originals_of(trial, module)
+    assign_specs(trial)
+    decompose(trial, refusal)
+    left = set(graphs.all_nodes(trial))
+    return {old: host.reason_of(new) if new in left else None for new, old in originals.items()}
 
 
 def _with_own_constants(program: ExportedProgram) -> ExportedProgram:

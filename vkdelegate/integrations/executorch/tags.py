@@ -16,7 +16,7 @@ KEY = "delegation_tag"
 def partitions(
     module: GraphModule, calls: set[Node], weights: Collection[Node]
 ) -> list[list[Node]]:
-    """The originals of the nodes in each partition of a graph from `as_aten`."""
+    """The nodes in each partition of a graph from `as_aten`."""
     graph, taken = module.graph, set(calls)
     for node in graph.nodes:
         # Else the size of a tensor inside a partition would cut that in two.
@@ -26,9 +26,7 @@ def partitions(
         if follows and not taken.isdisjoint(node.all_input_nodes):
             taken.add(node)
     levels = levels_of(graph, taken)
-    constant = set(weights)
-    stored = [node for node in graph.nodes if node.meta.get("original") in constant]
-    movable = free_to_repeat(graph, taken, stored) & taken
+    movable = free_to_repeat(graph, taken, weights) & taken
     # Work on weights goes with its first user, which can then do it once, at load.
     for node in (node for node in reversed(graph.nodes) if node in movable):
         if all(user in taken for user in node.users) and node.target is not operator.getitem:
@@ -45,7 +43,7 @@ def partitions(
     others = any(_works(node) for node in graph.nodes if node not in taken)
     # Between calls on the CPU, mere views are not worth a trip to the device.
     return [
-        [node.meta["original"] for node in members]
+        members
         for members in groups.values()
         if any(node in calls and not (others and graphs.is_view(node)) for node in members)
     ]
