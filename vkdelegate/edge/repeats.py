@@ -59,7 +59,7 @@ class TracingRepeatsOnce(TorchFunctionMode):
         key = tracer, func, described, _circumstances()
         if call := self._calls.get(key):
             return _repeat(call, tracer, tensors, nodes)
-        last = next(reversed(tracer.graph.nodes))
+        last = next(iter(reversed(tracer.graph.nodes)))
         result = func(*args, **kwargs)
         if key not in self._calls:
             self._calls[key] = _record(tracer, last, tensors, nodes, result)

@@ -16,7 +16,7 @@ from vkdelegate.edge import (
     sizes,
     torch_private,
 )
-from vkdelegate.edge.torch_private import OpOverload
+from vkdelegate.edge.torch_private import OpOverload, pytree
 from vkdelegate.errors import ExportError
 
 
@@ -64,14 +64,17 @@ class _Refresher:
         if scalars.is_number(node) or node.target in scalars.ASSERTIONS:
             return
         key = self._keys.of_call(node)
-        if "val" in node.meta and self._results.get(key) == self._keys.of_result(node):
+        if key in self._results:
+            described, value = self._results[key]
+            if "val" not in node.meta or self._keys.of_result(node) != described:
+                node.meta["val"] = pytree.tree_map_only(torch.Tensor, torch_private.snapshot, value)
             return
         if scalars.new_symbols(node) - self._input_symbols:
             return
         old = node.meta.get("val")
         self._recompute(node)
         if not scalars.new_symbols(node):
-            self._results[key] = self._keys.of_result(node)
+            self._results[key] = self._keys.of_result(node), node.meta["val"]
         elif old is not None:  # the model has checked that the size equals a known one
             node.meta["val"] = old
 
