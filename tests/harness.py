@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -143,6 +144,11 @@ def check(model, *calls, on=OWN_AND_PORTABLE, host=(), tolerance=1e-4, each=Fals
             assert module.statistics().dispatches > 0
         assert_close((results, given), (expected, after), f"{driver}/{target}", tolerance, each)
     return program
+
+
+def kernel_counts(program):
+    (listed,) = re.findall(r"kernels by target: (.*)", program.summary())
+    return {int(count) for count in re.findall(r" (\d+)(?:,|$)", listed)}
 
 
 def run_runner(folder, *arguments, inputs=(), **environment):

@@ -1,7 +1,6 @@
 """The tuned kernels and their fusion, on every target that each driver is able to run."""
 
 import dataclasses
-import re
 import subprocess
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from tests.harness import (
     assert_close,
     check,
     export,
+    kernel_counts,
     load,
     r,
     run_runner,
@@ -34,11 +34,6 @@ from tests.harness import (
 from vkdelegate.backend.targets import BUILT_IN, Tile
 
 RUNNABLE = [target for target in BUILT_IN if target.name in DRIVER_FOR]
-
-
-def kernel_counts(program):
-    (listed,) = re.findall(r"kernels by target: (.*)", program.summary())
-    return {int(count) for count in re.findall(r" (\d+)(?:,|$)", listed)}
 
 
 def test_linear_with_bias_residual_and_activation_is_one_kernel():

@@ -1,8 +1,10 @@
 """A Vulkan delegate for PyTorch: export a model to one file, and run it on any Vulkan device."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from vkdelegate import moved
 from vkdelegate.errors import Error, ExportError, InputError, LoadError, needing
 from vkdelegate.runtime.devices import Device, devices
 from vkdelegate.runtime.module import Module, load
@@ -29,6 +31,8 @@ __all__ = [
     "load",
     "to_edge",
 ]
+
+sys.meta_path.append(moved.Finder())
 
 # These need torch, which a machine that only runs programs does not have.
 _EXPORTER = {

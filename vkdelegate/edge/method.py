@@ -25,7 +25,10 @@ from vkdelegate.edge.functionalize import functionalize
 from vkdelegate.edge.ports import Ports, State
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.errors import ExportError
+from vkdelegate.moved import forward_names
 from vkdelegate.runtime import tensors
+
+forward_names(__name__)
 
 aten = torch.ops.aten
 

@@ -8,6 +8,9 @@ from torch.fx import GraphModule, Node
 
 from vkdelegate.edge import graphs, sizes
 from vkdelegate.edge.dim_order import library
+from vkdelegate.moved import forward_names
+
+forward_names(__name__)
 
 aten = torch.ops.aten
 

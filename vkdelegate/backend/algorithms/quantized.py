@@ -13,6 +13,9 @@ from vkdelegate.backend.ir.operations import Operation
 from vkdelegate.backend.ir.tensor import Coordinates, QuantizedTensor, Tensor
 from vkdelegate.backend.ir.types import Quantization
 from vkdelegate.edge import sizes
+from vkdelegate.moved import forward_names
+
+forward_names(__name__)
 
 
 def integer_in(word: Expr, term: ix.Index, kind: Quantization) -> Expr:

@@ -19,6 +19,9 @@ from vkdelegate.backend.ir.tensor import Tensor
 from vkdelegate.backend.ir.types import Types
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Shape, Size
+from vkdelegate.moved import forward_names
+
+forward_names(__name__)
 
 # What a template has added up, for its epilogue or for a score.
 SUM = Local("sum", Types().accumulator)

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+from vkdelegate.moved import forward_names
+
+forward_names(__name__)
+
 
 @dataclass(frozen=True)
 class Tile:

@@ -9,6 +9,9 @@ from vkdelegate.backend.ir.tensor import QuantizedTensor, Tensor
 from vkdelegate.backend.ops.factories import filled
 from vkdelegate.backend.ops.registry import aten, lowers
 from vkdelegate.edge import sizes
+from vkdelegate.moved import forward_names
+
+forward_names(__name__)
 
 
 def _product(graph: Graph, left: Tensor, right: Tensor, transposed: bool) -> Tensor:

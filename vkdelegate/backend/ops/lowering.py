@@ -21,6 +21,9 @@ from vkdelegate.edge.dim_order import aten_form
 from vkdelegate.edge.sizes import Ranges, Shape
 from vkdelegate.edge.spec import DEDICATED, TensorSpec, specs_of
 from vkdelegate.edge.torch_private import pytree
+from vkdelegate.moved import forward_names
+
+forward_names(__name__)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,9 @@ from vkdelegate.backend.ir.tensor import Coordinates, Tensor, replaced
 from vkdelegate.backend.ops.registry import aten, lowers, prims
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
+from vkdelegate.moved import forward_names
+
+forward_names(__name__)
 
 
 @lowers(aten.alias.default, aten.clone.default, aten.detach.default, aten.lift_fresh_copy.default)

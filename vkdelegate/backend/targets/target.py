@@ -16,6 +16,9 @@ from vkdelegate.backend.targets.parts import (
     Tuning,
 )
 from vkdelegate.errors import ExportError
+from vkdelegate.moved import forward_names
+
+forward_names(__name__)
 
 ANY = (1 << 63) - 1
 
