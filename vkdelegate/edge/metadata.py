@@ -26,7 +26,7 @@ def of_value(value: Any) -> Hashable:
     if isinstance(value, tuple | list):
         return tuple(map(of_value, value))
     if isinstance(value, sizes.SYMBOLIC):
-        return type(value), sizes.expression(value)
+        return type(value).__name__, sizes.expression(value)
     # 1, 1.0 and True are equal, as are 0.0 and -0.0, but they give different results.
     return repr(value)
 
