@@ -91,10 +91,13 @@ def _as_epilogue(producer: Kernel, consumer: Kernel, limits: Limits) -> list[Ker
 
 def _unspilled(producer: Kernel, consumer: Kernel, limits: Limits) -> list[Kernel]:
     """Undoes a cut that only a device with fewer bindings needs."""
-    is_spill = isinstance(producer, Pointwise) and producer.is_spill
-    if not is_spill or not isinstance(consumer, Pointwise | Rows | Scatter):
+    if (
+        not (isinstance(producer, Pointwise) and producer.is_spill)
+        or not isinstance(consumer, Pointwise | Rows | Scatter)
+        # A load from an empty tensor is kept in range, but the loads that compute it would not be.
+        or sizes.lowest(producer.output.count) < 1
+    ):
         return []
-    assert isinstance(producer, Pointwise)
     merged = inlined(producer, consumer)
     is_small = fits(limits, *merged.expressions)
     return [merged] if is_small and limits.can_bind(merged.reads, 1 + merged.has_checks) else []
