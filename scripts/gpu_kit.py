@@ -81,6 +81,10 @@ def _python_packages(root: Path, version: str) -> None:
         subprocess.run([*command, *flags, *pinned], check=True)
     for path in [path for pattern in _LEFT_OUT for path in (root / "site").glob(pattern)]:
         shutil.rmtree(path)
+    # zstandard has all of zstd twice, for CPython and for PyPy, and each with debugging symbols.
+    for library in (root / "site/zstandard").glob("_cffi*.so"):
+        library.unlink()
+    subprocess.run(["strip", "--strip-debug", *(root / "site/zstandard").glob("*.so")], check=True)
 
 
 def _project(root: Path) -> None:

@@ -79,6 +79,7 @@ TEST(Fuzzing, TheSeedsAreSound) {
 TEST(Fuzzing, EachFindingIsRefused) {
   const std::pair<const char*, const char*> findings[] = {
       {"a_million_repeats.vkd", "dispatches in one call of a partition"},
+      {"misaligned_sizes.vkd", "a tensor's sizes are not aligned"},
       {"empty_but_vast.npy", "its shape is too large"},
   };
   for (const auto& [name, cause] : findings) {

@@ -10,6 +10,11 @@ namespace {
 using schema::Action;
 using schema::DType;
 
+// FlatBuffers' verifier checks the alignment of a vector's length, and not of its elements.
+bool is_aligned(const flatbuffers::Vector<int64_t>& sizes) {
+  return sizes.size() == 0 || reinterpret_cast<uintptr_t>(sizes.Data()) % alignof(int64_t) == 0;
+}
+
 class Verifier {
  public:
   Verifier(const schema::Program& program, Scalars& scalars)
@@ -73,6 +78,8 @@ class Verifier {
       expect(port->min_shape()->size() == rank && port->max_shape()->size() == rank &&
                  port->dim_order()->size() == rank,
              "a tensor has a wrong rank");
+      expect(is_aligned(*port->min_shape()) && is_aligned(*port->max_shape()),
+             "a tensor's sizes are not aligned");
       for (uint32_t axis = 0; axis < rank; ++axis) {
         expect(std::count(port->dim_order()->begin(), port->dim_order()->end(), axis) == 1,
                "a dim order is no permutation");
