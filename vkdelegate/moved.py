@@ -34,6 +34,7 @@ MODULES = {
     "backend.target": "backend.targets.target",
     "backend.target_files": "backend.targets.files",
     "backend.tiles": "backend.ir.tiles",
+    "passes.pin_dim_orders": "compatibility",
 }
 
 # The names that have left a module, by that module's present path.
@@ -46,8 +47,11 @@ NAMES = {
     **_moved("backend.ops.views", "backend.ops.constants", "prepack"),
     **_moved("backend.schedule", "backend.emit.variants", "Schedule"),
     **_moved("backend.targets.target", "backend.ir.buffer", "WINDOW_BYTES"),
+    **_moved("edge.constants", "compatibility", "bytes_of"),
+    **_moved("edge.dim_order", "compatibility", "fills_its_storage"),
     **_moved("edge.method", "edge.ports", "state_updates"),
     **_moved("edge.scalars", "edge.parts", "inline"),
+    **_moved("passes.to_backend", "compatibility", "choose_operators delegate_operators"),
     "backend.algorithms.quantized.multiply": "backend.algorithms.products.multiply_quantized",
     "backend.ops.lowering.packs": "edge.weights.packs_weight",
     "backend.targets.target.MOST_ITERATIONS": "backend.targets.parts.LEAST_ITERATIONS",

@@ -25,6 +25,9 @@ from vkdelegate.edge.dim_order import library
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.spec import specs_of
 from vkdelegate.errors import ExportError
+from vkdelegate.moved import forward_names
+
+forward_names(__name__)
 
 _STORED_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)

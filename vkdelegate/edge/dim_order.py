@@ -13,6 +13,9 @@ import torch
 from vkdelegate.edge import sizes, torch_private
 from vkdelegate.edge.torch_private import OpOverload
 from vkdelegate.errors import ExportError
+from vkdelegate.moved import forward_names
+
+forward_names(__name__)
 
 aten = torch.ops.aten
 library = torch.library.Library("vkdelegate", "FRAGMENT")

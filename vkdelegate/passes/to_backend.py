@@ -8,8 +8,11 @@ from vkdelegate.edge import graphs, host, scalars
 from vkdelegate.edge.delegate import NO_LOWERING, RANDOM, Partitioner
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.torch_private import OpOverload
+from vkdelegate.moved import forward_names
 from vkdelegate.passes.fold_constants import fold_constants
 from vkdelegate.passes.partition import is_taken
+
+forward_names(__name__)
 
 
 def names(entry: Any, node: Node) -> bool:
