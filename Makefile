@@ -137,8 +137,12 @@ ZSTD := -DFETCHCONTENT_SOURCE_DIR_ZSTD=$(CURDIR)/build/zstd
 build/zstd/ready:
 	scripts/debian_root.sh build/zstd source system libzstd
 
-aarch64: system-aarch64 build/zstd/ready .venv/demo.installed
-	cmake --preset aarch64 $(ZSTD)
+build/aarch64/vkd-run: $(NATIVE) | system-aarch64 build/zstd/ready
+	cmake --preset aarch64 $(ZSTD) --log-level=WARNING
+	cmake --build build/aarch64 --target vkd-run
+	touch $@
+
+aarch64: build/aarch64/vkd-run .venv/demo.installed
 	cmake --build build/aarch64
 	scripts/debian_root.sh build/aarch64/root arm64 system mesa-vulkan-drivers libvulkan1
 	$(BIN)/python -m scripts.under_qemu build/aarch64/vkd-run build/aarch64/root

@@ -77,8 +77,7 @@ class Lab:
             shim = self.libraries / "libintel_noop_drm_shim.so"
             self.build("intel_shim.c", shim, "-shared", f"-I{self.root}/usr/include/libdrm")
         else:
-            _call("cmake", "--preset", "aarch64", stdout=subprocess.DEVNULL)
-            _call("cmake", "--build", self.runner.parent, "--target", self.runner.name)
+            _call("make", "--silent", "--no-print-directory", self.runner.relative_to(CHECKOUT))
 
     def build(self, source: str, output: str | Path, *options: str | Path) -> Path:
         """Compiles a file of this package, unless that is up to date."""
