@@ -9,8 +9,11 @@
   The left operand is read in place, as in matmul.glsl. The right one is packed in slabs, one per
   batch and panel of `block.columns` columns, each a row-major [terms, block.columns]. The output
   is dense, [batch, row, column], and passes through the fused epilogue.
+
+  With `halves`, shared memory and the sums of one pass are float16.
 #}
 {% include "include/prelude.glsl" %}
+{% import "include/recompute.glsl" as recompute with context %}
 
 {% set tile_rows = range(block.tile.rows) %}
 {% set tile_quads = range(block.tile.columns // 4) %}
@@ -20,12 +23,14 @@
 {% set left_size = steps * block.rows %}
 {% set right_size = steps * block.columns %}
 {% set row_stride = block.invocations // steps %}
+{% set vector, adder = ("f16vec4", "run") if halves else ("vec4", "sum") %}
 layout(local_size_x = {{ block.invocations }}) in;
 
 // Rows are twisted by the step, so that the invocations that store one row meet different banks.
-shared vec4 left_block[{{ 2 * left_size }}];    // [half, step, row]: four terms of one row
-shared vec4 right_block[{{ 2 * right_size }}];  // [half, term, quad]: one term of four columns
+shared {{ vector }} left_block[{{ 2 * left_size }}];    // [half, step, row]: four terms of one row
+shared {{ vector }} right_block[{{ 2 * right_size }}];  // [half, term, quad]: one term of four columns
 
+{{ recompute.functions() }}
 void finish(int batch, int first_row, int row_end, int quad{% for m in tile_rows %}, vec4 sum{{ m }}{% endfor %}) {
 {% for m in tile_rows %}
   int row{{ m }} = min(first_row + {{ m * lanes }}, row_end - 1);
@@ -42,19 +47,27 @@ void finish(int batch, int first_row, int row_end, int quad{% for m in tile_rows
 {
   int at_left = {{ half }} * {{ left_size }};
   int at_right = {{ half }} * {{ right_size }} + column;
+{% for m in tile_rows if halves %}
+  f16vec4 {% for q in tile_quads %}run{{ m }}_{{ q }} = f16vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
+{% endfor %}
   [[unroll]] for (int step = 0; step < {{ steps }}; ++step) {
 {% for m in tile_rows %}
-    vec4 a{{ m }} = left_block[at_left + step * {{ block.rows }} + (lane ^ step & {{ twist }}) + {{ m * lanes }}];
+    {{ vector }} a{{ m }} = left_block[at_left + step * {{ block.rows }} + (lane ^ step & {{ twist }}) + {{ m * lanes }}];
 {% endfor %}
 {% for k in range(4) %}
   {% for q in tile_quads %}
-    vec4 w{{ k }}_{{ q }} = right_block[at_right + step * {{ block.columns }} + {{ k * block.columns // 4 + q * across }}];
+    {{ vector }} w{{ k }}_{{ q }} = right_block[at_right + step * {{ block.columns }} + {{ k * block.columns // 4 + q * across }}];
     {% for m in tile_rows %}
-    sum{{ m }}_{{ q }} = fma(vec4(a{{ m }}[{{ k }}]), w{{ k }}_{{ q }}, sum{{ m }}_{{ q }});
+    {{ adder }}{{ m }}_{{ q }} = fma({{ vector }}(a{{ m }}[{{ k }}]), w{{ k }}_{{ q }}, {{ adder }}{{ m }}_{{ q }});
     {% endfor %}
   {% endfor %}
 {% endfor %}
   }
+{% for m in tile_rows if halves %}
+  {% for q in tile_quads %}
+  sum{{ m }}_{{ q }} += vec4(run{{ m }}_{{ q }});
+  {% endfor %}
+{% endfor %}
 }
 {% endmacro %}
 
@@ -63,11 +76,11 @@ void finish(int batch, int first_row, int row_end, int quad{% for m in tile_rows
   int at_left = {{ half }} * {{ left_size }} + own_step * {{ block.rows }};
 {% for _ in lefts %}
   {% set first = loop.index0 * row_stride %}
-  {{ "if (own_row < %d) " % (block.rows - first) if first + row_stride > block.rows }}left_block[at_left + (own_row + {{ first }} ^ own_step & {{ twist }})] = left{{ loop.index0 }};
+  {{ "if (own_row < %d) " % (block.rows - first) if first + row_stride > block.rows }}left_block[at_left + (own_row + {{ first }} ^ own_step & {{ twist }})] = {{ vector }}(left{{ loop.index0 }}{{ left_factor }});
 {% endfor %}
 {% for term, quad in places %}
   {% set first = loop.index0 * block.invocations %}
-  {{ "if (thread < %d) " % (right_size - first) if first + block.invocations > right_size }}right_block[{{ half }} * {{ right_size }} + {{ term }} * {{ block.columns // 4 }} + {{ quad }}] = right{{ loop.index0 }};
+  {{ "if (thread < %d) " % (right_size - first) if first + block.invocations > right_size }}right_block[{{ half }} * {{ right_size }} + {{ term }} * {{ block.columns // 4 }} + {{ quad }}] = {{ vector }}(right{{ loop.index0 }});
 {% endfor %}
 }
 {% endmacro %}
@@ -87,6 +100,7 @@ void main() {
 
   if (surplus) return;
   int quad = panel * {{ block.columns // 4 }} + column;
+  {{ recompute.settle(block.tile.rows, tile_quads | length, "top + lane", lanes, "row_end", "quad", across, quads) | indent(2) }}
 {% for q in tile_quads %}
   if (quad + {{ q * across }} < {{ quads }}) {
     finish(batch, top + lane, row_end, quad + {{ q * across }}{% for m in tile_rows %}, sum{{ m }}_{{ q }}{% endfor %});

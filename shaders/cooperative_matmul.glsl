@@ -3,11 +3,10 @@
   matrices: float16 operands, float32 sums. Operands and output are as in blocked_matmul.glsl, and
   pass through shared memory in the same way.
 
-  The left operand may have any size, and float16 may not. So the workgroup notes the peak of each
-  row as it goes. If one was out of range, it does the block again with every row scaled by a power
-  of two, which the sums then lose.
+  The weights are normalized, and a sum whose left operand float16 has not held is computed again.
 #}
 {% include "include/prelude.glsl" %}
+{% import "include/recompute.glsl" as recompute with context %}
 
 {% set side = block.side %}
 {% set downs = range(block.tile.rows // side) %}
@@ -26,12 +25,8 @@ layout(local_size_x = {{ block.invocations }}) in;
 shared f16vec4 left_block[{{ 2 * left_size }}];    // [half, row, step]
 shared f16vec4 right_block[{{ 2 * right_size }}];  // [half, term, quad]
 shared vec4 finished[{{ block.invocations // block.subgroup * fragment }}];  // [subgroup, row, quad]
-shared int peaks[{{ block.rows }}];  // as bits
-shared int strays;
 
-// The exponent's bits of what brings a row's peak to about 256.
-int scale_of(int row) { return clamp(262 - (peaks[row] >> 23), 1, 253) << 23; }
-
+{{ recompute.functions() }}
 void finish(int batch, int row0, int quad, vec4 sum0) {
   {{ epilogue | indent(2) }}
   {{ stores[0] | indent(2) }}
@@ -61,8 +56,7 @@ void finish(int batch, int row0, int quad, vec4 sum0) {
 {
 {% for _ in lefts %}
   {% set i = loop.index0 %}
-  peak{{ i }} = max(max(peak{{ i }}, max(abs(left{{ i }}.x), abs(left{{ i }}.y))), max(abs(left{{ i }}.z), abs(left{{ i }}.w)));
-  left_block[{{ half }} * {{ left_size }} + (own_row + {{ i * row_stride }}) * {{ left_line }} + own_step] = f16vec4(left{{ i }} * scale{{ i }});
+  left_block[{{ half }} * {{ left_size }} + (own_row + {{ i * row_stride }}) * {{ left_line }} + own_step] = f16vec4(left{{ i }}{{ left_factor }});
 {% endfor %}
 {% for term, quad in places %}
   right_block[{{ half }} * {{ right_size }} + {{ term }} * {{ right_line }} + {{ quad }}] = f16vec4(right{{ loop.index0 }});
@@ -76,57 +70,36 @@ void main() {
 {% endfilter %}
   int first_row = int(gl_SubgroupID / {{ block.columns // block.tile.columns }}u) * {{ block.tile.rows }};
   int first_quad = int(gl_SubgroupID % {{ block.columns // block.tile.columns }}u) * {{ block.tile.columns // 4 }};
-  for (int row = thread; row < {{ block.rows }}; row += {{ block.invocations }}) peaks[row] = 0;
-  if (thread == 0) strays = 0;
-{% for m in downs %}
-  {{ matrix("float", "Accumulator") }} {% for n in acrosses %}sum{{ m }}_{{ n }}{{ ";" if loop.last else ", " }}{% endfor +%}
-{% endfor %}
-  float {% for _ in lefts %}scale{{ loop.index0 }} = 1.0{{ ";" if loop.last else ", " }}{% endfor +%}
-  bool scaled = false;
-
-  for (;;) {
 {% for m in downs %}
   {% for n in acrosses %}
-    sum{{ m }}_{{ n }} = {{ matrix("float", "Accumulator") }}(0.0);
+  {{ matrix("float", "Accumulator") }} sum{{ m }}_{{ n }} = {{ matrix("float", "Accumulator") }}(0.0);
   {% endfor %}
 {% endfor %}
-    // A peak need not heed a NaN, which makes its whole row NaN at any scale.
-    float {% for _ in lefts %}peak{{ loop.index0 }} = 0.0{{ ";" if loop.last else ", " }}{% endfor +%}
-{% filter indent(4, first=True) %}
+
+{% filter indent(2, first=True) %}
 {% include "include/block_passes.glsl" %}
 {% endfilter %}
-    if (scaled) break;
-    barrier();
-
-{% for _ in lefts %}
-  {% set i = loop.index0 %}
-    atomicMax(peaks[own_row + {{ i * row_stride }}], f32_magnitude(peak{{ i }}));
-{% endfor %}
-    barrier();
-    for (int row = thread; row < {{ block.rows }}; row += {{ block.invocations }}) {
-      int peak = peaks[row];
-      if (peak != 0 && (peak < floatBitsToInt(0.03125) || peak > floatBitsToInt(65504.0))) atomicOr(strays, 1);
-    }
-    barrier();
-    if (strays == 0) break;
-    scaled = true;
-{% for _ in lefts %}
-    scale{{ loop.index0 }} = intBitsToFloat(scale_of(own_row + {{ loop.index0 * row_stride }}));
-{% endfor %}
-  }
 
   int own = int(gl_SubgroupID) * {{ fragment }};
+  [[dont_unroll]] for (int piece = 0; piece < {{ downs | length * acrosses | length }}; ++piece) {
 {% for m in downs %}
   {% for n in acrosses %}
-  coopMatStore(sum{{ m }}_{{ n }}, finished, own, {{ side // 4 }}, gl_CooperativeMatrixLayoutRowMajor);
-  subgroupBarrier();
-  for (uint at = gl_SubgroupInvocationID; at < {{ fragment }}u; at += {{ block.subgroup }}u) {
-    int row = first_row + {{ m * side }} + int(at / {{ side // 4 }}u);
-    int quad = panel * {{ block.columns // 4 }} + first_quad + {{ n * side // 4 }} + int(at % {{ side // 4 }}u);
-    float back = mix(1.0, intBitsToFloat((254 << 23) - scale_of(row)), scaled);
-    if (!surplus && top + row < row_end && quad < {{ quads }}) finish(batch, top + row, quad, finished[own + int(at)] * back);
-  }
-  subgroupBarrier();
+    if (piece == {{ m * acrosses | length + n }}) coopMatStore(sum{{ m }}_{{ n }}, finished, own, {{ side // 4 }}, gl_CooperativeMatrixLayoutRowMajor);
   {% endfor %}
 {% endfor %}
+    subgroupBarrier();
+    for (uint at = gl_SubgroupInvocationID; at < {{ fragment }}u; at += {{ block.subgroup }}u) {
+      int row = top + first_row + piece / {{ acrosses | length }} * {{ side }} + int(at / {{ side // 4 }}u);
+      int quad = panel * {{ block.columns // 4 }} + first_quad + piece % {{ acrosses | length }} * {{ side // 4 }} + int(at % {{ side // 4 }}u);
+      if (surplus || row >= row_end || quad >= {{ quads }}) continue;
+      vec4 sum = finished[own + int(at)];
+      if (is_doubtful(size_of(sum), 4.0) && !is_blank(batch, row)) {
+        sum = recomputed(batch, row, quad);
+      } else {
+        sum *= 1.0 / ACTIVATION_SCALE;
+      }
+      finish(batch, row, quad, sum);
+    }
+    subgroupBarrier();
+  }
 }

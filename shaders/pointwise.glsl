@@ -3,6 +3,9 @@
   whole words in every dtype, so no word has two writers. The operands may have any layout: views
   are index arithmetic in `main`. `tail` is the last group, if 4 does not divide the size.
   Where groups share loads, `main` takes several, and `group` numbers such sets.
+
+  Where it reads many activations in 16 bits, `main` takes their halves as they are, and `again`
+  computes the groups one by one if float16 has not held them.
 #}
 {% include "include/prelude.glsl" %}
 
@@ -13,9 +16,20 @@ void main() {
   {{ setup | indent(2) }}
   if (group >= {{ run.count }}) return;
   group += {{ run.first }};
-{% if main %}
+{% if main is not none %}
   if (group < {{ whole }}) {
     {{ main | indent(4) }}
+  {% if again %}
+    if ({{ again.is_sound }}) {
+      {{ stores | indent(6) }}
+      return;
+    }
+    [[dont_unroll]] for (int member = 0; member < {{ again.count }}; ++member) {
+      {{ again.body | indent(6) }}
+    }
+  {% else %}
+    {{ stores | indent(4) }}
+  {% endif %}
   }
 {% endif %}
 {% if tail %}

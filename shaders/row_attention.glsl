@@ -11,6 +11,8 @@
 
 {% set height, span = 1, side * side %}
 {% set slices = span // lanes %}
+{% set control = "unroll" if tuning.attention.staged else "dont_unroll" %}
+{% set value = "value_at(batch, min(first + slice + turn * %d, end - 1), min(lane, %d))" % (slices, quads - 1) %}
 layout(local_size_x = {{ span }}) in;
 
 shared float scores[{{ span }}], peaks[{{ side }}], weights[{{ span }}], totals[{{ slices }}];
@@ -25,14 +27,15 @@ void main() {
   vec4 sum = vec4(0);
 
   for (int first = begin; first < end; first += {{ span }}) {
-    vec4 products = vec4(0), values[{{ lanes }}];
-    [[unroll]] for (int step = 0; step < {{ steps }}; ++step) {
+    vec4 products = vec4(0);
+    [[{{ control }}]] for (int step = 0; step < {{ steps }}; ++step) {
       products = fma(query_at(batch, top, step), key_at(batch, min(first + thread, end - 1), step), products);
     }
+{% if tuning.attention.staged %}
     // Loaded here, so that the wait for them passes during the scoring.
-    [[unroll]] for (int turn = 0; turn < {{ lanes }}; ++turn) {
-      values[turn] = value_at(batch, min(first + slice + turn * {{ slices }}, end - 1), min(lane, {{ quads - 1 }}));
-    }
+    vec4 values[{{ lanes }}];
+    [[unroll]] for (int turn = 0; turn < {{ lanes }}; ++turn) values[turn] = {{ value }};
+{% endif %}
     float score = score_at(batch, top, first + thread, end, products.x + products.y + products.z + products.w);
     scores[thread] = score;
     barrier();
@@ -46,16 +49,16 @@ void main() {
     barrier();
     float before = peak;
     [[unroll]] for (int other = 0; other < {{ side }}; ++other) peak = max(peak, peaks[other]);
-    float base = base_of(peak), fading = f32_exp(before - base);
-    weights[thread] = f32_exp(score - base);
+    float base = base_of(peak), fading = fade(before - base);
+    weights[thread] = fade(score - base);
     barrier();
 
     total *= fading;
     sum *= fading;
-    [[unroll]] for (int turn = 0; turn < {{ lanes }}; ++turn) {
+    [[{{ control }}]] for (int turn = 0; turn < {{ lanes }}; ++turn) {
       int key = slice + turn * {{ slices }};
       total += weights[key];
-      sum = fma(vec4(weights[key]), mix(vec4(0), values[turn], bvec4(first + key < end)), sum);
+      sum = fma(vec4(weights[key]), mix(vec4(0), {{ "values[turn]" if tuning.attention.staged else value }}, bvec4(first + key < end)), sum);
     }
   }
 

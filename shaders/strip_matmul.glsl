@@ -6,19 +6,31 @@
   Both operands are expressions, so the weights may be packed for any other template. Where a
   workgroup has several slices, they take turns with the steps, and join their sums in shared
   memory. The output is dense, [batch, row, column], and passes through the fused epilogue.
+
+  With `bits`, the one row is multiplied by the weights' integers, a few words at a step. Their scale
+  and offset are then applied to that sum, and not to each weight.
 #}
 {% include "include/prelude.glsl" %}
 {% import "include/sums.glsl" as sums with context %}
+{% import "include/slices.glsl" as slicing %}
 
-{% set lanes = tuning.strip.lanes %}
 {% set tile_rows = range(tile.rows) %}
 {% set tile_quads = range(tile.columns // 4) %}
 layout(local_size_x = {{ lanes }}, local_size_y = {{ slices }}) in;
 
-{% if slices > 1 %}
-shared vec4 partial[{{ slices * lanes * tile.columns // 4 }}];  // [slice, quad, lane]
-{% endif %}
+{{ slicing.declare(lanes, slices, tile_quads | length) }}
+{% if bits %}
+// One term of four columns. An int4 is taken as an int8 of 16 times its value, which GPUs convert
+// straight from its byte.
+vec4 integers_of(ivec4 words, int term) {
+  {% if bits == 4 %}
+  return vec4(bitfieldExtract(words << 4 - 4 * (term & 1) & int(0xF0F0F0F0u), term / 2 * 8, 8));
+  {% else %}
+  return vec4(bitfieldExtract(words, 8 * term, 8));
+  {% endif %}
+}
 
+{% endif %}
 void finish(int batch, int top, int row_end, int quad{% for m in tile_rows %}, vec4 sum{{ m }}{% endfor %}) {
 {% for m in tile_rows %}
   int row{{ m }} = min(top + {{ m }}, row_end - 1);
@@ -59,7 +71,23 @@ void main() {
 {% call sums.repeat("tap", 0, taps) %}
     {{ per_tap | indent(4) }}
   {% call sums.repeat("step", "int(gl_LocalInvocationID.y)" if slices > 1 else 0, steps, slices) %}
-    {% for four in terms | batch(4) %}
+    {% if bits %}
+      float left_sum = 0.0;
+      vec4 {% for q in tile_quads %}run{{ q }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
+      {% for statements, left, words in terms %}
+        {% set term = loop.index0 % (32 // bits) %}
+      {{ statements | indent(6) }}
+      left_sum += {{ left[0] }};
+        {% for q in tile_quads %}
+      run{{ q }} = fma(vec4({{ left[0] }}), integers_of({{ words[q] }}, {{ term }}), run{{ q }});
+        {% endfor %}
+      {% endfor %}
+      {{ scaling | indent(6) }}
+      {% for scale, offset in factors %}
+      sum0_{{ loop.index0 }} += run{{ loop.index0 }} * ({{ scale }}{{ " * 0.0625" if bits == 4 }}){{ " + left_sum * %s" % offset if has_offsets }};
+      {% endfor %}
+    {% endif %}
+    {% for four in terms | batch(4) if not bits %}
       {% for statements, _, _ in four %}
       {{ statements | indent(6) }}
       {% endfor %}
@@ -76,19 +104,7 @@ void main() {
 {% endcall +%}
   {{ sums.close_fences("sum0_0.x") }}
 
-{% if slices > 1 %}
-  int slice = int(gl_LocalInvocationID.y);
-  {% for q in tile_quads %}
-  partial[(slice * {{ tile_quads | length }} + {{ q }}) * {{ lanes }} + lane] = sum0_{{ q }};
-  {% endfor %}
-  barrier();
-  if (slice != 0) return;
-  for (int other = 1; other < {{ slices }}; ++other) {
-  {% for q in tile_quads %}
-    sum0_{{ q }} += partial[(other * {{ tile_quads | length }} + {{ q }}) * {{ lanes }} + lane];
-  {% endfor %}
-  }
-{% endif %}
+  {{ slicing.join(lanes, slices, tile_quads | length) | indent(2) }}
   if (surplus) return;
   int quad = bundle * {{ tile_quads | length }};
 {% for q in tile_quads %}

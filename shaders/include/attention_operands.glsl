@@ -8,6 +8,9 @@
 // What the scores are taken relative to. A query that has seen no key has a peak of -inf.
 float base_of(float peak) { return mix(peak, 0.0, floatBitsToUint(peak) == 0xFF800000u); }
 
+// exp(x) for x <= 0. The device's own is exact enough for a weight, which is small where it errs.
+float fade(float x) { return mix(exp2(max(x * 1.442695041, -150.0)), x, f32_isnan(x)); }
+
 // With several parts, a row is left undivided, and its greatest score and total weight follow it.
 void finish(int batch, int part, int row, int quad, vec4 sum, float peak, float total) {
 {% if parts == 1 %}

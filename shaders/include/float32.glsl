@@ -71,11 +71,14 @@ float f32_exp(float x) {
   float bounded = clamp(x, -104.0, 89.0);
   int n = int(bounded * 1.442695041 + 200.5) - 200;
   // ln(2) in two parts, of which the first times n is exact.
+{% if quirks.slow_precise %}
+  float r = fma(float(n), 2.12194440e-4, fma(float(n), -0.693359375, bounded));
+{% else %}
   precise float r = (bounded - float(n) * 0.693359375) + float(n) * 2.12194440e-4;
+{% endif %}
   // 2^n in two factors, since it may itself be out of range.
-  float low = intBitsToFloat((n >> 1) + 127 << 23), high = intBitsToFloat(n - (n >> 1) + 127 << 23);
-  precise float result = ((1.0 + f32_small_expm1(r)) * low) * high;
-  return mix(result, x, f32_isnan(x));
+  float part = intBitsToFloat(floatBitsToInt(1.0 + f32_small_expm1(r)) + (n >> 1 << 23));
+  return mix(part * intBitsToFloat(n - (n >> 1) + 127 << 23), x, f32_isnan(x));
 }
 
 float f32_expm1(float x) {

@@ -15,20 +15,13 @@ float float16_widen(uint bits) {
 uint float16_bits(float x) {
   int size = f32_magnitude(x);
   int normal = min(size - (112 << 23) + 0xFFF + (size >> 13 & 1) >> 13, 0x7C00);
-  // Added to 0.5, a small number is rounded to the last bit of a denormal half.
-  precise float sum = intBitsToFloat(size) + 0.5;
-  int bits = mix(normal, floatBitsToInt(sum) - 0x3F000000, size < 113 << 23);
+  int denormal = int(roundEven(intBitsToFloat(min(size, 113 << 23)) * 16777216.0));
+  int bits = mix(normal, denormal, size < 113 << 23);
   return uint(mix(bits, 0x7E00, f32_isnan(x))) | floatBitsToUint(x) >> 16 & 0x8000u;
 }
 
 // For precision="fp16", where speed counts for more than denormals.
 vec4 widen_four(uvec2 bits) { return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y)); }
-// Rounds to 11 bits first, by Veltkamp's split. The values are within float16's range.
-uvec2 narrow_four(vec4 x) {
-  precise vec4 spread = x * 8193.0;
-  precise vec4 near = spread - (spread - x);
-  return uvec2(packHalf2x16(near.xy), packHalf2x16(near.zw));
-}
 
 float f32_as_float16(float x) { return float16_widen(float16_bits(x)); }
 float f32_as_bfloat16(float x) { return bfloat16_widen(bfloat16_bits(x)); }

@@ -7,7 +7,13 @@
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
+{% endif %}
+{% if halves is defined and halves %}
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+{% endif %}
+{% if capabilities.half_arithmetic and halves is defined and halves %}
+// glslang can set an execution mode for one width only, so `emit/glslang.py` heeds this.
+#pragma preserve_specials(16)
 {% endif %}
 {% if tuning.weights == "address" %}
 #extension GL_EXT_buffer_reference : require
@@ -30,8 +36,8 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 
 {% for operand in bound %}
   {% set binding = loop.index0 %}
-  {% if operand.binding == "Texels" %}
-layout(binding = {{ binding }}) uniform samplerBuffer {{ operand.name }};
+  {% if operand.has_texels %}
+layout(binding = {{ binding }}) uniform {{ "u" if operand.binding == "WordTexels" }}samplerBuffer {{ operand.name }};
   {% endif %}
   {% for type in operand.views if operand.binding == "Storage" %}
     {% set access = "readonly" if not operand.written else "" if operand.read else "writeonly" %}
@@ -74,9 +80,19 @@ float pick(vec4 four, int i) {
   vec2 two = mix(four.xy, four.zw, bvec2((i & 2) != 0));
   return mix(two.x, two.y, (i & 1) != 0);
 }
+int pick(ivec4 four, int i) {
+  ivec2 two = mix(four.xy, four.zw, bvec2((i & 2) != 0));
+  return mix(two.x, two.y, (i & 1) != 0);
+}
+{% if halves is defined and halves %}
+
+f16vec4 as_halves(uvec2 bits) { return f16vec4(unpackFloat2x16(bits.x), unpackFloat2x16(bits.y)); }
+{% endif %}
 
 {% include "include/float32.glsl" %}
 
 {% include "include/halves.glsl" %}
+
+{% include "include/activations.glsl" %}
 
 {% include "include/integers.glsl" %}

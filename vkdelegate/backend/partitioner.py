@@ -25,9 +25,10 @@ class VulkanPartitioner(Partitioner):
     """Gives the device all that it can run.
 
     `weights` quantizes those of linear layers, convolutions and embeddings to "int8" or "int4".
-    `targets` are names, `Target`s or target files; the default set runs on every device, and fast
-    on each known family. `skip_ops` are operators to leave on the host. `require_full` raises if
-    any stays there.
+    `activations="int8"` quantizes the inputs of such layers too, on GPUs with integer dot products.
+    `targets` are names, `Target`s, target files, or the sets "phones", "pcs" and "software"; the
+    default set runs on every device, and fast on each known family. `skip_ops` are operators to
+    leave on the host. `require_full` raises if any stays there.
     """
 
     backend = device = "vulkan"
@@ -39,6 +40,7 @@ class VulkanPartitioner(Partitioner):
         targets: Iterable[Wanted] | None = None,
         skip_ops: Iterable[Any] = (),
         require_full: bool = False,
+        activations: str | None = None,
     ) -> None:
         if precision not in PRECISIONS:
             raise ExportError(
@@ -48,8 +50,10 @@ class VulkanPartitioner(Partitioner):
             raise ExportError(
                 f"weights={weights!r} is not available; use None, {' or '.join(BITS)}"
             )
-        self.precision, self.weights = precision, weights
-        self.targets = resolve_targets(targets, halves=precision == "fp16")
+        if activations not in (None, "int8"):
+            raise ExportError(f"activations={activations!r} is not available; use None or int8")
+        self.precision, self.weights, self.activations = precision, weights, activations
+        self.targets = resolve_targets(targets, precision == "fp16", activations is not None)
         alone = isinstance(skip_ops, str) or callable(skip_ops)
         self.skip_ops = (skip_ops,) if alone else tuple(skip_ops or ())
         self.require_full = require_full
@@ -67,7 +71,7 @@ class VulkanPartitioner(Partitioner):
 
     @functools.cached_property
     def _compiler(self) -> Compiler:
-        return Compiler(self._toolchain[0], self.precision, self.weights)
+        return Compiler(self._toolchain[0], self.precision, self.weights, self.activations)
 
     @functools.cached_property
     def _toolchain(self) -> tuple[list[Target], Glslang]:
@@ -76,7 +80,9 @@ class VulkanPartitioner(Partitioner):
         for target in self.targets:
             empty = Interface(target)
             try:
-                fields = {"cooperative": True} if target.tuning.blocked.matrices else {}
+                fields = dict.fromkeys(
+                    ("cooperative", "halves") * bool(target.tuning.blocked.matrices), True
+                )
                 glslang.compile(render("include/prelude.glsl", empty, **fields) + "void main() {}")
                 usable.append(target)
             except CompileError as error:

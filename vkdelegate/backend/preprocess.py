@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 
+import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
@@ -34,10 +35,18 @@ class Compiler:
     """For the partitions of one export, which share the work on the kernels that they repeat."""
 
     def __init__(
-        self, targets: Sequence[Target], precision: str = "fp32", weights: str | None = None
+        self,
+        targets: Sequence[Target],
+        precision: str = "fp32",
+        weights: str | None = None,
+        activations: str | None = None,
     ) -> None:
-        self._catalog, self._precision, self._weights = Catalog(), precision, weights
-        self._builders = [VariantBuilder(self._catalog, target) for target in targets]
+        self._catalog, self._weights = Catalog(), weights
+        self._halves, self._integers = precision == "fp16", activations is not None
+        self._builders = [
+            VariantBuilder(self._catalog, target.with_only(self._halves, self._integers))
+            for target in targets
+        ]
 
     def refusal(self, node: Node, ranges: Ranges) -> str | None:
         """Lowers the call on its own. If it is so large that a schedule could fail, each target
@@ -66,16 +75,16 @@ class Compiler:
             graphs.erase_unused(graph_module.graph, keep=lambda _: False)
         program = constants.lift(graph_module, partition.range_constraints, partition)
         program = insert_prepack_nodes(program)
-        halves = self._precision == "fp16"
-        quantize_layers(program.graph_module, self._weights, halves)
-        if halves:
+        quantize_layers(program.graph_module, self._weights, self._halves, self._integers)
+        if self._halves:
             assign_halves(program.graph_module)
         return program
 
     def compile(self, partition: ExportedProgram, glslang: Glslang) -> Preprocessed:
         program, options = self._rewritten(partition), PlanOptions.from_environment()
+        operand_type = torch.float16 if self._halves else torch.float32
         try:
-            lowered = lower(program.graph, program.range_constraints, self._catalog)
+            lowered = lower(program.graph, program.range_constraints, self._catalog, operand_type)
             lowered = dataclasses.replace(lowered, calls=live(lowered.calls))
             schedules = [
                 builder.build(lowered, options)

@@ -10,10 +10,19 @@ _HEADER_WORDS = 5
 # Nearly all instructions of at least this many words have their result's id in the third.
 _LEAST_WORDS, _RESULT = 4, 2
 _NEAR = 32
+_EXECUTION_MODE, _PRESERVE_SPECIALS = 16, 4461
 
 
 def version(code: bytes) -> int:
     return int.from_bytes(code[4:8], "little")
+
+
+def preserving_halves(code: bytes) -> bytes:
+    """With its execution mode SignedZeroInfNanPreserve set for 16 bits too."""
+    words, at = np.frombuffer(code, "<u4"), _HEADER_WORDS
+    while (words[at], words[at + 2]) != (4 << 16 | _EXECUTION_MODE, _PRESERVE_SPECIALS):
+        at += int(words[at] >> 16)
+    return np.insert(words, at, [*words[at : at + 3], 16]).tobytes()
 
 
 def encode(code: bytes) -> bytes:

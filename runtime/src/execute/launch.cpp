@@ -37,11 +37,23 @@ Span window(const schema::Operand& operand, const Span& whole, Scalars& scalars)
   return {whole.buffer, whole.offset + offset, align_up(nbytes, kVectorBytes)};
 }
 
-void check_limit(const Device& device, const schema::Dispatch& dispatch, Binding binding,
+struct Texel {
+  VkFormat format = VK_FORMAT_UNDEFINED;
+  uint64_t nbytes = 0;
+};
+
+// Every device has these formats for uniform texel buffers.
+Texel texel_of(Binding binding) {
+  if (binding == Binding::Texels) return {VK_FORMAT_R32G32B32A32_SFLOAT, 16};
+  if (binding == Binding::HalfTexels) return {VK_FORMAT_R16G16B16A16_SFLOAT, 8};
+  if (binding == Binding::WordTexels) return {VK_FORMAT_R32G32B32A32_UINT, 16};
+  return {};
+}
+
+void check_limit(const Device& device, const schema::Dispatch& dispatch, Texel texel,
                  uint64_t nbytes) {
-  const uint64_t limit = binding == Binding::Texels
-                             ? device.property("maxTexelBufferElements") * kVectorBytes
-                             : device.property("maxStorageBufferRange");
+  const uint64_t limit = texel.nbytes ? device.property("maxTexelBufferElements") * texel.nbytes
+                                      : device.property("maxStorageBufferRange");
   if (nbytes > limit) {
     fail(VKD_UNSUPPORTED, text(dispatch.label()), " has a tensor of ", nbytes, " bytes, and ",
          device.description.name, " binds at most ", limit, "; use smaller inputs");
@@ -69,7 +81,7 @@ void verify_dispatch(const schema::Dispatch& dispatch, const Scalars& scalars,
     scalars.verify(operand->offset());
     scalars.verify(operand->nbytes());
     storage += operand->binding() == Binding::Storage;
-    texels += operand->binding() == Binding::Texels;
+    texels += texel_of(operand->binding()).nbytes != 0;
     if (operand->binding() == Binding::Address) {
       expect(device.has_addresses, "a target uses device addresses without asking for them");
       push_bytes += 8;
@@ -112,8 +124,9 @@ void resolve(const schema::Dispatch& dispatch, const Pipelines& pipelines, const
         *word++ = static_cast<uint32_t>(address);
         *word++ = static_cast<uint32_t>(address >> 32);
       } else {
-        check_limit(device, dispatch, operand->binding(), span.nbytes);
-        launch.bound.push_back(span);
+        const Texel texel = texel_of(operand->binding());
+        check_limit(device, dispatch, texel, span.nbytes);
+        launch.bound.push_back({span, texel.format});
       }
     }
     for (const schema::Parameter* parameter : *dispatch.parameters()) {

@@ -9,11 +9,16 @@
 
 namespace vkd {
 
+struct Bound {
+  Span span;
+  VkFormat texel;  // undefined for a storage buffer
+};
+
 struct Launch {
   const char* label = "";
   const Pipeline* pipeline = nullptr;
   std::vector<Access> accesses;  // of every operand, device addresses too
-  std::vector<Span> bound;       // one per binding of the pipeline
+  std::vector<Bound> bound;      // one per binding of the pipeline
   std::array<uint32_t, kPushBytes / 4> push{};
   std::array<uint32_t, 2> grid{};
   double cost = 0;

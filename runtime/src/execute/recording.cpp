@@ -135,7 +135,7 @@ VkDescriptorSet Recording::bind(const Launch& launch) {
   });
 
   for (uint32_t index = 0; index < launch.bound.size(); ++index) {
-    const Span& span = launch.bound[index];
+    const auto& [span, texel] = launch.bound[index];
     const VkDescriptorBufferInfo storage{span.buffer->handle(), span.offset, span.nbytes};
     auto write = blank<VkWriteDescriptorSet>(VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET);
     write.dstSet = set;
@@ -147,7 +147,7 @@ VkDescriptorSet Recording::bind(const Launch& launch) {
     } else {
       auto view = blank<VkBufferViewCreateInfo>(VK_STRUCTURE_TYPE_BUFFER_VIEW_CREATE_INFO);
       view.buffer = storage.buffer;
-      view.format = VK_FORMAT_R32G32B32A32_SFLOAT;
+      view.format = texel;
       view.offset = span.offset;
       view.range = span.nbytes;
       views_.push_back(

@@ -75,6 +75,9 @@ DeviceDescription describe(const InstanceFunctions& vk, const PhysicalDevice& ph
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR);
   buffers.maxBufferSize = INT64_MAX;
   if (extensions.count("VK_KHR_maintenance4")) ask_for(buffers);
+  auto dots = blank<VkPhysicalDeviceShaderIntegerDotProductProperties>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES);
+  if (physical.features.count("shaderIntegerDotProduct")) ask_for(dots);
   vk.GetPhysicalDeviceProperties2(physical.handle, &all);
 
   const VkPhysicalDeviceProperties& basic = all.properties;
@@ -97,6 +100,7 @@ DeviceDescription describe(const InstanceFunctions& vk, const PhysicalDevice& ph
   device.properties = {
       {"deviceType", basic.deviceType},
       {"vendorID", basic.vendorID},
+      {"deviceID", basic.deviceID},
       {"driverID", driver.driverID},
       {"driverVersion", basic.driverVersion},
       // The latest that a shader may have, as its header spells it.
@@ -107,6 +111,9 @@ DeviceDescription describe(const InstanceFunctions& vk, const PhysicalDevice& ph
       {"subgroupShuffle", in_subgroups(VK_SUBGROUP_FEATURE_SHUFFLE_BIT)},
       {"subgroupQuad", in_subgroups(VK_SUBGROUP_FEATURE_QUAD_BIT)},
       {"shaderSignedZeroInfNanPreserveFloat32", floats.shaderSignedZeroInfNanPreserveFloat32},
+      {"shaderSignedZeroInfNanPreserveFloat16", floats.shaderSignedZeroInfNanPreserveFloat16},
+      {"integerDotProduct4x8BitPackedSignedAccelerated",
+       dots.integerDotProduct4x8BitPackedSignedAccelerated},
       // A shader may put all its invocations along x, which has a limit of its own.
       {"maxComputeWorkGroupInvocations",
        std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])},

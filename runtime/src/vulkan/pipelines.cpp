@@ -18,7 +18,7 @@ std::vector<VkDescriptorType> bindings_of(const schema::Dispatch& dispatch) {
   for (const schema::Operand* operand : *dispatch.operands()) {
     if (operand->binding() == schema::Binding::Storage) {
       bindings.push_back(VK_DESCRIPTOR_TYPE_STORAGE_BUFFER);
-    } else if (operand->binding() == schema::Binding::Texels) {
+    } else if (operand->binding() != schema::Binding::Address) {
       bindings.push_back(VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER);
     }
   }

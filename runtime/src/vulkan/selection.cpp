@@ -51,12 +51,18 @@ std::string unmet(std::string_view name, int64_t low, int64_t high,
                 shown(name, value < low ? low : high));
 }
 
+// Neighbouring conditions on one property are alternatives.
 std::string unmet(const Tables<schema::Condition>& conditions, const DeviceDescription& device) {
+  std::string_view property;
+  std::string reason;
   for (const schema::Condition* each : conditions) {
-    std::string reason = unmet(text(each->property()), each->low(), each->high(), device);
-    if (!reason.empty()) return reason;
+    const std::string_view name = text(each->property());
+    const bool is_alternative = !property.empty() && name == property;
+    if (!is_alternative && !reason.empty()) break;
+    if (!is_alternative || !reason.empty()) reason = unmet(name, each->low(), each->high(), device);
+    property = name;
   }
-  return {};
+  return reason;
 }
 
 // Format version 1 does not state its shaders' version. Those that use either of these features

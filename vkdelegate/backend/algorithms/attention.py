@@ -83,7 +83,7 @@ def attend(
     output = graph.buffer(_FLOAT, sizes.product(stored), Role.SCRATCH)
     scores = score(SUM, axes((*lead, queries, key.shape[-2])))
     views = View.of(query), View.of(key), View.of(value)
-    graph.add(AttentionLayer(output, scores, *views, causal, cached, filled))
+    graph.add(AttentionLayer(output, scores, *views, causal, cached, filled, graph.operand_type))
     result = Tensor.stored_in(output, stored).move_axis(2, 1)
     return result.reshape([*lead, queries, stored[-1]]).narrow(-1, 0, operands[2].shape[-1])
 
@@ -141,7 +141,7 @@ def fused(graph: Graph, layer: AttentionLayer, parts: int, template: str) -> Ten
         )
         counts = batches, heads, rows, keys, depth, width, parts
         result = layer.score.tensor().at([*own, row, each_key])
-        rest = layer.causal, group, layer.filled
+        rest = layer.causal, group, layer.filled, layer.operand_type
         return Attention(output, result, *counts, *elements, *rest, template=template)
 
     if not graph.limits.can_bind(kernel().reads):

@@ -1,5 +1,6 @@
 """Packs a product's right operand into the panels that a template reads."""
 
+import functools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,14 +13,17 @@ from vkdelegate.backend.algorithms.padding import zero_padded
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir.buffer import Role
+from vkdelegate.backend.ir import integer_kernels
+from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.kernel import SUM
+from vkdelegate.backend.ir.kernel import SUM, View
 from vkdelegate.backend.ir.matmul_kernels import (
     Contraction,
     Matmul,
+    Problem,
     Product,
+    QuantizedMatmul,
     QuantizedWeights,
     Weights,
 )
@@ -36,7 +40,7 @@ class Tiling:
     template: str
     tile: Tile | Block  # a panel has its columns
     parts: int  # of each sum, for split-K
-    operand_type: torch.dtype
+    operand_type: torch.dtype  # in which the template multiplies
 
 
 @dataclass(frozen=True)
@@ -48,19 +52,49 @@ class Layout:
 
 
 def _add(
-    graph: Graph, product: Product, left: Tensor, tiling: Tiling, result: Expr = SUM, **right: Any
+    graph: Graph,
+    kind: type[Matmul],
+    product: Product,
+    left: Tensor,
+    tiling: Tiling,
+    result: Expr = SUM,
+    **fields: Any,
 ) -> Tensor:
-    output = graph.buffer(torch.float32, sizes.product(product.result_shape), Role.SCRATCH)
-    element = left.at([product.variable(name) for name in ("batches", "rows", "taps", "depth")])
-    chosen: dict[str, Any] = {"template": tiling.template, "operand_type": tiling.operand_type}
-    graph.add(Matmul(output, result, product, tiling.tile, element, **right, **chosen))
+    # Partial sums may be rounded where the weights are.
+    is_rough = tiling.parts > 1 and fields["operand_type"] is torch.float16
+    format = Format.ROUNDABLE if is_rough else Format.EXACT
+    count = sizes.product(product.result_shape)
+    output = graph.buffer(torch.float32, count, Role.SCRATCH, format=format)
+    element = _element(product, left)
+    graph.add(
+        kind(output, result, product, tiling.tile, element, **fields, template=tiling.template)
+    )
     return Tensor.stored_in(output, product.result_shape)
+
+
+def _element(product: Product, left: Tensor) -> Expr:
+    return left.at([product.variable(name) for name in ("batches", "rows", "taps", "depth")])
+
+
+def in_16_bits(graph: Graph, x: View) -> View:
+    """The same, read from roundable copies of its buffers. Such a copy is usually fused with the
+    kernel that wrote its source."""
+
+    @functools.cache
+    def copy_of(buffer: Buffer) -> Buffer:
+        is_worth_it = buffer.role is not Role.RESIDENT and buffer.dtype.is_floating_point
+        if buffer.format is Format.ROUNDABLE or not is_worth_it:
+            return buffer
+        return graph.write(Tensor.stored_in(buffer, (buffer.count,)), Format.ROUNDABLE)
+
+    moved = ex.Rewriter(on_load=lambda load: ex.Load(load.index, copy_of(load.buffer)))
+    return View(x.shape, moved(x.element))
 
 
 def _floats(order: list[int]) -> Layout:
     """`order` permutes [batch, tap, step, term in the step, panel, quad, column in the quad]."""
 
-    def whole(graph: Graph, left: Tensor, right: Tensor, tiling: Tiling) -> Tensor:
+    def whole(graph: Graph, left: Tensor, right: Tensor, tiling: Tiling, **fields: Any) -> Tensor:
         (batches, rows, taps, depth), columns = left.shape, right.shape[3]
         product, width = Product(batches, rows, taps, depth, columns), tiling.tile.columns
         panels = sizes.ceil_divide(columns, width)
@@ -74,35 +108,44 @@ def _floats(order: list[int]) -> Layout:
             graph.note_repacked(right, in_memory)
         at = [product.variable(name) for name in ("batches", "taps", "depth")]
         weight = in_memory.at([*at, ix.variable("columns", wide.shape[3])])
-        return _add(graph, product, left, tiling, right=packed, weight=weight)
+        return _add(graph, Matmul, product, left, tiling, right=packed, weight=weight, **fields)
 
     def multiply(graph: Graph, kernel: Contraction, tiling: Tiling) -> Tensor:
         assert isinstance(kernel.right, Weights)
         left, right = kernel.left.tensor(), kernel.right.tensor()
-        if tiling.parts == 1:
-            return whole(graph, left, right, tiling)
-        partial = whole(graph, *_split_k(kernel.product, left, right, tiling.parts), tiling)
-        return _sum_of_parts(graph, partial, kernel.product, tiling.parts)
+        if tiling.parts > 1:
+            left, right = _split_k(kernel.problem, left, right, tiling.parts)
+        sums = whole(graph, left, right, tiling, operand_type=kernel.operand_type)
+        return (
+            _sum_of_parts(graph, sums, kernel.product, tiling.parts) if tiling.parts > 1 else sums
+        )
 
     return Layout(False, multiply)
 
 
-def _split_k(product: Product, left: Tensor, right: Tensor, parts: int) -> tuple[Tensor, Tensor]:
-    """For a product too small to fill the device: parts of each sum become further batches."""
-    batches, terms, columns = product.batches, product.terms, product.columns
-    part, steps = sizes.round_up(sizes.ceil_divide(terms, parts), 4), sizes.floor_divide(terms, 4)
+def _split_k(problem: Problem, left: Tensor, right: Tensor, parts: int) -> tuple[Tensor, Tensor]:
+    """For a product too small to fill the device: parts of each sum become further batches.
+
+    A part has whole taps, or the same stretch of the depth in each tap, so that its inner loop
+    divides nothing.
+    """
+    (batches, rows, taps, depth), columns = left.shape, right.shape[3]
+    across, along = problem.split(parts)
+    own_taps = sizes.floor_divide(taps, across)
+    part, steps = sizes.round_up(sizes.ceil_divide(depth, along), 4), sizes.floor_divide(depth, 4)
 
     def left_element(at: Coordinates) -> Expr:
-        step = (at[0] % parts * part + at[3]) // 4
+        batch, first_tap, stretch = ix.unflatten(at[0], (batches, across, along))
+        step = (stretch * part + at[3]) // 4
         term = step.clamp(steps) * 4 + at[3] % 4
-        element = left.at([at[0] // parts, at[1], *ix.unflatten(term, left.shape[2:])])
+        element = left.at([batch, at[1], first_tap * own_taps + at[2], term])
         return ex.where(ex.inside(step, steps), element, 0)
 
-    right = zero_padded(right, 2, product.depth).reshape([batches, terms, columns])
-    right = zero_padded(right, 1, sizes.normal(parts * part))
+    right = zero_padded(right, 2, sizes.normal(along * part))
+    right = right.reshape([batches, across, own_taps, along, part, columns]).move_axis(3, 2)
     return (
-        Tensor.computed([batches * parts, product.rows, 1, part], left_element),
-        right.reshape([batches * parts, 1, part, columns]),
+        Tensor.computed([batches * parts, rows, own_taps, part], left_element),
+        right.reshape([batches * parts, own_taps, part, columns]),
     )
 
 
@@ -136,16 +179,24 @@ def _words(graph: Graph, kernel: Contraction, tiling: Tiling) -> Tensor:
     column, per_word = ix.variable("columns", padded), kind.per_word
     word = words.at([batch, column, tap * (product.depth // per_word) + term // per_word])
     assert isinstance(word, ex.Load)
-    weight: Expr = quantized.integer_in(word, term, kind)
+    scale, offset = quantized.factors(scales, [batch, column, tap % scales.shape[2]])
     result: Expr = SUM
-    if quantized.scales_the_sums(kernel.right.scales.shape, scales.dtype):
-        result = quantized.scaled(SUM, scales, [batch, product.variable("columns"), ix.ZERO])
-    else:
-        weight = quantized.scaled(
-            weight, scales, [batch, column, tap if scales.shape[2] > 1 else ix.ZERO]
-        )
-    fields = {"right": word.buffer, "weight": weight, "per_word": per_word}
-    return _add(graph, product, kernel.left.tensor(), tiling, result, **fields)
+    # float16 needs its weights normalized, which the integers are not.
+    is_whole = quantized.scales_the_sums(kernel.right.scales.shape, scales.dtype)
+    if is_whole and tiling.operand_type is not torch.float16:
+        own = quantized.factors(scales, [batch, product.variable("columns"), ix.ZERO])
+        result, scale = quantized.scaled(SUM, *own), quantized.NO_SCALE
+    weight = quantized.scaled(quantized.integer_in(word, term, kind), scale, offset)
+    fields = {"right": word.buffer, "weight": weight, "operand_type": tiling.operand_type}
+    fields |= {"bits": kind.bits, "word": word, "scale": scale, "offset": offset}
+    left = kernel.left.tensor()
+    if tiling.operand_type is not torch.int8:
+        return _add(graph, QuantizedMatmul, product, left, tiling, result, **fields)
+    count = sizes.product(integer_kernels.blocks_of(product))
+    integers = graph.buffer(torch.int32, count, Role.SCRATCH, format=Format.QUANTIZED)
+    graph.add(integer_kernels.QuantizeRows(integers, _element(product, left), product, kind.bits))
+    multiplying = integer_kernels.IntegerMatmul
+    return _add(graph, multiplying, product, left, tiling, result, **fields, integers=integers)
 
 
 # In a panel, each step has the four terms of one quad of columns after another.

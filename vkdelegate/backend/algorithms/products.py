@@ -54,10 +54,10 @@ def _is_short(left: Tensor) -> bool:
 
 def _contraction(graph: Graph, left: Tensor, right: Tensor) -> Contraction:
     batches, rows, taps, depth = left.shape
-    product, body = Product(batches, rows, taps, depth, right.shape[3]), right.source.body
-    is_rounded = isinstance(body, ex.Load) and body.buffer.format is Format.ROUNDED
+    product = Product(batches, rows, taps, depth, right.shape[3])
+    formats = {load.buffer.format for load in ex.loads(right.source.body)}
     output = graph.buffer(torch.float32, sizes.product(product.result_shape), Role.SCRATCH)
-    operand_type = torch.float16 if is_rounded else torch.float32
+    operand_type = torch.float16 if formats == {Format.NORMALIZED} else torch.float32
     return Contraction(output, SUM, product, View.of(left), Weights.of(right), operand_type)
 
 

@@ -17,6 +17,8 @@ from vkdelegate.moved import forward_names
 
 forward_names(__name__)
 
+NO_SCALE, NO_OFFSET = ex.number(1, torch.float32), ex.number(0, torch.float32)
+
 
 def integer_in(word: Expr, term: ix.Index, kind: Quantization) -> Expr:
     """A term's integer, as a float. It is moved to the top and back, which extends its sign."""
@@ -25,12 +27,17 @@ def integer_in(word: Expr, term: ix.Index, kind: Quantization) -> Expr:
     return field.to(torch.float32)
 
 
-def scaled(value: Expr, scales: Tensor, at: Coordinates) -> Expr:
-    """With the scale, and perhaps the offset, of the group at those coordinates."""
+def factors(scales: Tensor, at: Coordinates) -> tuple[Expr, Expr]:
+    """The scale and the offset of the group at those coordinates."""
     scale, *offset = (scales.at([*at, ix.index(n)]) for n in range(scales.shape[-1]))
     if scale.dtype is torch.int32:
-        scale, offset = fn.from_bits(scale << 16), [fn.from_bits(scale & -0x10000)]
-    return value * scale + offset[0] if offset else value * scale
+        return fn.from_bits(scale << 16), fn.from_bits(scale & -0x10000)
+    return scale, offset[0] if offset else NO_OFFSET
+
+
+def scaled(value: Expr, scale: Expr, offset: Expr) -> Expr:
+    value = value if scale is NO_SCALE else value * scale
+    return value if offset is NO_OFFSET else value + offset
 
 
 def scales_the_sums(shape: Sequence[int], dtype: torch.dtype) -> bool:
@@ -49,7 +56,7 @@ def weights(
     def body(at: Coordinates) -> Expr:
         row, term = at[0], ix.flatten(at[1:], (*window, padded))
         integer = integer_in(words.at([row, term // kind.per_word]), term, kind)
-        return scaled(integer, scales, [row, term // (taps * padded // scales.shape[1])])
+        return scaled(integer, *factors(scales, [row, term // (taps * padded // scales.shape[1])]))
 
     arranged = Tensor.computed([rows, *window, depth], body)
     arranged.source.in_memory = True  # it is never to be written out

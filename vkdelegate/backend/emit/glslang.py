@@ -16,6 +16,7 @@ import xxhash
 from vkdelegate.backend.emit.glslang_library import library_beside
 from vkdelegate.backend.emit.pruning import without_unused_functions
 from vkdelegate.errors import ExportError
+from vkdelegate.program import spirv
 from vkdelegate.program.files import cache_folder, replace_file
 from vkdelegate.progress import progress
 
@@ -73,6 +74,8 @@ class Glslang:
             if xxhash.xxh3_128_digest(key + stored[_DIGEST_BYTES:]) == stored[:_DIGEST_BYTES]:
                 return stored[_DIGEST_BYTES:]
         code = self._run(source)
+        if "#pragma preserve_specials(16)" in source:
+            code = spirv.preserving_halves(code)
         with contextlib.suppress(OSError):
             self._cache.mkdir(parents=True, exist_ok=True)
             replace_file(entry, [xxhash.xxh3_128_digest(key + code), code], durable=False)

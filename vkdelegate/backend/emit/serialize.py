@@ -24,7 +24,11 @@ _STATUS: _Location = schema.Space.Status, 0, 0, 4
 
 
 def _conditions(conditions: Conditions) -> list[Any]:
-    return [table("Condition", property=k, low=v[0], high=v[1]) for k, v in conditions.items()]
+    return [
+        table("Condition", property=name, low=low, high=high)
+        for name, ends in conditions.items()
+        for low, high in zip(ends[::2], ends[1::2], strict=True)
+    ]
 
 
 class DelegateWriter:

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+import torch
+
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.ir.kernel import Abstract, Axis, Kernel, View
+from vkdelegate.backend.ir.types import Types
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
@@ -30,6 +33,8 @@ class AttentionLayer(Abstract):
     cached: bool
     # No key from here on counts for anything.
     filled: Expr
+    # The narrowest type in which it may multiply.
+    operand_type: torch.dtype
 
     @property
     def queries(self) -> Size:
@@ -87,6 +92,15 @@ class Attention(Kernel):
     causal: bool
     group: int
     filled: Expr
+    operand_type: torch.dtype
+
+    @property
+    def types(self) -> Types:
+        return Types(self.operand_type, torch.float32)
+
+    @property
+    def writes_fours(self) -> bool:
+        return True
 
     @property
     def part(self) -> Index:

@@ -83,11 +83,15 @@ class Result:
 
 
 class Graph:
-    def __init__(self, limits: Limits = GUARANTEED) -> None:
-        self.limits = limits
+    """`operand_type` is the narrowest in which attention may multiply."""
+
+    def __init__(
+        self, limits: Limits = GUARANTEED, operand_type: torch.dtype = torch.float32
+    ) -> None:
+        self.limits, self.operand_type = limits, operand_type
         self.kernels: list[Kernel] = []
         self.origins: list[Origin] = []  # of each kernel
-        # Scratch that has turned out to be an output, and that output.
+        # Scratch that has turned out to be an output or to be roundable, and what takes its place.
         self.replacements: dict[Buffer, Buffer] = {}
         # What a run must check before it starts, and the message if that fails.
         self.assumptions: dict[Any, str] = {}
@@ -95,6 +99,7 @@ class Graph:
         self.label = ""
         self.results: list[Result] = []
         self.arguments: list[TensorSpec | Any] = []  # as specs and numbers
+        self.just_written: list[Buffer] = []  # scratch, by the one before it
         self._made: dict[Hashable, Tensor] = {}
 
     @property
@@ -252,11 +257,22 @@ class Graph:
             or sum(load.buffer.nbytes > window_bytes for load in loads) > 1
         ):
             return self.write(self.resident(x), format)
-        if reads and all(buffer.format is Format.ROUNDED for buffer in reads):
+        if reads and all(buffer.format.is_rounded for buffer in reads):
             format = Format.ROUNDABLE
         output = self.buffer(x.dtype, x.count, Role.RESIDENT, format=format)
         self.add(Pointwise(output, from_file(_flat_body(x, output))))
         return output
+
+    def roundable(self, x: Tensor) -> Tensor:
+        """`x`, which has just been computed, with leave to store it in 16 bits."""
+        if not x.source.in_memory:
+            source = dataclasses.replace(x.source, format=Format.ROUNDABLE)
+            return dataclasses.replace(x, source=source)
+        # What an earlier operator has written may have other readers.
+        if isinstance(body := x.source.body, Load) and body.buffer in self.just_written:
+            rough = dataclasses.replace(body.buffer, format=Format.ROUNDABLE)
+            self.replacements[body.buffer] = rough
+        return x
 
     def note_repacked(self, x: Tensor, packed: Tensor) -> None:
         """Says that `packed` has the elements of `x`, at the same coordinates."""
@@ -278,7 +294,7 @@ class Graph:
         elif (
             (body.buffer.role, body.buffer.dtype) == (Role.SCRATCH, output.dtype)
             and (body.buffer.count, body.index) == (output.count, element_of(output))
-            and body.buffer not in self.replacements
+            and self.replacements.get(body.buffer, body.buffer).role is Role.SCRATCH
         ):
             self.replacements[body.buffer] = output
         else:

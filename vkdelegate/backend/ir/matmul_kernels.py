@@ -30,7 +30,10 @@ class Problem:
     terms: int
     columns: int
     whole: bool = False  # whether split-K is ruled out
-    most_rows: float = 0  # where their number is dynamic, and `rows` a middling one
+    # Where their number is dynamic, and `rows` a middling one.
+    least_rows: float = math.inf
+    most_rows: float = 0
+    taps: int = 1  # into which the terms fall
     types: Types = dataclasses.field(default_factory=Types)
     quantization: Quantization | None = None  # of the right operand
 
@@ -38,6 +41,15 @@ class Problem:
     def tall(self) -> "Problem":
         """The same at its large sizes."""
         return replace(self, rows=max(self.rows, int(min(self.most_rows, _MOST_ROWS_PLANNED))))
+
+    def split(self, parts: int) -> tuple[int, int]:
+        """Into how many of the parts of split-K the taps fall, and into how many the depth.
+
+        In float16, a part that had only taps in the padding would seem to have underflowed.
+        """
+        is_half = self.types.operand is torch.float16
+        across = 1 if is_half else math.gcd(self.taps, parts)
+        return across, parts // across
 
     def count(self, rows: int, columns: int) -> int:
         """How many pieces of a size cover the result."""
@@ -71,7 +83,9 @@ class Product:
     @property
     def problem(self) -> Problem:
         usual = [sizes.typical(n) for n in (self.batches, self.rows, self.terms, self.columns)]
-        return Problem(usual[0], usual[1], usual[2], usual[3], most_rows=sizes.highest(self.rows))
+        least, most = sizes.lowest(self.rows), sizes.highest(self.rows)
+        taps = self.taps if isinstance(self.taps, int) else 1
+        return Problem(usual[0], usual[1], usual[2], usual[3], False, least, most, max(taps, 1))
 
 
 @dataclass(frozen=True)
@@ -158,12 +172,17 @@ class Matmul(Kernel):
     left: Expr
     right: Buffer
     weight: Expr
+    # The narrowest type in which it may multiply: float16 if the weights are normalized.
     operand_type: torch.dtype
-    per_word: int = 1  # weights in each element of `right`
 
     @property
     def types(self) -> Types:
         return Types(self.operand_type, torch.float32)
+
+    @property
+    def per_word(self) -> int:
+        """The weights in each element of `right`."""
+        return 1
 
     @property
     def padded_columns(self) -> Size:
@@ -229,3 +248,18 @@ class Matmul(Kernel):
     def may_overwrite(self, buffer: Buffer, output: Buffer) -> bool:
         multiplied = [self.right, *(load.buffer for load in ex.loads(self.left))]
         return buffer not in multiplied and super().may_overwrite(buffer, output)
+
+
+@dataclass(frozen=True)
+class QuantizedMatmul(Matmul):
+    """`weight` is its integer in `word`, times `scale`, plus `offset`. The last two are the same
+    for all of a tap."""
+
+    bits: int
+    word: Expr
+    scale: Expr
+    offset: Expr
+
+    @property
+    def per_word(self) -> int:
+        return 32 // self.bits

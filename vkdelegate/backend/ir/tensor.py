@@ -162,6 +162,15 @@ class QuantizedTensor(Tensor):
     quantization: Quantization
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NormalizedTensor(Tensor):
+    """A layer's weights, as `unit` ones times a scale for each output. A product multiplies by
+    those, and scales its result. A view of them is a plain tensor, which scales each element."""
+
+    unit: Tensor
+    scales: Tensor
+
+
 def numbered(shape: Shape, axis: int) -> Tensor:
     """Each element's position along an axis, as int32."""
     return Tensor.computed(shape, lambda at: Position(at[axis] if at else ix.ZERO))

@@ -1,6 +1,6 @@
-"""Builds `shaders/blocked_attention.glsl` and `shaders/row_attention.glsl`."""
+"""Builds the shaders of attention in which a workgroup works together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,14 +15,12 @@ from vkdelegate.backend.kernels.attention import dispatch_of
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer
 from vkdelegate.backend.kernels.rendering import render
-from vkdelegate.backend.targets.parts import ATTENTION_SHARED_BYTES
+from vkdelegate.backend.targets import Target
 from vkdelegate.edge import sizes
 
-# A workgroup's invocations along the queries, and along the keys.
-_DOWNS, _LANES = 8, 16
-LEAST_QUERIES = _DOWNS
-# Queries by keys, from the fastest to the one that makes the most workgroups.
-_TILES = (Tile(4, 4), Tile(4, 2), Tile(2, 4), Tile(2, 2), Tile(1, 4), Tile(1, 2))
+# Of a workgroup's invocations, so many lie along the keys, unless a wide head needs more.
+_LANES = 16
+LEAST_QUERIES = 8
 
 
 @dataclass(frozen=True)
@@ -85,26 +83,74 @@ def _dispatch(
     return dispatch_of(kernel, interface, source, blocks)
 
 
-def build(kernel: Attention, interface: Interface) -> Dispatch:
-    line = max(kernel.depth, kernel.width) // 4 | 1
+def _lanes_along(quads: int, least: int) -> int:
+    return max(1 << (quads - 1).bit_length(), least)
 
-    def shared_bytes(tile: Tile) -> int:
-        height, span = _DOWNS * tile.rows, _LANES * tile.columns
-        return 16 * line * (height + span) + 4 * height * (span + _LANES)
+
+def _in_tiles(
+    kernel: Attention,
+    interface: Interface,
+    template: str,
+    tiles: Sequence[Tile],
+    lanes: int,
+    **fields: Any,
+) -> Dispatch:
+    """With the first tile that fills the device."""
+    downs = interface.target.tuning.attention.invocations // lanes
 
     def fills_the_device(tile: Tile) -> bool:
-        blocks = sizes.ceil_divide(sizes.typical(kernel.rows), _DOWNS * tile.rows)
-        return (
-            blocks * sizes.typical(kernel.batches) * kernel.parts
-            >= interface.target.capabilities.units
+        blocks = sizes.ceil_divide(sizes.typical(kernel.rows), downs * tile.rows)
+        count = blocks * sizes.typical(kernel.batches) * kernel.parts
+        return count >= interface.target.capabilities.units
+
+    tile = next(filter(fills_the_device, tiles), min(tiles, key=lambda each: each.rows))
+    fields |= {"tile": tile, "downs": downs, "lanes": lanes}
+    return _dispatch(kernel, interface, template, downs * tile.rows, **fields)
+
+
+def _matrix_tiles(kernel: Attention, target: Target) -> list[Tile]:
+    """Those for cooperative matrices, if such apply."""
+    matrices, downs = target.tuning.blocked.matrices, target.tuning.attention.invocations // _LANES
+    if not matrices or kernel.operand_type is not torch.float16:
+        return []
+    side, widest, span = matrices[0].side, max(kernel.depth, kernel.width), 4 * _LANES
+
+    def fits(height: int) -> bool:
+        staged = 2 * (widest + 8) * (height + span)
+        own = height * (4 * max(span, kernel.width) + 2 * span + 4 * _LANES)
+        return staged + own <= target.shared_bytes and not height % side
+
+    is_whole = not (kernel.depth % side or kernel.width % side)
+    return [Tile(rows, 4) for rows in (4, 2) if is_whole and fits(downs * rows)]
+
+
+def build(kernel: Attention, interface: Interface) -> Dispatch:
+    target, quads = interface.target, max(kernel.depth, kernel.width) // 4
+    tuning = target.tuning.attention
+    if tiles := _matrix_tiles(kernel, target):
+        fields = {"side": target.tuning.blocked.matrices[0].side, "line": quads + 2, "key_step": 1}
+        template = "cooperative_attention.glsl"
+        return _in_tiles(
+            kernel, interface, template, tiles, _LANES, **fields, halves=True, cooperative=True
+        )
+    halves = kernel.operand_type is torch.float16 and target.capabilities.half_arithmetic
+    if not tuning.staged:
+        lanes = _lanes_along(kernel.width // 4, _LANES // 2)
+        template = "direct_attention.glsl"
+        return _in_tiles(
+            kernel, interface, template, tuning.tiles, lanes, key_step=1, halves=halves
         )
 
-    tiles = [tile for tile in _TILES if shared_bytes(tile) <= ATTENTION_SHARED_BYTES]
-    tile = next(filter(fills_the_device, tiles), min(tiles, key=lambda each: each.rows))
-    fields = {"tile": tile, "line": line, "downs": _DOWNS, "lanes": _LANES}
-    return _dispatch(kernel, interface, "blocked_attention.glsl", _DOWNS * tile.rows, **fields)
+    def shared_bytes(tile: Tile) -> int:
+        height, span = tuning.invocations // _LANES * tile.rows, _LANES * tile.columns
+        return 16 * (quads | 1) * (height + span) + 4 * height * (span + _LANES)
+
+    tiles = [tile for tile in tuning.tiles if shared_bytes(tile) <= tuning.shared_bytes]
+    fields = {"line": quads | 1, "key_step": _LANES, "halves": halves}
+    return _in_tiles(kernel, interface, "blocked_attention.glsl", tiles, _LANES, **fields)
 
 
 def build_for_few_rows(kernel: Attention, interface: Interface) -> Dispatch:
-    lanes = max(1 << (kernel.width // 4 - 1).bit_length(), 8)
-    return _dispatch(kernel, interface, "row_attention.glsl", 1, side=16, lanes=lanes)
+    side = 16 if interface.target.tuning.attention.staged else 8
+    lanes = _lanes_along(kernel.width // 4, 8)
+    return _dispatch(kernel, interface, "row_attention.glsl", 1, side=side, lanes=lanes)

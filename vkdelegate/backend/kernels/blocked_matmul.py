@@ -5,23 +5,26 @@ Fixed sizes are written in, which spares GPUs divisions.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Expr, Load, Rewriter
 from vkdelegate.backend.ir.matmul_kernels import Matmul
-from vkdelegate.backend.ir.tiles import Block
-from vkdelegate.backend.kernels import epilogue
+from vkdelegate.backend.ir.tiles import Block, Tile
+from vkdelegate.backend.kernels import epilogue, recompute
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
-from vkdelegate.backend.kernels.printer import Printer
+from vkdelegate.backend.kernels.printer import Decoding, Printer
 from vkdelegate.backend.kernels.rendering import render
 from vkdelegate.edge import sizes
 
 
-def _printer(kernel: Matmul, interface: Interface, count: int) -> tuple[Printer, list[ix.Index]]:
+def _printer(
+    kernel: Matmul, interface: Interface, count: int, decoding: Decoding = Decoding.EXACT
+) -> tuple[Printer, list[ix.Index]]:
     """For a function that has `batch` and so many rows."""
-    printer = Printer(interface, shared=False)
+    printer = Printer(interface, shared=False, decoding=decoding)
     rows = [ix.variable(f"row{i}", kernel.product.rows) for i in range(count)]
     printer.enter()
     printer.bind(kernel.product.variable("batches"), "batch")
@@ -30,12 +33,15 @@ def _printer(kernel: Matmul, interface: Interface, count: int) -> tuple[Printer,
     return printer, rows
 
 
-def _loads(kernel: Matmul, block: Block, interface: Interface) -> dict[str, Any]:
+def _loads(
+    kernel: Matmul, block: Block, interface: Interface, decoding: Decoding
+) -> dict[str, Any]:
     """What one invocation fetches in a pass: vectors of both operands, or zeros beyond the end."""
     product, steps = kernel.product, block.depth // 4
     terms = sizes.product((product.taps, product.depth))
     passes, quads = sizes.ceil_divide(terms, block.depth), block.columns // 4
-    printer, rows = _printer(kernel, interface, math.ceil(block.rows * steps / block.invocations))
+    fetches = math.ceil(block.rows * steps / block.invocations)
+    printer, rows = _printer(kernel, interface, fetches, decoding)
     # A panel here is as wide as the block. One of the packed weights may hold several.
     per_slab = kernel.tile.columns // block.columns
     panel = ix.variable("panel", sizes.normal(kernel.panels * per_slab))
@@ -94,25 +100,39 @@ def _loads(kernel: Matmul, block: Block, interface: Interface) -> dict[str, Any]
     return {**fields, **scopes, "lefts": lefts, "rights": rights}
 
 
-def build(kernel: Matmul, interface: Interface, block: Block) -> Dispatch:
+def build(block: Block, kernel: Matmul, interface: Interface, halves: bool = False) -> Dispatch:
     twist = math.gcd(block.rows // block.tile.rows, block.depth // 4, 8) - 1
-    return _dispatch(kernel, interface, block, "blocked_matmul.glsl", block.tile.rows, twist=twist)
+    return _dispatch(
+        kernel, interface, block, block.tile, "blocked_matmul.glsl", halves, twist=twist
+    )
 
 
-def build_cooperative(kernel: Matmul, interface: Interface, block: Block) -> Dispatch:
-    return _dispatch(kernel, interface, block, "cooperative_matmul.glsl", 1, cooperative=True)
+def build_cooperative(block: Block, kernel: Matmul, interface: Interface) -> Dispatch:
+    template = "cooperative_matmul.glsl"
+    return _dispatch(kernel, interface, block, Tile(1, 4), template, True, cooperative=True)
 
 
 def _dispatch(
-    kernel: Matmul, interface: Interface, block: Block, template: str, height: int, **fields: Any
+    kernel: Matmul,
+    interface: Interface,
+    block: Block,
+    tile: Tile,
+    template: str,
+    halves: bool,
+    **fields: Any,
 ) -> Dispatch:
-    """The epilogue takes `height` rows at a time."""
-    runs = interface.split.runs
-    fields |= _loads(kernel, block, interface)
-    printer, rows = _printer(kernel, interface, height)
+    """An invocation finishes a `tile` at a time. `halves` says that it multiplies in float16."""
+    runs, is_scaled = interface.split.runs, recompute.reads_scaled(kernel)
+    is_quick = halves or (is_scaled and recompute.is_possible(kernel, tile, interface.target))
+    decoding = Decoding.QUICK if is_quick and is_scaled else Decoding.EXACT
+    fields |= _loads(kernel, block, interface, decoding)
+    fields["left_factor"] = " * ACTIVATION_SCALE" if halves and not is_scaled else ""
+    fields["again"] = is_quick and recompute.fields(kernel, interface, shared=False)
+    printer, rows = _printer(kernel, interface, tile.rows)
     fields["stores"] = epilogue.stores(printer, kernel, rows, uniform=False)
     fields["epilogue"] = "\n".join(reversed([printer.leave(), printer.take()]))
-    source = render(template, interface, block=block, **fields)
+    source = render(template, interface, block=block, halves=halves, **fields)
     slabs = runs["batches"][1] * sizes.ceil_divide(runs["columns"][1], block.columns)
     groups = slabs * sizes.ceil_divide(runs["rows"][1], block.rows)
-    return interface.dispatch(kernel, source, groups)
+    longest = recompute.iterations(kernel, tile) * is_quick
+    return replace(interface.dispatch(kernel, source, groups), iterations=longest)

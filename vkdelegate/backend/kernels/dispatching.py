@@ -22,6 +22,7 @@ def _split(kernel: Kernel, target: Target) -> Split:
     window_bytes, most_operations = target.capabilities.window_bytes, target.quirks.most_operations
     if isinstance(kernel, Matmul) and isinstance(kernel.right.count, int):
         weights, limit = kernel.right, target.capabilities.texel_bytes
+        limit //= 2 if weights.format.is_rounded else 1
         small = 0 < limit < min(window_bytes, weights.nbytes)
         if small and weights not in bundle_of(kernel.reads, target, len(kernel.outputs)):
             parts = split(
@@ -64,6 +65,8 @@ def dispatches_of(kernel: Kernel, target: Target) -> list[Dispatch]:
         dispatches = dispatches_of(Pointwise(kernel.output, kernel.start), target)
     given = target, kernel.outputs, kernel.reads, _split(kernel, target), kernel.has_checks
     for shader, chosen in _shaders(kernel, target):
+        if shader.build is None:
+            continue
         interface = Interface(*given, hopeful=True)
         fast = shader.build(kernel, interface)
         dispatches.append(_only_if(fast, chosen, *interface.conditions))

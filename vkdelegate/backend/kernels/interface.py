@@ -34,6 +34,10 @@ class Operand:
     # The GLSL element types that it is accessed as.
     views: dict[str, None] = field(default_factory=dict)
 
+    @property
+    def has_texels(self) -> bool:
+        return self.binding.endswith("Texels")
+
 
 @dataclass(frozen=True)
 class Dispatch:
@@ -130,12 +134,14 @@ class Interface:
         return operand, -first
 
     def writing(self, buffer: Buffer) -> tuple[Operand, Size]:
-        """The binding, and what to add to an element's index there: a multiple of 4."""
+        """The binding, and what to add to an element's index there: a multiple of 8."""
         return self._windowed(buffer, "Storage", written=True)
 
-    def reading(self, buffer: Buffer, uniform: bool = False) -> tuple[Operand, Size]:
+    def reading(
+        self, buffer: Buffer, uniform: bool = False, halves: bool = False
+    ) -> tuple[Operand, Size]:
         """The same for the fastest way to read. `uniform` says that a whole workgroup reads the
-        same element."""
+        same element, and `halves` that the device may convert groups of four float16 itself."""
         if buffer in self.outputs:
             operand, shift = self.writing(buffer)
             operand.read = True
@@ -143,13 +149,14 @@ class Interface:
         if buffer in self._bundle:
             start = bundle_offsets(self._bundle)[self._bundle.index(buffer)]
             return self.operand(self._bundle, "Storage"), start // buffer.dtype.itemsize
-        binding = "Storage"
+        binding, limit = "Storage", self.target.capabilities.texel_bytes
+        is_words = buffer.dtype is torch.int32 and buffer.format is Format.QUANTIZED
         if uniform and self.target.tuning.weights == "address":
             binding = "Address"
-        elif (
-            buffer.dtype is torch.float32 or buffer.format is Format.QUANTIZED
-        ) and self._fits_texels(buffer):
-            binding = "Texels"
+        elif halves and self._fits_texels(buffer, limit // 2):
+            binding = "HalfTexels"
+        elif (buffer.dtype is torch.float32 or is_words) and self._fits_texels(buffer, limit):
+            binding = "WordTexels" if is_words else "Texels"
         return self._windowed(buffer, binding, written=False)
 
     def status(self) -> Operand:
@@ -162,8 +169,8 @@ class Interface:
         repeats = self.split.repeats
         return Dispatch(source, self.operands, self.parameters, workgroups, cost, repeats)
 
-    def _fits_texels(self, buffer: Buffer) -> bool:
-        limit, nbytes = self.target.capabilities.texel_bytes, buffer.nbytes
+    def _fits_texels(self, buffer: Buffer, limit: int) -> bool:
+        nbytes = buffer.nbytes
         if (
             min(self.split.limits.get(buffer, math.inf), self.target.capabilities.window_bytes)
             <= limit
@@ -173,6 +180,9 @@ class Interface:
             return False
         if sizes.highest(nbytes) <= limit:
             return True
-        if self._hopeful:
-            self.conditions.append(sympy.Le(nbytes, limit, evaluate=False))
+        if (
+            self._hopeful
+            and (fits := sympy.Le(nbytes, limit, evaluate=False)) not in self.conditions
+        ):
+            self.conditions.append(fits)
         return self._hopeful

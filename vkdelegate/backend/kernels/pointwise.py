@@ -1,60 +1,80 @@
 """Builds `shaders/pointwise.glsl`."""
 
 from collections.abc import Iterable
+from typing import Any
 
+from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.expr import Rewriter
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.ir.kernel import Pointwise
+from vkdelegate.backend.ir.types import Format
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
-from vkdelegate.backend.kernels.printer import Printer, Run
+from vkdelegate.backend.kernels.printer import Decoding, Printer, Run
 from vkdelegate.backend.kernels.rendering import render
 from vkdelegate.backend.kernels.spreading import Group, Layout, spreads_for
 from vkdelegate.edge import sizes
+from vkdelegate.edge.sizes import Size
+
+# From so many loads of activations in 16 bits, one test of them all is cheaper than one of each.
+_MANY_LOADS = 4
+
+
+def _groups(kernel: Pointwise, group: Index, elements: Iterable[Index]) -> list[Group]:
+    lanes = [Rewriter({kernel.position: element}) for element in elements]
+    return [(each.buffer, group, [lane(each.value) for lane in lanes]) for each in kernel.stores]
+
+
+def _stores(printer: Printer, results: Iterable[Group]) -> str:
+    return "\n".join([printer.store_four(*each) for each in results])
+
+
+def _enter(printer: Printer, layout: Layout, count: Size) -> None:
+    printer.enter_guarded()
+    printer.bind(group := ix.variable("group", count), "group")
+    for variable, digit in zip(layout.variables, ix.unflatten(group, layout.shape), strict=True):
+        printer.bind(variable, printer.index(digit).text)
+
+
+def _whole_groups(kernel: Pointwise, printer: Printer, layout: Layout) -> dict[str, Any]:
+    count = sizes.product(layout.shape)
+    scaled = [load for load in kernel.loads if load.buffer.format is Format.SCALED]
+    is_hopeful = len(scaled) >= _MANY_LOADS * len({load.buffer for load in scaled}) > 0
+    is_hopeful &= not ex.stands_alone(*kernel.expressions)
+    _enter(printer, layout, count)
+    printer.decoding = Decoding.HOPEFUL if is_hopeful else Decoding.EXACT
+    fields: dict[str, Any] = {"stores": _stores(printer, layout.results()), "again": None}
+    fields["main"], printer.decoding = printer.leave(), Decoding.EXACT
+    if is_hopeful:
+        _enter(printer, layout, count)
+        printer.bind(member := ix.variable("member", layout.count), "member")
+        stores = _stores(printer, layout.results_at(member))
+        body = f"{printer.leave()}\n{stores}"
+        fields["again"] = {"is_sound": printer.are_held(), "count": layout.count, "body": body}
+    return fields
 
 
 def build(kernel: Pointwise, interface: Interface) -> Dispatch:
     # Prepacking runs once, so a shader less to compile counts for more than a division less.
     printer = Printer(interface, shared=kernel.output.role is Role.RESIDENT)
     printer.bind_run(kernel.page)
-    count, run = kernel.output.count, printer.run("element", 4)
-    whole, groups = sizes.floor_divide(count, 4), sizes.ceil_divide(count, 4)
-
-    def body(results: Iterable[Group]) -> str:
-        stores = [printer.store_four(*each) for each in results]
-        return "\n".join([printer.leave(), *stores])
-
-    def at(group: Index, elements: Iterable[Index]) -> list[Group]:
-        lanes = [Rewriter({kernel.position: element}) for element in elements]
-        return [
-            (each.buffer, group, [lane(each.value) for lane in lanes]) for each in kernel.stores
-        ]
-
-    main = tail = None
-    covered = interface.split.runs["element"][1]
-    if spreads := spreads_for(
-        kernel, interface.target.tuning.pointwise.spread_terms * (covered == count)
-    ):
-        layout = Layout(kernel, spreads)
-        shape = tuple(variable.high + 1 for variable in layout.variables)
-        whole = groups = sizes.product(shape)
-        covered, run = 4 * whole, Run(run.first, printer.size(whole))
-        printer.enter_guarded()
-        printer.bind(group := ix.variable("group", whole), "group")
-        for variable, digit in zip(layout.variables, ix.unflatten(group, shape), strict=True):
-            printer.bind(variable, printer.index(digit).text)
-        main = body(layout.results())
-    elif whole != 0:
-        printer.enter_guarded()
-        printer.bind(group := ix.variable("group", whole), "group")
-        main = body(at(group, (group * 4 + lane for lane in range(4))))
-    if whole != groups:
+    count, run, tuning = kernel.output.count, printer.run("element", 4), interface.target.tuning
+    whole, covered = sizes.floor_divide(count, 4), interface.split.runs["element"][1]
+    fields: dict[str, Any] = {"main": None, "tail": None}
+    if whole != sizes.ceil_divide(count, 4):
         printer.enter_guarded()
         # Lanes beyond the end compute the last element again.
         last = [ix.index(ix.Clamp(ix.index(4 * whole + lane), count, True)) for lane in range(4)]
-        tail = body(at(ix.index(whole), last))
-    fields = {"whole": printer.size(whole), "run": run, "main": main, "tail": tail}
+        stores = _stores(printer, _groups(kernel, ix.index(whole), last))
+        fields["tail"] = f"{printer.leave()}\n{stores}"
+    spreads = spreads_for(kernel, interface.target) if covered == count else []
+    layout = Layout(kernel, spreads)
+    if spreads:
+        whole = sizes.product(layout.shape)
+        covered, run = 4 * whole, Run(run.first, printer.size(whole))
+    if whole != 0:
+        fields |= _whole_groups(kernel, printer, layout)
+    fields |= {"whole": printer.size(whole), "run": run}
     source = render("pointwise.glsl", interface, **fields, setup=printer.take())
-    workgroups = sizes.ceil_divide(covered, 4 * interface.target.tuning.workgroup)
-    return interface.dispatch(kernel, source, workgroups)
+    return interface.dispatch(kernel, source, sizes.ceil_divide(covered, 4 * tuning.workgroup))

@@ -5,7 +5,8 @@ drivers do not hoist work out of loops themselves. Arithmetic is safe anywhere, 
 hoisted across a guard, or across a write that it may depend on. `Printer._outermost` has the rule.
 """
 
-from collections.abc import Sequence
+import enum
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +15,7 @@ import torch
 
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir.buffer import Buffer, Role
+from vkdelegate.backend.ir.buffer import Buffer
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.ir.operations import Operation
@@ -56,18 +57,37 @@ class _Scope:
     statements: list[str] = field(default_factory=list)
 
 
+class Decoding(enum.Enum):
+    """What a load of `Format.SCALED` activations gives."""
+
+    EXACT = enum.auto()
+    # The halves as they are: `ACTIVATION_SCALE` times the value, where float16 holds that.
+    QUICK = enum.auto()
+    # The value, where `Printer.are_held` then says so.
+    HOPEFUL = enum.auto()
+    # Something that is zero only if the value is.
+    BITS = enum.auto()
+
+
 class Printer:
     """`shared` pushes fixed sizes too, so that layers of other sizes get the same shader.
 
     `addresses` reads what a whole workgroup shares through addresses, if the target likes to.
     """
 
-    def __init__(self, interface: Interface, shared: bool, addresses: bool = False) -> None:
-        self.interface = interface
+    def __init__(
+        self,
+        interface: Interface,
+        shared: bool,
+        addresses: bool = False,
+        decoding: Decoding = Decoding.EXACT,
+    ) -> None:
+        self.interface, self.decoding = interface, decoding
         self._shared, self._addresses = shared, addresses
         self._scopes = [_Scope()]
         self._known: dict[Any, Ref] = {}
         self._count = 0
+        self._hoped: dict[Buffer, dict[Ref, None]] = {}
 
     def bind(self, what: Index | Expr, text: str, uniform: bool = False) -> None:
         """Says what the template calls a variable or a `Local`, from the current scope inwards."""
@@ -203,6 +223,14 @@ class Printer:
             return parts[0]
         return self._let(glsl.TYPES[expr.dtype], glsl.spelling(expr).format(*parts), *parts)
 
+    def quads(
+        self, expr: Expr, at: Mapping[Index, Index], along: Index, first: Index, count: int = 4
+    ) -> list[str]:
+        """Vectors of four of an expression `at` some place, for `count` values of a variable."""
+        values = [self.value(ex.Rewriter({**at, along: first + n})(expr)) for n in range(count)]
+        kind = "vec4" if expr.dtype.is_floating_point else "ivec4"
+        return ["{}({}, {}, {}, {})".format(kind, *values[n:]) for n in range(0, count, 4)]
+
     def _symbolic(self, expr: ex.Symbolic) -> Ref:
         push = self.interface.parameter
         if expr.dtype is torch.int64:
@@ -221,8 +249,9 @@ class Printer:
 
     def fetch(self, operand: Operand, kind: str, index: object, halves: bool = False) -> str:
         """GLSL for one element of an operand, seen as an array of `kind`, or of four `halves`."""
-        if operand.binding == "Texels":
-            return _as_kind(kind, f"texelFetch({operand.name}, {index})")
+        if operand.has_texels:
+            texel = f"texelFetch({operand.name}, {index})"
+            return f"ivec4({texel})" if operand.binding == "WordTexels" else texel
         if halves:
             return f"widen_four({self._view(operand, 'uvec2')}[{index}])"
         return f"{self._view(operand, kind)}[{index}]"
@@ -239,12 +268,14 @@ class Printer:
         vector = f"Pointer_{operand.name}_{view}({address}).v[{ahead}]"
         return f"widen_four({vector})" if halves else vector
 
-    def _shifted(self, at: Ref, shift: Size, grouped: bool) -> Ref:
+    def _shifted(self, at: Ref, shift: Size, width: int) -> Ref:
+        """`at` counts groups of so many elements."""
         if shift == 0:
             return at
         if isinstance(shift, int):
-            return self._let("int", f"{at} + {self.size(shift // 4 if grouped else shift)}", at)
-        return self._let("int", f"{at} + ({self.interface.parameter(shift)} >> {2 * grouped})", at)
+            return self._let("int", f"{at} + {self.size(shift // width)}", at)
+        pushed = self.interface.parameter(shift)
+        return self._let("int", f"{at} + ({pushed} >> {width.bit_length() - 1})", at)
 
     def _outermost(self, load: ex.Load, level: int) -> int:
         """How far a load may be hoisted, if its index is known from `level` inwards."""
@@ -256,33 +287,71 @@ class Printer:
             return innermost
         return max([level, *(n for n, scope in enumerate(self._scopes) if scope.is_guarded)])
 
+    def _place(self, load: ex.Load, width: int, halves: bool) -> tuple[Operand, Ref, int]:
+        """The binding; and the number of the load's group of `width` elements, in two parts."""
+        index, stored = load.index // width, load.buffer.dtype
+        uniform = self._addresses and all(self._atom(atom).uniform for atom, _ in index.terms)
+        operand, shift = self.interface.reading(load.buffer, uniform, halves)
+        # Loads through an address that are a constant apart share their arithmetic.
+        apart = width == 4 and stored.itemsize == 4 and operand.binding == "Address"
+        ahead = index.offset if apart and not self._shared and isinstance(index.offset, int) else 0
+        at = self._shifted(self.index(index - ahead), shift, width)
+        return operand, replace(at, level=self._outermost(load, at.level)), ahead
+
     def _load(self, load: ex.Load) -> Ref:
-        lane, stored = load.index % 4, load.buffer.dtype
-        is_rounded = load.buffer.format is Format.ROUNDED
+        lane, stored, format = load.index % 4, load.buffer.dtype, load.buffer.format
         # Where the place in a group of four is known, one load serves all four.
         grouped = not lane.terms and isinstance(lane.offset, int) and stored is not torch.int64
-        index = load.index // 4 if grouped else load.index
-        uniform = self._addresses and all(self._atom(atom).uniform for atom, _ in index.terms)
-        operand, shift = self.interface.reading(load.buffer, uniform)
-        # Loads through an address that are a constant apart share their arithmetic.
-        apart = grouped and stored.itemsize == 4 and operand.binding == "Address"
-        ahead = index.offset if apart and not self._shared and isinstance(index.offset, int) else 0
-        at = self.index(index - ahead)
-        at, kind = self._shifted(at, shift, grouped), glsl.TYPES[load.dtype]
-        at = replace(at, level=self._outermost(load, at.level))
-        if stored.itemsize < 4 and not (grouped and is_rounded):
+        is_coded = format is Format.SCALED and self.decoding is not Decoding.QUICK
+        halves = (grouped and format.is_rounded) or (format is Format.SCALED and not is_coded)
+        operand, at, ahead = self._place(load, 4 if grouped else 1, halves)
+        kind = glsl.TYPES[load.dtype]
+        if stored.itemsize < 4 and not (halves or is_coded):
             bits = self._field(operand, at, lane.offset if grouped else None, stored.itemsize)
             return self._let(kind, glsl.from_field(stored).format(bits), bits)
+        if not (grouped or operand.has_texels or format is Format.SCALED):
+            return self._let(kind, self.fetch(operand, kind, at), at)
+        vector = "vec4" if stored.is_floating_point else "ivec4"
+        group = at if grouped else self._let("int", f"{at} >> 2", at)
+        if is_coded and self.decoding is Decoding.HOPEFUL:
+            bits = self._let("uvec2", self.fetch(operand, "uvec2", group), group)
+            self._hoped.setdefault(load.buffer, {})[bits] = None
+            text = f"widen_four({bits}) * (1.0 / ACTIVATION_SCALE)"
+        elif is_coded:
+            decoder = "decoded" if self.decoding is Decoding.EXACT else "undecoded"
+            text = f"{decoder}({self.fetch(operand, 'uvec2', group)})"
+        else:
+            text = self.fetch_ahead(operand, vector, group, ahead, halves)
+        four = self._let(vector, text, group)
         if grouped:
-            vector = "vec4" if stored.is_floating_point else "ivec4"
-            text = self.fetch_ahead(operand, vector, at, ahead, is_rounded)
-            four = self._let(vector, text, at)
             return Ref(f"{four}.{'xyzw'[lane.offset]}", four.level, four.uniform)
-        if operand.binding == "Texels":
-            return self._let(
-                kind, _as_kind(kind, f"pick({self.fetch(operand, 'vec4', f'{at} >> 2')}, {at})"), at
-            )
-        return self._let(kind, self.fetch(operand, kind, at), at)
+        return self._let(kind, f"pick({four}, {at})", four)
+
+    def are_held(self) -> str:
+        """GLSL for whether the loads that were `Decoding.HOPEFUL` have given their values."""
+        tests = []
+        for groups in self._hoped.values():
+            firsts = " + ".join(f"widen_four({bits}).x" for bits in groups)
+            tests.append(f"are_held({firsts}, {' | '.join(f'{b}.x | {b}.y' for b in groups)})")
+        return " && ".join(tests)
+
+    def words(self, first: ex.Load, count: int) -> Ref:
+        """The bits of 4 or 8 halves, of which the first has an index that `count` divides."""
+        operand, at, _ = self._place(first, count, halves=False)
+        return self._let(f"uvec{count // 2}", self.fetch(operand, f"uvec{count // 2}", at), at)
+
+    def halves(self, first: ex.Load, count: int) -> list[Ref]:
+        """The same as one `f16vec4` or two."""
+        if self.interface.reading(first.buffer, halves=True)[0].has_texels:
+            loads = [ex.Load(first.index + n, first.buffer) for n in range(0, count, 4)]
+            places = [self._place(load, 4, halves=True) for load in loads]
+            return [
+                self._let("f16vec4", f"f16vec4({self.fetch(operand, 'vec4', at)})", at)
+                for operand, at, _ in places
+            ]
+        bits = self.words(first, count)
+        pairs = ("xy", "zw")[: count // 4]
+        return [self._let("f16vec4", f"as_halves({bits}.{pair})", bits) for pair in pairs]
 
     def _field(self, operand: Operand, at: Ref, lane: int | None, size: int) -> Ref:
         """A word whose low bits are an element of `size` bytes. With a lane, `at` counts fours."""
@@ -299,7 +368,7 @@ class Printer:
         operand, shift = self.interface.writing(buffer)
         operand.read |= read
         view = self._view(operand, glsl.TYPES[buffer.dtype])
-        return f"{view}[{self._shifted(self.index(at), shift, grouped=False)}]"
+        return f"{view}[{self._shifted(self.index(at), shift, 1)}]"
 
     def store(self, buffer: Buffer, at: Index, value: Expr) -> str:
         """The statement that writes one such element."""
@@ -309,9 +378,9 @@ class Printer:
         """The statements that write elements 4 * group to 4 * group + 3."""
         operand, shift = self.interface.writing(buffer)
         a, b, c, d = map(self.value, values)
-        at = self._shifted(self.index(group), shift, grouped=True)
-        if buffer.format is Format.ROUNDED and buffer.role is Role.SCRATCH:
-            return f"{self._view(operand, 'uvec2')}[{at}] = narrow_four(vec4({a}, {b}, {c}, {d}));"
+        at = self._shifted(self.index(group), shift, 4)
+        if buffer.format is Format.SCALED:
+            return f"{self._view(operand, 'uvec2')}[{at}] = encoded(vec4({a}, {b}, {c}, {d}));"
         if buffer.dtype.itemsize < 4:
             w, x, y, z = (glsl.to_field(buffer.dtype).format(each) for each in (a, b, c, d))
             if buffer.dtype.itemsize == 1:
@@ -329,11 +398,6 @@ class Printer:
             return f"{first}\n{rest}{view}[2 * {at} + 1] = uvec4({c}, {d});"
         vector = "vec4" if buffer.dtype is torch.float32 else "ivec4"
         return f"{self._view(operand, vector)}[{at}] = {vector}({a}, {b}, {c}, {d});"
-
-
-def _as_kind(kind: str, texel: str) -> str:
-    """Texels are floats to Vulkan, whatever their bits mean."""
-    return f"floatBitsToInt({texel})" if kind.startswith("i") else texel
 
 
 def _is_polynomial(size: sympy.Expr) -> bool:

@@ -3,24 +3,31 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
 from vkdelegate.backend.algorithms import winograd
-from vkdelegate.backend.algorithms.panels import Layout, Tiling
+from vkdelegate.backend.algorithms.panels import Layout, Tiling, in_16_bits
+from vkdelegate.backend.ir import integer_kernels
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.matmul_kernels import Contraction, Convolution3x3, Matmul, Problem
 from vkdelegate.backend.ir.tiles import Block, Tile
-from vkdelegate.backend.kernels import blocked_matmul, matmul, strip_matmul
+from vkdelegate.backend.kernels import (
+    blocked_matmul,
+    half_matmul,
+    integer_matmul,
+    matmul,
+    strip_matmul,
+)
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.template import Direct, Shader, Template
 from vkdelegate.backend.schedule import tiling
 from vkdelegate.backend.targets import Target
 
-# In multiply-adds: reading a weight that few rows use from memory.
-_WEIGHT_COST = 4
+_HEAD_START = {torch.float32: 1, torch.float16: 2**-8, torch.int8: 2**-16}
 
 
 @dataclass(frozen=True)
@@ -45,22 +52,27 @@ class ProductTemplate(Template):
         raise NotImplementedError
 
     def takes(self, problem: Problem, target: Target) -> bool:
+        may_use = {torch.float32, problem.types.operand}
+        may_use |= (
+            {torch.int8} if problem.quantization and problem.quantization.takes_integers else set()
+        )
         return (
             self.layout.is_quantized == (problem.quantization is not None)
-            and self.operand_type in (problem.types.operand, torch.float32)
+            and self.operand_type in may_use
             and problem.types.accumulator is torch.float32
             and self.is_tuned(problem, target)
         )
 
     def time(self, problem: Problem, target: Target) -> float:
         weights = problem.batches * problem.terms * problem.columns
-        return self.plan(problem, target).time + _WEIGHT_COST * weights
+        return self.plan(problem, target).time + 4 * target.capabilities.byte_cost * weights
 
     def applies(self, kernel: Contraction, target: Target) -> bool:
         return self.takes(kernel.problem, target)
 
     def cost(self, kernel: Contraction, target: Target) -> float:
-        return self.time(kernel.problem, target)
+        """A target's speeds compare shapes of one type, so the narrowest type comes first."""
+        return self.time(kernel.problem, target) * _HEAD_START[self.operand_type]
 
     def arrange(self, graph: Graph, kernel: Contraction, target: Target) -> None:
         plan = self.plan(kernel.problem, target)
@@ -69,13 +81,63 @@ class ProductTemplate(Template):
 
 
 class Tiled(ProductTemplate):
+    def tiles(self, target: Target) -> Sequence[Tile]:
+        return target.tuning.tiled.tiles
+
+    def build(self, tile: Tile, kernel: Any, interface: Interface) -> Dispatch:
+        return matmul.build(tile, kernel, interface)
+
     def plan(self, problem: Problem, target: Target) -> Plan:
-        tile, parts = tiling.best_tile(problem, target)
-        fastest = max(each.speed for each in target.tuning.tiled.tiles)
-        return Plan(tile, parts, tiling.tile_time(problem, tile, target) * fastest)
+        tile, parts = tiling.best_tile(problem, self.tiles(target), target)
+        fastest = max(each.speed for each in self.tiles(target))
+        return Plan(tile, parts, tiling.tile_time(problem, tile, parts, target) * fastest)
 
     def shaders(self, kernel: Matmul, target: Target) -> list[Shader]:
-        return [Shader(matmul.build)]
+        assert isinstance(kernel.tile, Tile)
+        # A software driver takes longer to compile a further shader than that could save.
+        tiles = self.tiles(target) if target.capabilities.width else [kernel.tile]
+        by_rows = tiling.by_rows(
+            kernel.product.problem,
+            kernel.tile,
+            [tile for tile in tiles if tile.columns == kernel.tile.columns],
+            lambda problem, tile: tiling.tile_time(problem, tile, 1, target),
+        )
+        return [Shader(functools.partial(self.build, tile), most) for most, tile in by_rows]
+
+
+class HalfTiles(Tiled):
+    def tiles(self, target: Target) -> Sequence[Tile]:
+        tiled = target.tuning.tiled
+        return tiled.quantized_half_tiles if self.layout.is_quantized else tiled.half_tiles
+
+    def build(self, tile: Tile, kernel: Any, interface: Interface) -> Dispatch:
+        return half_matmul.build(tile, kernel, interface)
+
+    def is_tuned(self, problem: Problem, target: Target) -> bool:
+        return target.capabilities.half_arithmetic and bool(self.tiles(target))
+
+    def arrange(self, graph: Graph, kernel: Contraction, target: Target) -> None:
+        left = in_16_bits(graph, kernel.left) if kernel.product.rows != 1 else kernel.left
+        super().arrange(graph, replace(kernel, left=left), target)
+
+
+class IntegerTiles(Tiled):
+    def tiles(self, target: Target) -> Sequence[Tile]:
+        return target.tuning.tiled.integer_tiles
+
+    def build(self, tile: Tile, kernel: Any, interface: Interface) -> Dispatch:
+        return integer_matmul.build(tile, kernel, interface)
+
+    def is_tuned(self, problem: Problem, target: Target) -> bool:
+        is_whole = problem.terms % (problem.taps * integer_kernels.TERMS) == 0
+        is_able = target.capabilities.integer_dots and bool(self.tiles(target))
+        return is_able and is_whole and problem.tall.rows > 1
+
+
+class Quantizer(Template):
+    def shaders(self, kernel: integer_kernels.QuantizeRows, target: Target) -> list[Shader]:
+        """The kernel for one row reads its operand as it is."""
+        return [Shader(None, most_rows=1), Shader(integer_matmul.build_quantizer)]
 
 
 class Strips(ProductTemplate):
@@ -96,11 +158,10 @@ class Blocked(ProductTemplate):
         return target.tuning.blocked.blocks
 
     def build(self, block: Block, kernel: Matmul, interface: Interface) -> Dispatch:
-        return blocked_matmul.build(kernel, interface, block)
+        return blocked_matmul.build(block, kernel, interface)
 
     def is_tuned(self, problem: Problem, target: Target) -> bool:
-        has_matrices = target.tuning.blocked.matrices and problem.types.operand is torch.float16
-        return bool(self.blocks(target)) and not has_matrices
+        return bool(self.blocks(target))
 
     def plan(self, problem: Problem, target: Target) -> Plan:
         block, parts = tiling.best_block(problem, self.blocks(target), target)
@@ -109,9 +170,22 @@ class Blocked(ProductTemplate):
 
     def shaders(self, kernel: Matmul, target: Target) -> list[Shader]:
         assert isinstance(kernel.tile, Block)
-        problem, blocks = kernel.product.problem, self.blocks(target)
-        by_rows = tiling.blocks_by_rows(problem, kernel.tile, blocks, target)
+        by_rows = tiling.by_rows(
+            kernel.product.problem,
+            kernel.tile,
+            [block for block in self.blocks(target) if kernel.tile.columns % block.columns == 0],
+            lambda problem, block: tiling.block_time(problem, block, 1, target),
+        )
         return [Shader(functools.partial(self.build, block), most) for most, block in by_rows]
+
+
+class HalfBlocks(Blocked):
+    def blocks(self, target: Target) -> Sequence[Block]:
+        blocked, is_able = target.tuning.blocked, target.capabilities.half_arithmetic
+        return blocked.half_blocks if is_able and not blocked.matrices else ()
+
+    def build(self, block: Block, kernel: Matmul, interface: Interface) -> Dispatch:
+        return blocked_matmul.build(block, kernel, interface, halves=True)
 
 
 class Cooperative(Blocked):
@@ -119,10 +193,7 @@ class Cooperative(Blocked):
         return target.tuning.blocked.matrices
 
     def build(self, block: Block, kernel: Matmul, interface: Interface) -> Dispatch:
-        return blocked_matmul.build_cooperative(kernel, interface, block)
-
-    def is_tuned(self, problem: Problem, target: Target) -> bool:
-        return bool(self.blocks(target))
+        return blocked_matmul.build_cooperative(block, kernel, interface)
 
 
 class OneRow(Direct):
@@ -151,7 +222,9 @@ class Winograd(Template):
         problem = self._problem(kernel)
         filters = problem.batches * problem.terms * problem.columns
         fits = 4 * max(self._transformed(problem), filters) <= target.capabilities.window_bytes
-        return fits and target.tuning.winograd.cost is not None
+        # Its transforms need float32, and several times the memory of what they transform.
+        is_wide = kernel.operand_type is torch.float32
+        return fits and is_wide and target.tuning.winograd.cost is not None
 
     def cost(self, kernel: Convolution3x3, target: Target) -> float:
         problem = self._problem(kernel)

@@ -4,7 +4,7 @@ share loads and terms: neighbouring pixels under a window, or the entries of a s
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from vkdelegate.backend.ir import expr as ex
@@ -13,11 +13,13 @@ from vkdelegate.backend.ir.buffer import Buffer
 from vkdelegate.backend.ir.expr import Expr, Rewriter
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.ir.kernel import Pointwise
+from vkdelegate.backend.targets import Target
+from vkdelegate.edge import sizes
 
 # In terms of arithmetic.
 _LOAD, _STORE = 8, 16
 _LEAST_LOADS = 6
-_LONGEST, _MOST_GROUPS = 8, 36
+_LONGEST = 8
 # A larger shader must be faster by this factor to be worth its compiling.
 _GAIN = 1.15
 
@@ -41,21 +43,34 @@ class Layout:
         # What tells invocations apart, slowest first; and the places in each spread.
         self.variables: list[Index] = []
         self._places: list[Index] = []
-        self._group, above = ix.ZERO, kernel.output.count // 4
+        self._group, above = ix.ZERO, sizes.floor_divide(kernel.output.count, 4)
+        self.count, extents = math.prod(spread.count for spread in spreads), []
         for number, spread in enumerate([*sorted(spreads, reverse=True), Spread(1, 1)]):
             step = spread.stride * spread.count
-            self.variables.append(ix.variable(f"group{number}", above // step))
+            extents.append(sizes.floor_divide(above, step))
+            self.variables.append(ix.variable(f"group{number}", extents[-1]))
             self._places.append(ix.variable(f"place{number}", spread.count))
             self._group += self.variables[-1] * step + self._places[-1] * spread.stride
             above = spread.stride
+        self.shape = tuple(extents)
+        self._counts = tuple(place.high + 1 for place in self._places)
 
     def results(self, lanes: int = 4) -> Iterator[Group]:
         """Each group that an invocation takes, with the values of its first lanes."""
+        return self._at(map(ix.index, range(self.count)), lanes)
+
+    def results_at(self, member: Index) -> Iterator[Group]:
+        """The same for one of them, by its number."""
+        return self._at([member], 4)
+
+    def _at(self, members: Iterable[Index], lanes: int) -> Iterator[Group]:
         kernel = self._kernel
         first = [Rewriter({kernel.position: self._group * 4 + n}) for n in range(lanes)]
         general = [(each.buffer, [lane(each.value) for lane in first]) for each in kernel.stores]
-        for numbers in itertools.product(*(range(place.high + 1) for place in self._places)):
-            fixed = Rewriter(dict(zip(self._places, map(ix.index, numbers), strict=True)))
+        for member in members:
+            fixed = Rewriter(
+                dict(zip(self._places, ix.unflatten(member, self._counts), strict=True))
+            )
             for output, values in general:
                 yield output, fixed.index(self._group), list(map(fixed, values))
 
@@ -65,17 +80,19 @@ def _can_join(spread: Spread, others: Sequence[Spread], groups: int) -> bool:
     return all(b.stride % (a.stride * a.count) == 0 for a, b in itertools.pairwise(ordered))
 
 
-def spreads_for(kernel: Pointwise, most_terms: int) -> list[Spread]:
-    """`most_terms` bounds the shader, counted for one of the four elements of a group."""
-    count = kernel.output.count
+def spreads_for(kernel: Pointwise, target: Target) -> list[Spread]:
+    count, tuning = kernel.output.count, target.tuning.pointwise
     enough = len(ex.loads(kernel.result)) >= _LEAST_LOADS
-    if not (most_terms and enough and isinstance(count, int) and count % 4 == 0):
+    if not (tuning.spread_terms and enough and isinstance(count, int) and count % 4 == 0):
         return []
-    return _search(kernel, most_terms)
+    # Half the device's invocations hide its latencies, if each has several loads under way.
+    filling = count // max(2 * target.capabilities.width, 1)
+    return _search(kernel, tuning.spread_terms, min(tuning.most_groups, filling))
 
 
 @functools.lru_cache(maxsize=256)
-def _search(kernel: Pointwise, most_terms: int) -> list[Spread]:
+def _search(kernel: Pointwise, most_terms: int, most_groups: int) -> list[Spread]:
+    """`most_terms` bounds the shader, counted for one of the four elements of a group."""
     count = kernel.output.count
     indices = [term.index for term in ex.walk(kernel.result) if isinstance(term, ex.Indexed)]
     atoms = {atom for index in indices for atom, _ in index.all_terms}
@@ -97,7 +114,7 @@ def _search(kernel: Pointwise, most_terms: int) -> list[Spread]:
         return (len(seen) + _LOAD * loads) / math.prod(each.count for each in spreads) + _STORE
 
     def best_along(axis: Sequence[Spread], chosen: Sequence[Spread]) -> tuple[float, list[Spread]]:
-        room = _MOST_GROUPS // math.prod(each.count for each in chosen)
+        room = most_groups // math.prod(each.count for each in chosen)
         for spread in axis:
             trial = [*chosen, spread]
             if (

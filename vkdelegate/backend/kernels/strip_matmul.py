@@ -1,10 +1,12 @@
 """Builds `shaders/strip_matmul.glsl`."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
+from vkdelegate.backend.algorithms.quantized import NO_OFFSET
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir.expr import Rewriter
-from vkdelegate.backend.ir.matmul_kernels import Matmul
+from vkdelegate.backend.ir.expr import Expr, Rewriter
+from vkdelegate.backend.ir.matmul_kernels import Matmul, QuantizedMatmul
 from vkdelegate.backend.ir.tiles import Tile
 from vkdelegate.backend.kernels import epilogue
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
@@ -23,16 +25,27 @@ def _bound_rows(printer: Printer, kernel: Matmul, count: int) -> list[ix.Index]:
     return rows
 
 
-def _sums(kernel: Matmul, interface: Interface, tile: Tile, slices: int) -> dict[str, Any]:
+@dataclass(frozen=True)
+class _Shape:
+    tile: Tile
+    lanes: int
+    slices: int
+    step_terms: int
+    # Whether quantized weights' scales and offsets go into each step's sums.
+    is_factored: bool = False
+
+
+def _sums(kernel: Matmul, interface: Interface, shape: _Shape) -> dict[str, Any]:
     product, printer = kernel.product, Printer(interface, shared=False, addresses=True)
-    per_tap = sizes.floor_divide(product.depth, kernel.step_terms)
+    tile, slices = shape.tile, shape.slices
+    per_tap = sizes.floor_divide(product.depth, shape.step_terms)
     # Slices share out the steps of all taps together.
     taps = product.taps if slices == 1 else 1
     steps = per_tap if slices == 1 else sizes.product((product.taps, per_tap))
     numbers = {"taps": taps, "steps": steps, "quads": sizes.ceil_divide(product.columns, 4)}
     fields: dict[str, Any] = {name: printer.size(size) for name, size in numbers.items()}
     fields |= {"rows": printer.run("rows"), "batches": printer.run("batches")}
-    fields["bundles"] = printer.run("columns", tile.columns)
+    fields |= {"bundles": printer.run("columns", tile.columns), "bits": 0, "terms": []}
 
     rows = _bound_rows(printer, kernel, tile.rows)
     bundle = ix.variable("bundle", sizes.floor_divide(kernel.padded_columns, tile.columns))
@@ -43,19 +56,25 @@ def _sums(kernel: Matmul, interface: Interface, tile: Tile, slices: int) -> dict
     printer.bind(step := ix.variable("step", steps), "step", uniform=slices == 1)
     tap, step = (own_tap, step) if slices == 1 else ix.unflatten(step, (product.taps, per_tap))
 
-    fields["terms"] = []
-    for term in range(kernel.step_terms):
-        at = {
-            product.variable("taps"): tap,
-            product.variable("depth"): step * kernel.step_terms + term,
-        }
-        left = [Rewriter({**at, product.variable("rows"): row})(kernel.left) for row in rows]
-        columns = [{kernel.column: bundle * tile.columns + n} for n in range(tile.columns)]
-        weights = [printer.value(Rewriter(at | column)(kernel.weight)) for column in columns]
-        vectors = ["vec4({}, {}, {}, {})".format(*weights[n:]) for n in range(0, tile.columns, 4)]
+    def place(term: int) -> dict[ix.Index, ix.Index]:
+        depth = step * shape.step_terms + term
+        return {product.variable("taps"): tap, product.variable("depth"): depth}
+
+    def quads(expr: Expr, term: int = 0) -> list[str]:
+        return printer.quads(expr, place(term), kernel.column, bundle * tile.columns, tile.columns)
+
+    factored = kernel if shape.is_factored and isinstance(kernel, QuantizedMatmul) else None
+    for term in range(shape.step_terms):
+        left = [
+            Rewriter({**place(term), product.variable("rows"): row})(kernel.left) for row in rows
+        ]
+        weights = quads(factored.word if factored else kernel.weight, term)
         names = list(map(printer.value, left))
-        fields["terms"].append((printer.take(), names, vectors))
-    printer.leave()
+        fields["terms"].append((printer.take(), names, weights))
+    if factored:
+        fields |= {"bits": factored.bits, "has_offsets": factored.offset is not NO_OFFSET}
+        fields["factors"] = list(zip(quads(factored.scale), quads(factored.offset), strict=True))
+    fields["scaling"] = printer.leave()
     return fields | {
         "per_tap": printer.leave(),
         "per_tile": printer.leave(),
@@ -70,30 +89,40 @@ def _width(most: int, lanes: int, panel: int) -> int:
     return max(widths, key=lambda width: (lanes * width % panel == 0, width))
 
 
-def _build(kernel: Matmul, interface: Interface, tile: Tile, slices: int) -> Dispatch:
-    tile = Tile(
-        tile.rows, _width(tile.columns, interface.target.tuning.strip.lanes, kernel.tile.columns)
-    )
-    fields = _sums(kernel, interface, tile, slices)
+def _build(kernel: Matmul, interface: Interface, shape: _Shape) -> Dispatch:
+    tile = Tile(shape.tile.rows, _width(shape.tile.columns, shape.lanes, kernel.tile.columns))
+    fields = _sums(kernel, interface, replace(shape, tile=tile))
     printer = Printer(interface, shared=False)
     rows = _bound_rows(printer, kernel, tile.rows)
     fields["stores"] = epilogue.stores(printer, kernel, rows, uniform=False)
     fields["epilogue"] = "\n".join(reversed([printer.leave(), printer.take()]))
-    source = render("strip_matmul.glsl", interface, tile=tile, slices=slices, **fields)
-    runs = interface.split.runs
-    across = sizes.ceil_divide(
-        runs["columns"][1], tile.columns * interface.target.tuning.strip.lanes
-    )
+    fields |= {"tile": tile, "lanes": shape.lanes, "slices": shape.slices}
+    source, runs = render("strip_matmul.glsl", interface, **fields), interface.split.runs
+    across = sizes.ceil_divide(runs["columns"][1], tile.columns * shape.lanes)
     groups = runs["batches"][1] * across * sizes.ceil_divide(runs["rows"][1], tile.rows)
     return interface.dispatch(kernel, source, groups)
 
 
 def build_for_one_row(kernel: Matmul, interface: Interface) -> Dispatch:
-    target = interface.target
+    """Memory bounds it, so it takes as many slices as keep the device's loads under way."""
+    target, problem = interface.target, kernel.product.problem
+    strip, width = target.tuning.strip, target.capabilities.width
+    lanes, slices, terms = strip.lanes, strip.slices, kernel.step_terms
+    bundles = problem.count(problem.rows, strip.vector_columns)
+    while lanes % 2 == 0 and bundles * slices < width and 2 * slices * terms <= problem.terms:
+        lanes, slices = lanes // 2, slices * 2
+    is_factored = isinstance(kernel, QuantizedMatmul) and strip.factored_terms > 0
+    while (
+        is_factored
+        and 2 * terms <= min(strip.factored_terms, problem.terms / slices)
+        and sizes.quotient(kernel.product.depth, 2 * terms) is not None
+    ):
+        terms *= 2
     return _build(
-        kernel, interface, Tile(1, target.tuning.strip.vector_columns), target.tuning.strip.slices
+        kernel, interface, _Shape(Tile(1, strip.vector_columns), lanes, slices, terms, is_factored)
     )
 
 
 def build(kernel: Matmul, interface: Interface) -> Dispatch:
-    return _build(kernel, interface, interface.target.tuning.strip.tile, 1)
+    strip = interface.target.tuning.strip
+    return _build(kernel, interface, _Shape(strip.tile, strip.lanes, 1, kernel.step_terms))

@@ -13,7 +13,7 @@ from vkdelegate.backend.targets import Target
 
 @dataclass(frozen=True)
 class Shader:
-    build: Callable[[Any, Interface], Dispatch]
+    build: Callable[[Any, Interface], Dispatch] | None  # None where there is nothing to do
     # A run takes the shader of the least such bound that the kernel's `height` keeps to.
     most_rows: float = math.inf
 

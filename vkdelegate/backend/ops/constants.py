@@ -1,6 +1,5 @@
 """The operators by which rewrites say where a constant lies, and which type a tensor has."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import torch
@@ -8,7 +7,7 @@ import torch
 from vkdelegate.backend.algorithms import quantized
 from vkdelegate.backend.ir.expr import Load
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.tensor import Tensor
+from vkdelegate.backend.ir.tensor import NormalizedTensor, Tensor
 from vkdelegate.backend.ir.types import Format, Quantization
 from vkdelegate.backend.ops.registry import lowers
 from vkdelegate.edge.constants import PREPACK
@@ -16,12 +15,17 @@ from vkdelegate.edge.dim_order import library
 
 # These exist only between the rewrites and the lowering, so nothing ever runs them.
 library.define(
-    "dequantize(Tensor words, Tensor scales, int bits, ScalarType holds, int[] order) -> Tensor"
+    "dequantize(Tensor words, Tensor scales, int bits, ScalarType holds, bool takes_integers, "
+    "int[] order) -> Tensor"
 )
 library.define("rounded(Tensor weights) -> Tensor")
+library.define("normalized(Tensor weights, int[] order) -> Tensor")
+library.define("rescaled(Tensor unit, Tensor scales, int axis) -> Tensor")
 library.define("roundable(Tensor activation) -> Tensor")
 DEQUANTIZE = torch.ops.vkdelegate.dequantize.default
 ROUNDED = torch.ops.vkdelegate.rounded.default
+NORMALIZED = torch.ops.vkdelegate.normalized.default
+RESCALED = torch.ops.vkdelegate.rescaled.default
 ROUNDABLE = torch.ops.vkdelegate.roundable.default
 
 
@@ -36,22 +40,47 @@ def prepack(graph: Graph, constant: Tensor) -> Tensor:
 
 @lowers(DEQUANTIZE)
 def dequantize(
-    graph: Graph, words: Tensor, scales: Tensor, bits: int, holds: torch.dtype, order: Sequence[int]
+    graph: Graph,
+    words: Tensor,
+    scales: Tensor,
+    bits: int,
+    holds: torch.dtype,
+    takes_integers: bool,
+    order: Sequence[int],
 ) -> Tensor:
-    return quantized.weights(words, scales, Quantization(bits, holds), graph.result.shape, order)
+    kind = Quantization(bits, holds, takes_integers)
+    return quantized.weights(words, scales, kind, graph.result.shape, order)
+
+
+def _in_format(graph: Graph, constant: Tensor, format: Format) -> Tensor:
+    whole = constant.source.body
+    assert isinstance(whole, Load)
+    assert whole.buffer.data is not None
+    return graph.constant(whole.buffer.data, format)
 
 
 @lowers(ROUNDED)
 def rounded(graph: Graph, weights: Tensor) -> Tensor:
     """Says that a float16 constant stands for a float32 one."""
-    whole = weights.source.body
-    assert isinstance(whole, Load)
-    assert whole.buffer.data is not None
-    return graph.constant(whole.buffer.data, Format.ROUNDED)
+    return _in_format(graph, weights, Format.ROUNDED)
+
+
+@lowers(NORMALIZED)
+def normalized(graph: Graph, weights: Tensor, order: Sequence[int]) -> Tensor:
+    """The same for one that has the result's axes in `order`, and is normalized along the first."""
+    stored = _in_format(graph, weights, Format.NORMALIZED)
+    return stored.permute([order.index(axis) for axis in range(len(order))])
+
+
+@lowers(RESCALED)
+def rescaled(graph: Graph, unit: Tensor, scales: Tensor, axis: int) -> Tensor:
+    x = Tensor.computed(unit.shape, lambda at: unit.at(at) * scales.at([at[axis]]))
+    x.source.in_memory = True  # it is never to be written out
+    return NormalizedTensor(
+        x.shape, x.source, x.coordinates, unit=unit, scales=graph.resident(scales)
+    )
 
 
 @lowers(ROUNDABLE)
 def roundable(graph: Graph, x: Tensor) -> Tensor:
-    if x.source.in_memory or x.dtype is not torch.float32:
-        return x
-    return dataclasses.replace(x, source=dataclasses.replace(x.source, format=Format.ROUNDABLE))
+    return graph.roundable(x)

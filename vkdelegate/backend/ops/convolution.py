@@ -1,5 +1,6 @@
 """Convolutions: implicit matrix products over channels-last inputs, or depthwise expressions."""
 
+import functools
 import operator
 from collections.abc import Sequence
 
@@ -11,11 +12,13 @@ from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import LEAST_WINDOW_BYTES
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
-from vkdelegate.backend.ir.tensor import Coordinates, QuantizedTensor, Tensor
+from vkdelegate.backend.ir.tensor import Coordinates, NormalizedTensor, QuantizedTensor, Tensor
 from vkdelegate.backend.ops.registry import aten, lowers
 from vkdelegate.backend.ops.windows import Phases, Window, per_axis
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Shape, Size
+
+_LONGEST_CHAIN = 9
 
 
 def _depthwise(graph: Graph, x: Tensor, weight: Tensor, window: Window, shape: Shape) -> Tensor:
@@ -30,7 +33,9 @@ def _depthwise(graph: Graph, x: Tensor, weight: Tensor, window: Window, shape: S
             * packed.at([ix.index(tap), at[1]])
             for tap in range(window.taps)
         ]
-        return fn.fold(operator.add, terms)
+        # In a chain, each term is one multiply-add.
+        chains = [terms[n : n + _LONGEST_CHAIN] for n in range(0, len(terms), _LONGEST_CHAIN)]
+        return fn.fold(operator.add, [functools.reduce(operator.add, each) for each in chains])
 
     return graph.compute(shape, [x, packed], body)
 
@@ -140,12 +145,18 @@ def convolution(
         x, padding = border.inner, [a + b for a, b in zip(padding, border.starts[2:], strict=True)]
     window = Window(weight.shape[2:], stride, tuple(padding), dilation)
     window.assume_fits(graph)
+    scales = None
+    if isinstance(weight, NormalizedTensor):
+        weight, scales = weight.unit, weight.scales
     if transposed:
         result = _transposed(graph, x, weight, window, groups, shape)
     else:
         result = _convolve(graph, x, weight, window, shape, groups == x.shape[1] == shape[1])
-    if bias is not None:
-        result = graph.map(operator.add, result, bias.reshape([shape[1], *[1] * rank]), shape=shape)
+    for combine, vector in ((operator.mul, scales), (operator.add, bias)):
+        if vector is not None:
+            result = graph.map(
+                combine, result, vector.reshape([shape[1], *[1] * rank]), shape=shape
+            )
     return result.reshape(graph.result.shape)
 
 

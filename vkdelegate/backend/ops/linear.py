@@ -5,7 +5,7 @@ import operator
 from vkdelegate.backend.algorithms import products
 from vkdelegate.backend.algorithms.padding import pad_axis
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.tensor import QuantizedTensor, Tensor
+from vkdelegate.backend.ir.tensor import NormalizedTensor, QuantizedTensor, Tensor
 from vkdelegate.backend.ops.factories import filled
 from vkdelegate.backend.ops.registry import aten, lowers
 from vkdelegate.edge import sizes
@@ -17,6 +17,9 @@ forward_names(__name__)
 def _product(graph: Graph, left: Tensor, right: Tensor, transposed: bool) -> Tensor:
     if left.shape[-1] == 0:
         return filled(graph, 0)
+    if isinstance(right, NormalizedTensor):
+        sums = _product(graph, left, right.unit, transposed)
+        return graph.map(operator.mul, sums, right.scales, shape=sums.shape)
     if isinstance(right, QuantizedTensor) and products.can_unpack(left.shape[-1]):
         rows = left.reshape([1, sizes.product(left.shape[:-1]), 1, left.shape[-1]])
         rows = graph.in_vectors(pad_axis(graph, rows, 3, sizes.round_up(rows.shape[3], 4)), 3)

@@ -43,8 +43,8 @@ def _described(node: Node) -> Any:
 
 
 class _Lowering:
-    def __init__(self, ranges: Ranges) -> None:
-        self.graph, self.values = Graph(), dict[Node, Any]()
+    def __init__(self, ranges: Ranges, operand_type: torch.dtype = torch.float32) -> None:
+        self.graph, self.values = Graph(operand_type=operand_type), dict[Node, Any]()
         self._ranges, self._shapes = ranges, dict[Shape, Shape]()
         self.input_count = 0
 
@@ -96,6 +96,8 @@ class _Lowering:
         else:
             count = len(graph.kernels)
             result = self.call(node)
+            written = (kernel.output for kernel in graph.kernels[count:])
+            graph.just_written = [each for each in written if each.role is Role.SCRATCH]
             if aten_form(node.target).namespace != "vkdelegate":
                 self._note_operators(count, [self.values[n] for n in node.all_input_nodes], result)
         if isinstance(result, Tensor):
@@ -162,9 +164,11 @@ def lower_alone(node: Node, ranges: Ranges, catalog: Catalog) -> Lowered:
     return lowering.finished(catalog, len(used))
 
 
-def lower(partition: FxGraph, ranges: Ranges, catalog: Catalog) -> Lowered:
-    """For a graph with specs and prepack nodes."""
-    lowering = _Lowering(ranges)
+def lower(
+    partition: FxGraph, ranges: Ranges, catalog: Catalog, operand_type: torch.dtype = torch.float32
+) -> Lowered:
+    """For a graph with specs and prepack nodes. `operand_type` is as in `Graph`."""
+    lowering = _Lowering(ranges, operand_type)
     graph, values = lowering.graph, lowering.values
     *nodes, output = partition.nodes
     try:

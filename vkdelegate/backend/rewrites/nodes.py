@@ -47,7 +47,7 @@ def _uses(node: Node) -> Iterator[tuple[Node, Node]]:
         yield from _uses(user) if passes_on else [(user, node)]
 
 
-def users_as_weight(node: Node) -> list[Node]:
+def users_as_weight(node: Node, least_elements: int = _LEAST_ELEMENTS) -> list[Node]:
     """The layers that use a constant, or a view of one; none unless it is worth storing in fewer
     bits. Each use must be as its user's weight, or else the file would hold the floats too."""
     while (constant := constant_of(node)) is None:
@@ -58,4 +58,4 @@ def users_as_weight(node: Node) -> list[Node]:
         and [i for i, each in enumerate(user.args) if each is view] == [weight.position]
         for user, view in uses
     )
-    return [user for user, _ in uses] if is_weight and constant.numel() >= _LEAST_ELEMENTS else []
+    return [user for user, _ in uses] if is_weight and constant.numel() >= least_elements else []

@@ -1,24 +1,26 @@
 """Gives their types to the constants and activations that `precision="fp16"` keeps in 16 bits."""
 
 import functools
-import math
 import operator
 
 import torch
 from torch.fx import GraphModule, Node
 
-from vkdelegate.backend.ops.constants import ROUNDABLE, ROUNDED
+from vkdelegate.backend.ops.constants import NORMALIZED, ROUNDABLE, ROUNDED
+from vkdelegate.backend.rewrites.activations import may_be_rounded
+from vkdelegate.backend.rewrites.layers import identity_of, matrix_of, replace_weight, traced
 from vkdelegate.backend.rewrites.nodes import add_call, add_stored, users_as_weight
+from vkdelegate.backend.rewrites.normalize import normalize
 from vkdelegate.edge import graphs
-from vkdelegate.edge.constants import PREPACK, constant_of
+from vkdelegate.edge.constants import constant_of
 from vkdelegate.edge.weights import packs_weight
-
-aten = torch.ops.aten
 
 PRECISIONS = ("fp32", "fp16")
 
 # Of a row's largest value. Rounding alone gives 2 ** -11; overflow and underflow give more.
 _GREATEST_ERROR = 2**-10
+# A smaller layer stays in float32.
+_LEAST_NORMALIZED = 256
 
 
 def in_half(node: Node, constant: torch.Tensor) -> torch.Tensor | None:
@@ -33,54 +35,36 @@ def in_half(node: Node, constant: torch.Tensor) -> torch.Tensor | None:
     return half if (error <= _GREATEST_ERROR * sizes.clamp(min=sizes.median())).all() else None
 
 
-def _peak_of(argument: object, otherwise: float) -> float:
-    if argument is None:
-        return otherwise
-    if isinstance(argument, Node) and argument.target is PREPACK:
-        argument = argument.args[0]
-    constant = constant_of(argument)
-    return math.inf if constant is None else float(constant.abs().max())
-
-
-def _bound(node: Node) -> float:
-    """Of the size of a result's elements, whatever the inputs."""
-    packet = getattr(node.target, "overloadpacket", None)
-    if packet in (aten.sigmoid, aten.tanh, aten.hardsigmoid, aten.relu6):
-        return 6
-    if packet in (aten.hardtanh, aten.clamp):
-        ends = list(graphs.named_arguments(node).values())[1:]
-        return max(abs(end) if isinstance(end, int | float) else math.inf for end in ends)
-    if packet in (aten.layer_norm, aten.rms_norm):
-        named = graphs.named_arguments(node)
-        if all(isinstance(size, int) for size in named["normalized_shape"]):
-            spread = math.sqrt(math.prod(named["normalized_shape"]))
-            return spread * _peak_of(named["weight"], 1) + _peak_of(named.get("bias"), 0)
-    return math.inf
-
-
-def _only_feeds_layers(node: Node) -> bool:
-    def is_input_of(user: Node) -> bool:
-        if graphs.is_view(user) or user.target in (
-            aten.constant_pad_nd.default,
-            aten.clone.default,
-        ):
-            return _only_feeds_layers(user)
-        return packs_weight(user, 1) and node not in user.args[1:]
-
-    return all(map(is_input_of, node.users))
-
-
-def may_round(node: Node) -> bool:
-    """Whether an activation cannot overflow float16, and goes into nothing but sums of products."""
-    return node.op == "call_function" and 1 <= _bound(node) <= 60_000 and _only_feeds_layers(node)
+def _normalize_layers(graph_module: GraphModule) -> set[Node]:
+    """Gives layers their weights normalized, and in float16. Returns those layers."""
+    # Each with its tensor, so that no other can come to lie at that address.
+    known: dict[object, tuple[list[Node], torch.Tensor]] = {}
+    chosen = {}
+    for layer in list(graph_module.graph.nodes):
+        if not (found := matrix_of(layer)) or len(parts := traced(layer.args[found[0]]) or []) != 1:
+            continue
+        users, rows = (
+            users_as_weight(layer.args[found[0]], _LEAST_NORMALIZED),
+            parts[0].permute(found[1]),
+        )
+        if not all(map(matrix_of, users)) or not any(packs_weight(each, 1) for each in users):
+            continue
+        if (key := identity_of(rows)) not in known:
+            known[key] = [add_stored(layer, each) for each in normalize(rows) or ()], rows
+        if known[key][0]:
+            chosen[layer] = known[key][0]
+    for layer, (halves, scales) in chosen.items():
+        replace_weight(layer, NORMALIZED, (halves,), scales)
+    graphs.erase_unused(graph_module.graph, keep=lambda _: False)
+    return set(chosen)
 
 
 def assign_halves(graph_module: GraphModule) -> None:
-    nodes = list(graph_module.graph.nodes)
-    first = next(node for node in nodes if node.op != "placeholder")
-    for node in list(filter(may_round, nodes)):
+    for node in list(may_be_rounded(graph_module.graph, _normalize_layers(graph_module))):
         marked = add_call(node.next, ROUNDABLE, (node,), like=node)
         node.replace_all_uses_with(marked, functools.partial(operator.is_not, marked))
+    nodes = list(graph_module.graph.nodes)
+    first = next(node for node in nodes if node.op != "placeholder")
     for node in nodes:
         constant = constant_of(node)
         if constant is not None and (half := in_half(node, constant)) is not None:

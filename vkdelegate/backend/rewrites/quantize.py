@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from vkdelegate.backend.algorithms.quantized import scales_the_sums
+from vkdelegate.backend.rewrites.normalize import scales_of, suits_halves
 
 BITS = {"int8": 8, "int4": 4}
 # The lengths of int4's groups, in order of preference.
@@ -31,17 +31,18 @@ class Quantized:
     factors: torch.Tensor
     bits: int
 
-    @property
-    def fits_halves(self) -> bool:
-        """Unless float16 would overflow at a weight, or its underflow would matter beside a usual
-        row's step."""
-        factors = self.factors
-        if scales_the_sums(factors.shape, factors.dtype):
-            return True  # the integers themselves are exact
-        factors = factors.view(torch.bfloat16) if factors.dtype is torch.int32 else factors
-        factors, half = factors.abs().amax(1).float(), torch.finfo(torch.float16)
-        largest = (factors[:, 0] * 2 ** (self.bits - 1) + factors[:, 1:].sum(1)).max()
-        return bool(largest <= half.max and factors[:, 0].median() >= 16 * half.smallest_normal)
+    def normalized(self) -> "tuple[Quantized, torch.Tensor] | None":
+        """As `normalize.normalize` has them."""
+        is_packed = self.factors.dtype is torch.int32
+        factors = (self.factors.view(torch.bfloat16) if is_packed else self.factors).float()
+        height = max(_CHUNK // self.words.shape[1], 1)
+        pieces = zip(self.words.split(height), factors.split(height), strict=True)
+        scales = torch.cat([scales_of(_values(*piece, self.bits)) for piece in pieces])
+        factors = factors / scales[:, None, None]
+        if not factors.isfinite().all() or not suits_halves(factors[..., 0]):
+            return None
+        stored = factors.bfloat16().view(torch.int32) if is_packed else factors
+        return Quantized(self.words, stored, self.bits), scales
 
     @classmethod
     def of(cls, codes: torch.Tensor, factors: torch.Tensor, bits: int) -> "Quantized":
@@ -52,6 +53,14 @@ class Quantized:
         if factors.shape[2] == 2 and factors.bfloat16().float().equal(factors):
             factors = factors.bfloat16().contiguous().view(torch.int32)
         return cls(fields.contiguous().view(torch.int32), factors.contiguous(), bits)
+
+
+def _values(words: torch.Tensor, factors: torch.Tensor, bits: int) -> torch.Tensor:
+    """The weights of each row's groups, in any order."""
+    codes = words.view(torch.int8).view(*factors.shape[:2], -1)
+    if bits == 4:
+        codes = torch.cat([codes << 4 >> 4, codes >> 4], 2)
+    return codes * factors[..., :1] + factors[..., 1:].sum(2, keepdim=True)
 
 
 def quantize(weights: torch.Tensor, bits: int) -> Quantized | None:

@@ -12,7 +12,14 @@ from vkdelegate.backend.ir.types import Format
 from vkdelegate.backend.schedule.fusion import fuse
 from vkdelegate.backend.schedule.paging import within_windows
 from vkdelegate.backend.schedule.selection import Candidate, Selector
+from vkdelegate.backend.schedule.splitting import beyond_windows
 from vkdelegate.backend.targets import Target
+
+
+def _may_page(call: Call, window_bytes: int) -> bool:
+    """Paging writes a group of four several times, at first beside whatever the memory held."""
+    is_large = call.form.largest_bytes > window_bytes
+    return is_large and bool(beyond_windows(call.form.kernel, window_bytes))
 
 
 class Scheduler:
@@ -31,12 +38,19 @@ class Scheduler:
         return fuse(self._catalog, calls, self._target.capabilities.limits)
 
     def _narrow(self, calls: Sequence[Call]) -> list[Call]:
-        """Stores in float16 what may be rounded, where one invocation writes each word."""
+        """Stores in 16 bits what may be rounded, where one invocation writes each group of four."""
+        formats = {Role.SCRATCH: Format.SCALED}
+        formats |= {Role.RESIDENT: Format.ROUNDED} if self._target.tuning.packs_halves else {}
+        window_bytes = self._target.capabilities.window_bytes
         narrowed = {
-            output: dataclasses.replace(output, dtype=torch.float16, format=Format.ROUNDED)
-            for call in (calls if self._target.tuning.packs_halves else ())
+            output: dataclasses.replace(output, dtype=torch.float16, format=formats[output.role])
+            for call in calls
             for output in call.outputs
-            if output.format is Format.ROUNDABLE and call.form.kernel.writes_fours
+            if output.format is Format.ROUNDABLE
+            and output.dtype is torch.float32
+            and output.role in formats
+            and call.form.kernel.writes_fours
+            and not (output.role is Role.SCRATCH and _may_page(call, window_bytes))
         }
         return [self._catalog.rebind(call, narrowed) for call in calls] if narrowed else list(calls)
 

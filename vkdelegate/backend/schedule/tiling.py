@@ -1,8 +1,12 @@
 """Chooses the tile or the block of a matrix product, and whether to split its sums."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
+
+import torch
 
 from vkdelegate.backend.ir.matmul_kernels import Problem
 from vkdelegate.backend.ir.tiles import Block, Tile
@@ -10,35 +14,63 @@ from vkdelegate.backend.targets import Target
 
 # Of split-K: at most so many parts, of at least so many terms.
 _MOST_PARTS, _LEAST_TERMS = 16, 32
-# A second block for other sizes takes time to compile, so it must be faster by this much.
+# A further shape takes time to compile, so it must be faster by this much.
 _WORTH_A_SHADER = 1.15
+# What stands for the small values of a dynamic number of rows.
+_FEW_ROWS = 8
+# A dispatch takes about 5 microseconds, in which each invocation makes so many multiply-adds.
+_DISPATCH_TERMS = 1000
+
+_Shape = TypeVar("_Shape", Tile, Block)
 
 
 def _part_counts(problem: Problem, unit: int) -> Iterator[int]:
     yield 1
-    most = min(_MOST_PARTS, problem.terms // _LEAST_TERMS * (not problem.whole))
-    for parts in range(2, most + 1):
-        if problem.terms % (parts * unit) == 0 or parts in (4, 16):
+    # A short sum of sparse activations may be so small that float16 cannot vouch for it.
+    least = _LEAST_TERMS * (4 if problem.types.operand is torch.float16 else 1)
+    depth = problem.terms // problem.taps
+    for parts in range(2, min(_MOST_PARTS, problem.terms // least * (not problem.whole)) + 1):
+        along = problem.split(parts)[1]
+        if depth % (along * unit) == 0 or (parts in (4, 16) and depth >= along * _LEAST_TERMS):
             yield parts
 
 
-def _invocations(problem: Problem, tile: Tile, target: Target) -> int:
-    lanes = target.tuning.tiled.lanes
-    return problem.count(tile.rows * lanes, tile.columns) * lanes
+def _invocations(problem: Problem, tile: Tile, lanes: int, across: int) -> int:
+    slabs = problem.count(max(problem.rows, 1), tile.columns)
+    return (
+        math.ceil(problem.rows / (tile.rows * lanes)) * lanes * math.ceil(slabs / across) * across
+    )
 
 
-def tile_time(problem: Problem, tile: Tile, target: Target) -> float:
-    """In multiply-adds at speed 1, with those beyond the edges."""
-    accumulators = _invocations(problem, tile, target) * tile.rows * tile.columns
-    return accumulators / tile.speed * max(problem.terms, 1)
+def workgroup_of(problem: Problem, tile: Tile, target: Target) -> tuple[int, int]:
+    """Its invocations along the rows, and along the panels. A narrow product gets a tall one."""
+    best = lanes, across = target.tuning.tiled.lanes, target.tuning.tiled.panels
+    while across % 2 == 0:
+        lanes, across = lanes * 2, across // 2
+        if _WORTH_A_SHADER * _invocations(problem, tile, lanes, across) < _invocations(
+            problem, tile, *best
+        ):
+            best = lanes, across
+    return best
 
 
-def best_tile(problem: Problem, target: Target) -> tuple[Tile, int]:
+def tile_time(problem: Problem, tile: Tile, parts: int, target: Target) -> float:
+    """In multiply-adds at speed 1, with those beyond the edges and those of idle lanes."""
+    able, in_parts = target.capabilities, replace(problem, batches=problem.batches * parts)
+    busy = max(_invocations(in_parts, tile, *workgroup_of(in_parts, tile, target)), able.width)
+    work = busy * tile.rows * tile.columns / tile.speed * max(problem.terms / parts, 1)
+    summing = _DISPATCH_TERMS * able.width + 4 * able.byte_cost * in_parts.count(1, 1)
+    return work + summing * (parts > 1)
+
+
+def best_tile(problem: Problem, tiles: Sequence[Tile], target: Target) -> tuple[Tile, int]:
     """The tile that is done soonest, and into how many parts the sums are split so that the whole
-    device has work."""
-    tile = min(target.tuning.tiled.tiles, key=lambda tile: tile_time(problem, tile, target))
-    most = max(target.capabilities.width / max(_invocations(problem, tile, target), 1), 1)
-    return tile, max(n for n in _part_counts(problem, 4) if n <= most)
+    device has work. The parts suit a middling number of rows, and on a GPU the tile a large one."""
+    choices = ((t, n) for t in tiles for n in _part_counts(problem, 8))
+    tile, parts = min(choices, key=lambda choice: tile_time(problem, *choice, target))
+    if target.capabilities.width:
+        tile = min(tiles, key=lambda each: tile_time(problem.tall, each, parts, target))
+    return tile, parts
 
 
 def block_time(problem: Problem, block: Block, parts: int, target: Target) -> float:
@@ -58,19 +90,24 @@ def best_block(problem: Problem, blocks: Sequence[Block], target: Target) -> tup
     return min(blocks, key=lambda block: block_time(problem.tall, block, parts, target)), parts
 
 
-def blocks_by_rows(
-    problem: Problem, largest: Block, blocks: Sequence[Block], target: Target
-) -> list[tuple[float, Block]]:
-    """The blocks that read the panels of `largest`, each with the most rows that it is to serve."""
-
-    def time(block: Block, rows: int) -> float:
-        return block_time(replace(problem, rows=rows), block, 1, target)
-
-    fitting = [block for block in blocks if largest.columns % block.columns == 0]
-    rows = problem.rows
-    usual = min(fitting, key=lambda block: time(block, rows))
-    if rows == problem.tall.rows or time(largest, rows) <= _WORTH_A_SHADER * time(usual, rows):
-        return [(math.inf, largest)]
-    while 2 * rows < problem.tall.rows and time(usual, 2 * rows) < time(largest, 2 * rows):
-        rows *= 2
-    return [(rows, usual), (math.inf, largest)]
+def by_rows(
+    problem: Problem,
+    largest: _Shape,
+    others: Sequence[_Shape],
+    time: Callable[[Problem, _Shape], float],
+) -> list[tuple[float, _Shape]]:
+    """For a dynamic number of rows: the shapes that are worth a shader beside the one for many,
+    each with the most rows that it is to serve."""
+    chosen: list[tuple[float, _Shape]] = [(math.inf, largest)]
+    limit = problem.tall.rows
+    for rows in (problem.rows, max(_FEW_ROWS, problem.least_rows)):
+        if rows >= limit:
+            continue
+        usual, above = replace(problem, rows=int(rows)), chosen[0][1]
+        best = min(others, key=functools.partial(time, usual))
+        if time(usual, above) > _WORTH_A_SHADER * time(usual, best):
+            more = replace(usual, rows=2 * usual.rows)
+            while more.rows < limit and time(more, best) < time(more, above):
+                more = replace(more, rows=2 * more.rows)
+            chosen.insert(0, (limit := more.rows // 2, best))
+    return chosen

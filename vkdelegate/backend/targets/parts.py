@@ -10,8 +10,8 @@ from vkdelegate.backend.ir.tiles import Block, MatrixBlock, Tile
 # lavapipe 22 silently ends an invocation's loops after 65,535 iterations in all. Operators are
 # lowered within this, so no target may allow fewer.
 LEAST_ITERATIONS = 60_000
-# What the templates of `AttentionTuning.blocked` may ask of a device.
-ATTENTION_SHARED_BYTES, ATTENTION_INVOCATIONS = 32 << 10, 256
+# Of a workgroup of attention that has one query, where `AttentionTuning.staged` is set.
+ATTENTION_INVOCATIONS = 256
 # What keeps a multiprocessor busy.
 _INVOCATIONS_PER_UNIT = 512
 
@@ -22,7 +22,7 @@ class Capabilities:
     max_operands: int = GUARANTEED.max_operands
     # The most bytes of one binding. A larger tensor takes a repeated dispatch.
     window_bytes: int = GUARANTEED.window_bytes
-    # float32 operands of up to this size are read as texel buffers.
+    # Operands of up to this size are read as texel buffers, and 16-bit ones of up to half of it.
     texel_bytes: int = 0
     # Whether the driver can be asked to keep NaN, infinities and signed zeros.
     preserves_specials: bool = False
@@ -35,6 +35,12 @@ class Capabilities:
     shuffles: bool = False
     # How many invocations keep the device busy. Long sums are split to get so many.
     width: int = 0
+    # How many multiply-adds take the time in which one byte comes from memory.
+    byte_cost: float = 1
+    # Whether it has float16 arithmetic, which precision="fp16" then uses.
+    half_arithmetic: bool = False
+    # Whether it has dot products of four int8, which activations="int8" then uses.
+    integer_dots: bool = False
 
     @property
     def limits(self) -> Limits:
@@ -56,12 +62,18 @@ class Quirks:
     # Whether the compiler interleaves more accumulators than it has registers for, unless branches
     # that are never taken make it finish a few at a time.
     fences: bool = False
+    # Whether its compile time doubles with each branch in a loop, as SwiftShader's does.
+    slow_branches: bool = True
+    # Whether each `precise` operation is a call that is not optimized, as it is through MoltenVK.
+    slow_precise: bool = False
 
 
 @dataclass(frozen=True)
 class PointwiseTuning:
     # How large a shader may grow, in terms, to compute several groups that share loads.
     spread_terms: int = 0
+    # The most groups that an invocation then has.
+    most_groups: int = 36
 
 
 @dataclass(frozen=True)
@@ -78,6 +90,13 @@ class TiledTuning:
     # The workgroup: invocations along the rows, and along the columns.
     lanes: int = 8
     panels: int = 8
+    # How many steps of four terms a turn of the loop takes; in float16, 1 or 2.
+    steps: int = 1
+    half_steps: int = 2
+    # For float16 arithmetic, with float16 weights and with quantized ones; and for int8 arithmetic.
+    half_tiles: tuple[Tile, ...] = ()
+    quantized_half_tiles: tuple[Tile, ...] = ()
+    integer_tiles: tuple[Tile, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -95,9 +114,14 @@ class BlockedTuning:
 
     # Where there are any, products use these in place of register tiles.
     blocks: tuple[Block, ...] = ()
-    # Where there are any, products with 16-bit operands use these in place of blocks.
+    # Where there are any, products with 16-bit operands use the last of these in place of blocks.
+    half_blocks: tuple[Block, ...] = ()
     matrices: tuple[MatrixBlock, ...] = ()
     latencies: Latencies = field(default_factory=Latencies)
+
+    @property
+    def all_blocks(self) -> tuple[Block, ...]:
+        return *self.blocks, *self.half_blocks, *self.matrices
 
 
 @dataclass(frozen=True)
@@ -109,6 +133,9 @@ class StripTuning:
     # With one row, each has so many columns, and so many slices of them share out a sum.
     vector_columns: int = 4
     slices: int = 4
+    # With one row of quantized weights: the most terms whose sum takes their scale together. With
+    # 0, each weight takes it.
+    factored_terms: int = 0
     # What each has with more rows.
     tile: Tile = field(default=Tile(4, 4))
 
@@ -131,6 +158,19 @@ class AttentionTuning:
     keys_at_once: int = 4
     # Whether a turn has no loop inside.
     unrolled: bool = False
+    # Of the blocked kernel: whether keys and values pass through shared memory too; a workgroup's
+    # invocations; and their queries by keys, from the fastest to that of the most workgroups.
+    staged: bool = True
+    invocations: int = 128
+    shared_bytes: int = 32 << 10  # that a staged one may have
+    tiles: tuple[Tile, ...] = (
+        Tile(4, 4),
+        Tile(4, 2),
+        Tile(2, 4),
+        Tile(2, 2),
+        Tile(1, 4),
+        Tile(1, 2),
+    )
 
 
 @dataclass(frozen=True)
@@ -142,7 +182,7 @@ class Tuning:
     # How invocations get the weights that they have in common: each by its "own" load, through one
     # device "address", or a part each, passed round by "quad" broadcasts or subgroup "shuffle"s.
     weights: Literal["own", "address", "quad", "shuffle"] = "own"
-    # Whether what precision="fp16" has rounded stays in 16 bits, or is widened at load.
+    # Whether weights that precision="fp16" has rounded stay in 16 bits, or are widened at load.
     packs_halves: bool = True
 
     pointwise: PointwiseTuning = field(default_factory=PointwiseTuning)

@@ -2,14 +2,14 @@
 
 import operator
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vkdelegate.backend.ir.buffer import LEAST_WINDOW_BYTES
+from vkdelegate.backend.ir.tiles import Tile
 from vkdelegate.backend.targets import shorthand
 from vkdelegate.backend.targets.parts import (
     ATTENTION_INVOCATIONS,
-    ATTENTION_SHARED_BYTES,
     LEAST_ITERATIONS,
     Capabilities,
     Quirks,
@@ -22,8 +22,9 @@ forward_names(__name__)
 
 ANY = (1 << 63) - 1
 
-# A device property by Vulkan's name, with its least and greatest value.
-Conditions = Mapping[str, tuple[int, int]]
+# A device property by Vulkan's name, with its least and greatest value. Further pairs of those are
+# alternatives.
+Conditions = Mapping[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True, init=False)
@@ -98,7 +99,26 @@ class Target:
             yield "invocations that share weights need panels=1 and whole groups of lanes"
         if not 4 <= able.max_operands <= 12:
             yield "max_operands must be from 4 to 12"
-        if not all(block.is_sound for block in (*blocked.blocks, *blocked.matrices)):
+        narrow = (*tiled.half_tiles, *tiled.quantized_half_tiles, *tiled.integer_tiles)
+        if any(
+            t.speed <= 0 or not 0 < t.rows < 32 or t.columns < 1 or t.columns % 4 for t in narrow
+        ):
+            yield "tiles for float16 and int8 need a speed, 1 to 31 rows, and columns in fours"
+        if any(tile.rows % 4 for tile in tiled.integer_tiles):
+            yield "integer_tiles need rows in fours"
+        if tiled.steps < 1 or tiled.half_steps not in (1, 2) or able.byte_cost < 0:
+            yield "steps must be at least 1, half_steps 1 or 2, and byte_cost at least 0"
+        if able.half_arithmetic and not able.preserves_specials:
+            yield "half_arithmetic needs preserves_specials too"
+        if attention.invocations not in (32, 64, 128, 256) or not all(
+            tile.rows > 0 and tile.columns in (2, 4) for tile in attention.tiles or [Tile(0, 0)]
+        ):
+            yield "attention needs 32, 64, 128 or 256 invocations, and tiles of 2 or 4 keys"
+        if not all(
+            len(v) and len(v) % 2 == 0 for v in (*self.suits.values(), *self.requires.values())
+        ):
+            yield "a condition needs a least and a greatest value"
+        if not all(block.is_sound for block in blocked.all_blocks):
             yield "a block's tiles must cover it, and its invocations share out its depth"
         if blocked.matrices and not (
             blocked.blocks and tuning.packs_halves and able.preserves_specials
@@ -116,25 +136,45 @@ class Target:
         if self.quirks.most_iterations and self.quirks.most_iterations < LEAST_ITERATIONS:
             yield f"most_iterations must be at least {LEAST_ITERATIONS}, or 0 for no limit"
 
+    def with_only(self, halves: bool, integers: bool) -> "Target":
+        """Without the capabilities that an export has no use for, and so without need of them."""
+        able = self.capabilities
+        kept = able.half_arithmetic and halves, able.integer_dots and integers
+        if kept == (able.half_arithmetic, able.integer_dots):
+            return self
+        return replace(
+            self, capabilities=replace(able, half_arithmetic=kept[0], integer_dots=kept[1])
+        )
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most that one of its shaders may have, beyond what every device allows."""
+        blocked, attention = self.tuning.blocked, self.tuning.attention
+        shared = [block.shared_bytes for block in (*blocked.blocks, *blocked.matrices)]
+        shared += [block.shared_bytes // 2 for block in blocked.half_blocks]
+        return max([0, *shared, attention.shared_bytes * (attention.blocked and attention.staged)])
+
     @property
     def needs(self) -> Conditions:
         able, tuning = self.capabilities, self.tuning
-        tiled, blocks = tuning.tiled, [*tuning.blocked.blocks, *tuning.blocked.matrices]
+        tiled, attention = tuning.tiled, tuning.attention
         groups = [tuning.workgroup, tiled.lanes * tiled.panels, tuning.rows.team]
         groups += [tuning.attention.queries_at_once, tuning.strip.lanes * tuning.strip.slices]
-        groups += [block.invocations for block in blocks]
-        shared = [block.shared_bytes for block in blocks]
-        if tuning.attention.blocked:
-            groups.append(ATTENTION_INVOCATIONS)
-            shared.append(ATTENTION_SHARED_BYTES)
-        needs = {
+        groups += [block.invocations for block in tuning.blocked.all_blocks]
+        if attention.blocked:
+            groups += [attention.invocations, ATTENTION_INVOCATIONS * attention.staged]
+        needs: dict[str, tuple[int, ...]] = {
             "maxComputeWorkGroupInvocations": (max(groups), ANY),
             "maxPerStageDescriptorStorageBuffers": (able.max_operands, ANY),
             "maxStorageBufferRange": (able.window_bytes, ANY),
             "maxTexelBufferElements": (able.texel_bytes // 16, ANY),
         }
-        if shared:
-            needs["maxComputeSharedMemorySize"] = (max(shared), ANY)
+        if self.shared_bytes:
+            needs["maxComputeSharedMemorySize"] = (self.shared_bytes, ANY)
+        if able.half_arithmetic:
+            needs |= {"shaderFloat16": (1, 1), "shaderSignedZeroInfNanPreserveFloat16": (1, 1)}
+        if able.integer_dots:
+            needs["shaderIntegerDotProduct"] = (1, 1)
         for each in tuning.blocked.matrices:
             needs[f"cooperativeMatrix{each.side}x{each.side}x{each.side}"] = (1, 1)
             needs["subgroupSize"] = (each.subgroup, each.subgroup)

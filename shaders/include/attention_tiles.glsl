@@ -1,0 +1,189 @@
+{#
+  What the kernels share in which a workgroup takes a block of queries and one part of the keys, a
+  span of keys in each pass. An invocation scores a `tile` of queries by keys, and then keeps a few
+  columns of those queries' weighted sums, relative to the greatest score so far. Its rows are
+  `downs` apart, its quads of columns `lanes` apart, and its keys `key_step` apart.
+
+  With `halves`, a pass's weights and weighted sums are float16, relative to its own greatest score.
+  Where that type has not held the sums, the pass is weighed again in float32.
+
+  The output is as in attention.glsl.
+#}
+{% set invocations = downs * lanes %}
+{% set height, span = downs * tile.rows, lanes * tile.columns %}
+{% set ms, js = range(tile.rows), range(tile.columns) %}
+{% set ns = range((quads + lanes - 1) // lanes) %}
+{% set scores = "vec%d" % tile.columns %}
+{% set weights = ("f16" if halves else "") + scores %}
+
+{% macro key(lane, j) %}{{ lane }}{{ " * %d" % tile.columns if key_step == 1 }} + {{ j * key_step }}{% endmacro %}
+{% macro row(m) %}min(top + own_row + {{ m * downs }}, row_end - 1){% endmacro %}
+{% macro quad(n) %}min(lane + {{ n * lanes }}, {{ quads - 1 }}){% endmacro %}
+{% macro weight(m, lane) %}weights[own_row * {{ lanes }} + {{ m * invocations }} + {{ lane }}]{% endmacro %}
+
+{% macro declare() %}
+layout(local_size_x = {{ invocations }}) in;
+
+shared {{ weights }} weights[{{ height * lanes }}];  // [row, lane]
+shared float partial[{{ height * lanes }}];  // [row, lane]: peaks, and in the end totals
+{% if halves %}
+
+// Keeps small weights from being flushed, and leaves room for values of 64 and more.
+#define WEIGHT_SCALE 16.0
+{% endif %}
+{% endmacro %}
+
+{# Over an invocation's share of `count` lines of `width` vectors. #}
+{% macro each_vector(count, width) %}
+  {% for first in range(0, count * width, invocations) %}
+    {% set at = ("min(thread + %d, %d)" % (first, count * width - 1)) if first + invocations > count * width else "thread + %d" % first %}
+{
+  int down = int(uint({{ at }}) / {{ width }}u), across = int(uint({{ at }}) % {{ width }}u);
+  {{ "if (thread < %d) " % (count * width - first) if first + invocations > count * width }}{{ caller(loop.index0) }}
+}
+  {% endfor %}
+{% endmacro %}
+
+{% macro start() %}
+{% include "include/attention_start.glsl" %}
+int lane = thread % {{ lanes }}, own_row = thread / {{ lanes }};
+{% for m in ms %}
+float peak{{ m }} = -F32_INF, total{{ m }} = 0.0;
+vec4 {% for n in ns %}sum{{ m }}_{{ n }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
+{% endfor %}
+{% endmacro %}
+
+{# Sets `score<m>` to the products. The caller gives a query's or a key's vector at `step`. #}
+{% macro multiply(control) %}
+{% for m in ms %}
+score{{ m }} = {{ scores }}(0);
+{% endfor %}
+[[{{ control }}]] for (int step = 0; step < {{ steps }}; ++step) {
+{% for j in js %}
+  vec4 key{{ j }} = {{ caller(none, j) }};
+{% endfor %}
+{% for m in ms %}
+  vec4 query{{ m }} = {{ caller(m, none) }};
+  {% for k in "xyzw" %}
+  score{{ m }} = fma({{ scores }}(query{{ m }}.{{ k }}), {{ scores }}({{ names("key{}." + k, js) | join(", ") }}), score{{ m }});
+  {% endfor %}
+{% endfor %}
+}
+{% endmacro %}
+
+{% macro multiply_in_place() %}
+{% call(m, j) multiply("dont_unroll") %}
+{{- "query_at(batch, %s, step)" % row(m) if j is none else "key_at(batch, min(first + %s, end - 1), step)" % key("lane", j) -}}
+{% endcall %}
+{% endmacro %}
+
+{# Turns the products into scores, and shares their peaks. A barrier must follow. #}
+{% macro score() %}
+{% for m in ms %}
+  {% for j in js %}
+score{{ m }}[{{ j }}] = score_at(batch, {{ row(m) }}, first + {{ key("lane", j) }}, end, score{{ m }}[{{ j }}]);
+  {% endfor %}
+partial[thread + {{ m * invocations }}] = {% for j in js[1:] %}max({% endfor %}score{{ m }}[0]{% for j in js[1:] %}, score{{ m }}[{{ j }}]){% endfor %};
+{% endfor %}
+{% endmacro %}
+
+{# Turns the scores into weights, and shares those. A barrier must follow. #}
+{% macro soften() %}
+{% for m in ms %}
+float gain{{ m }} = 1.0;
+{
+  // A peak need not heed a NaN, which reaches the result through the weights.
+  float newest = -F32_INF, before = peak{{ m }};
+  [[unroll]] for (int other = 0; other < {{ lanes }}; ++other) {
+    newest = max(newest, partial[own_row * {{ lanes }} + {{ m * invocations }} + other]);
+  }
+  peak{{ m }} = max(before, newest);
+  float base = base_of(peak{{ m }}), fading = fade(before - base);
+  {% if halves %}
+  gain{{ m }} = fade(newest - base) / WEIGHT_SCALE;
+  base = base_of(newest);
+  {% endif %}
+  {{ weights }} own = {{ weights }}({{ scores }}({% for j in js %}fade(score{{ m }}[{{ j }}] - base){{ ", " if not loop.last }}{% endfor %}){{ " * WEIGHT_SCALE" if halves }});
+  {{ weight(m, "lane") }} = own;
+  total{{ m }} = total{{ m }} * fading + gain{{ m }} * ({{ names("float(own[{}])", js) | join(" + ") }});
+  {% for n in ns %}
+  sum{{ m }}_{{ n }} *= fading;
+  {% endfor %}
+}
+{% endfor %}
+{% endmacro %}
+
+{# Adds the weighted values to `<name><m>_<n>`. The caller gives those of lane `other`'s key j. #}
+{% macro weigh(control, name, vector) %}
+[[{{ control }}]] for (int other = 0; other < {{ lanes }}; ++other) {
+{% for m in ms %}
+  {{ weights }} weight{{ m }} = {{ weight(m, "other") }};
+{% endfor %}
+{% for j in js %}
+  {% for n in ns %}
+  {{ vector }} value{{ j }}_{{ n }} = {{ vector }}({{ caller(j, n) }});
+    {% for m in ms %}
+  {{ name }}{{ m }}_{{ n }} = fma({{ vector }}(weight{{ m }}[{{ j }}]), value{{ j }}_{{ n }}, {{ name }}{{ m }}_{{ n }});
+    {% endfor %}
+  {% endfor %}
+{% endfor %}
+}
+{% endmacro %}
+
+{% macro value_in_place(j, n) %}value_at(batch, min(first + {{ key("other", j) }}, end - 1), {{ quad(n) }}){% endmacro %}
+
+{# Adds a pass's sums `run<m>_<n>`, which are of float16 values, or else weighs it again. #}
+{% macro add_runs() %}
+bool is_held = true;
+{% for m in ms %}
+is_held = both(is_held, !is_doubtful({{ names("size_of(vec4(run%d_{}))" % m, ns) | join(" + ") }} + float(gain{{ m }} == 0.0) * {{ ns | length }}.0, {{ ns | length / 2 }}));
+{% endfor %}
+if (is_held) {
+{% for m in ms %}
+  {% for n in ns %}
+  sum{{ m }}_{{ n }} += gain{{ m }} * vec4(run{{ m }}_{{ n }});
+  {% endfor %}
+{% endfor %}
+} else {
+  [[dont_unroll]] for (int at = 0; at < {{ span }}; ++at) {
+    int other = at / {{ tile.columns }}, j = at % {{ tile.columns }};
+    int key = min(first + {{ key("other", 0) }} + j * {{ key_step }}, end - 1);
+{% for n in ns %}
+    vec4 value{{ n }} = value_at(batch, key, {{ quad(n) }});
+  {% for m in ms %}
+    sum{{ m }}_{{ n }} += gain{{ m }} * float({{ weight(m, "other") }}[j]) * value{{ n }};
+  {% endfor %}
+{% endfor %}
+  }
+}
+{% endmacro %}
+
+{# `weigh` in the kernel's own type. #}
+{% macro weigh_all(control) %}
+{% set value = caller %}
+{% if halves %}
+  {% for m in ms %}
+f16vec4 {% for n in ns %}run{{ m }}_{{ n }} = f16vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
+  {% endfor %}
+{% call(j, n) weigh(control, "run", "f16vec4") %}{{ value(j, n) }}{% endcall %}
+{{ add_runs() }}
+{% else %}
+{% call(j, n) weigh(control, "sum", "vec4") %}{{ value(j, n) }}{% endcall %}
+{% endif %}
+{% endmacro %}
+
+{% macro end() %}
+{% for m in ms %}
+partial[thread + {{ m * invocations }}] = total{{ m }};
+{% endfor %}
+barrier();
+{% for m in ms %}
+if (!surplus && top + own_row + {{ m * downs }} < row_end) {
+  float total = 0.0;
+  [[unroll]] for (int other = 0; other < {{ lanes }}; ++other) total += partial[own_row * {{ lanes }} + {{ m * invocations }} + other];
+  {% for n in ns %}
+  if (lane + {{ n * lanes }} < {{ quads }}) finish(batch, part, top + own_row + {{ m * downs }}, lane + {{ n * lanes }}, sum{{ m }}_{{ n }}, peak{{ m }}, total);
+  {% endfor %}
+}
+{% endfor %}
+{% endmacro %}

@@ -1,0 +1,68 @@
+{#
+  What the products in register tiles share. An invocation has `tile.rows` rows, `spacing` apart, by
+  `tile.columns` columns, which are one panel of the packed weights. A workgroup has `lanes`
+  invocations along the rows, for each of `across` panels. There is no shared memory and no barrier.
+
+  The output is dense, [batch, row, column], and passes through the fused epilogue.
+#}
+{% import "include/recompute.glsl" as recompute with context %}
+{% set rows = range(tile.rows) %}
+{% set quad_range = range(tile.columns // 4) %}
+
+{% macro name_rows() %}
+  {% for m in rows %}
+  int row{{ m }} = min(first_row + {{ m * spacing }}, {{ row_end }} - 1);
+  {% endfor %}
+{% endmacro %}
+
+{% macro functions() %}
+layout(local_size_x = {{ lanes * across }}) in;
+
+{{ recompute.functions() }}
+void finish(int batch, int first_row, int quad{% for m in rows %}, vec4 sum{{ m }}{% endfor %}) {
+{{ name_rows() }}
+  {{ epilogue | indent(2) }}
+{% for m in rows %}
+  if (first_row + {{ m * spacing }} < {{ row_end }}) {
+    {{ stores[m] | indent(4) }}
+  }
+{% endfor %}
+}
+{% endmacro %}
+
+{# Finds `batch`, `panel`, the `slab` that those two are, and the rows; and clears the sums. #}
+{% macro start() %}
+  int slab = int(uint(workgroup()) / uint({{ row_blocks }}));
+  int first_row = (workgroup() - slab * {{ row_blocks }}) * {{ tile.rows * lanes }} + {{ row_start }} +
+                  int(gl_LocalInvocationID.x{{ " %% %du" % lanes if across > 1 }}){{ " * %d" % tile.rows if spacing != lanes }};
+{% if across > 1 %}
+  slab = slab * {{ across }} + int(gl_LocalInvocationID.x / {{ lanes }}u);
+{% endif %}
+  // An invocation beyond the last slab or row repeats that one, and stores nothing.
+  if (slab >= {{ slab_count }}) first_row = {{ row_end }};
+  slab = min(slab, {{ slab_count }} - 1);
+{% if has_batches %}
+  int batch = int(uint(slab) / uint({{ panel_count }}));
+  int panel = {{ panel_start }} + slab - batch * {{ panel_count }};
+  batch += {{ batch_start }};
+  slab = batch * {{ panels }} + panel;
+{% else %}
+  slab += {{ panel_start }};
+  int batch = 0, panel = slab;
+{% endif %}
+{{ name_rows() }}
+  {{ per_tile | indent(2) }}
+{% for m in rows %}
+  vec4 {% for q in quad_range %}sum{{ m }}_{{ q }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
+{% endfor %}
+{% endmacro %}
+
+{% macro end() %}
+  int quad = panel * {{ tile.columns // 4 }};
+  {{ recompute.settle(tile.rows, tile.columns // 4, "first_row", spacing, row_end, "quad", 1, quads) | indent(2) }}
+{% for q in quad_range %}
+  if (quad + {{ q }} < {{ quads }}) {
+    finish(batch, first_row, quad + {{ q }}{% for m in rows %}, sum{{ m }}_{{ q }}{% endfor %});
+  }
+{% endfor %}
+{% endmacro %}
