@@ -37,10 +37,12 @@ void main() {
 {% call(i) tiles.each_vector(span, quads) %}fetched[{{ i }}] = value_at(batch, min(first + down, end - 1), across);{% endcall %}
     barrier();
 
-    {{ tiles.scores }} {{ names("score{}", tiles.ms) | join(", ") }};
-{% call(m, j) tiles.multiply("unroll") %}
-{{- "queries[(own_row + %d) * %d + step]" % (m * downs, line) if j is none else "staged[(%s) * %d + step]" % (tiles.key("lane", j), line) -}}
-{% endcall %}
+    {{ tiles.scores }} {{ names("score{} = %s(0)" % tiles.scores, tiles.ms) | join(", ") }};
+    [[unroll]] for (int step = 0; step < {{ steps }}; ++step) {
+      {{ tiles.multiply(
+           names("queries[(own_row + {} * %d) * %d + step]" % (downs, line), tiles.ms),
+           names("staged[(lane + {} * %d) * %d + step]" % (lanes, line), tiles.js)) | indent(6) }}
+    }
     {{ tiles.score() | indent(4) }}
     barrier();
 
@@ -49,7 +51,17 @@ void main() {
     {{ tiles.soften() | indent(4) }}
     barrier();
 
-{% call(j, n) tiles.weigh_all("unroll") %}staged_value(({{ tiles.key("other", j) }}) * {{ line }} + {{ tiles.quad(n) }}){% endcall %}
+{% set values = [] %}
+{% for j in tiles.js %}
+  {% for n in tiles.ns %}
+    {% set _ = values.append("staged_value((%s) * %d + %s)" % (tiles.key("other", j), line, tiles.quad(n))) %}
+  {% endfor %}
+{% endfor %}
+    {{ tiles.clear_runs() | indent(4) }}
+    [[unroll]] for (int other = 0; other < {{ lanes }}; ++other) {
+      {{ tiles.weigh("other", values) | indent(6) }}
+    }
+    {{ tiles.weigh_the_rest(span) | indent(4) if halves }}
     barrier();
   }
   {{ tiles.end() | indent(2) }}

@@ -70,7 +70,7 @@ void main() {
     vec4 run{{ m }}_{{ n }} = finished[(own_row + {{ m * downs }}) * {{ quads }} + {{ tiles.quad(n) }}];
   {% endfor %}
 {% endfor %}
-    {{ tiles.add_runs() | indent(4) }}
+    {{ tiles.weigh_the_rest(span) | indent(4) }}
   }
   {{ tiles.end() | indent(2) }}
 }

@@ -17,9 +17,18 @@ void main() {
     barrier();
     {{ tiles.soften() | indent(4) }}
     barrier();
-{% filter indent(4, first=True) %}
-{% call(j, n) tiles.weigh_all("dont_unroll") %}{{ tiles.value_in_place(j, n) }}{% endcall %}
-{% endfilter %}
+
+    int turns = int(uint(min({{ tiles.span }}, end - first)) / {{ tile.columns * weighing.steps | length }}u), own_quad = {{ tiles.quad(0) }};
+    {{ weighing.setup | indent(4) }}
+    {{ tiles.clear_runs() | indent(4) }}
+    [[dont_unroll]] for (int turn = 0; turn < turns; ++turn) {
+      int own_key = first + turn * {{ tile.columns * weighing.steps | length }};
+{% for statements, values in weighing.steps %}
+      {{ statements | indent(6) }}
+      {{ tiles.weigh("turn * %d + %d" % (loop.length, loop.index0), values) | indent(6) }}
+{% endfor %}
+    }
+    {{ tiles.weigh_the_rest("turns * %d" % (tile.columns * weighing.steps | length)) | indent(4) }}
   }
   {{ tiles.end() | indent(2) }}
 }

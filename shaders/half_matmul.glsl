@@ -12,7 +12,18 @@
 
 {% set rows, quad_range = range(tile.rows), range(tile.columns // 4) %}
 {{ tiles.functions() }}
-{% if bits %}
+{% set is_biased = bits == 4 and not tuning.paired_halves %}
+{% if bits and not tuning.paired_halves %}
+// One term of four columns. An int4 is 8 too large, which spares extending its sign.
+f16vec4 integers_of(ivec4 words, int term) {
+  {% if is_biased %}
+  return f16vec4((uvec4(words) ^ 0x88888888u) >> 4 * term & 15u);
+  {% else %}
+  return f16vec4(bitfieldExtract(words, 8 * term, 8));
+  {% endif %}
+}
+
+{% elif bits %}
 // The integers at bit `first` of both halves of two words. Each becomes the end of a mantissa.
 f16vec4 integers_in(uvec2 pairs, int first) {
   {% if bits == 8 %}
@@ -37,7 +48,7 @@ void main() {
 {% call sums.repeat("tap", 0, taps if has_taps else 1) %}
     {{ per_tap | indent(4) }}
   {% for scale, offset in factors %}
-    f16vec4 scale{{ loop.index0 }} = f16vec4({{ scale }}), offset{{ loop.index0 }} = f16vec4({{ offset }});
+    f16vec4 scale{{ loop.index0 }} = f16vec4({{ scale }}), offset{{ loop.index0 }} = f16vec4({{ offset }}{{ " - 8.0 * %s" % scale if is_biased }});
   {% endfor %}
     for (int turn = 0; turn < {{ turns }};) {
   {% for m in rows %}

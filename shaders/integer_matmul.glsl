@@ -5,6 +5,9 @@
 
   The left operand is what quantize_rows.glsl wrote. In a panel of the weights, each word of terms has
   all its columns. An int4 becomes an int8 of 16 times its value, by a mask and at most one shift.
+
+  Where tiles are too few to fill the device, a workgroup has several slices of them, which take turns
+  with the terms and join their sums in shared memory.
 #}
 {% include "include/prelude.glsl" %}
 {% import "include/sums.glsl" as sums with context %}
@@ -22,10 +25,14 @@ ivec4 dots(int a, ivec4 b) {
 #define BIAS 12582912.0
 
 {% set rows, quad_range = range(tile.rows), range(tile.columns // 4) %}
-{{ tiles.functions() }}
+{{ tiles.functions(slices) }}
+{% if slices > 1 %}
+shared vec4 partial[{{ (slices - 1) * lanes * across * quad_range | length }}];  // [slice, quad, invocation]
+
+{% endif %}
 void main() {
 {{ tiles.start() }}
-{% call sums.repeat("group", 0, groups) %}
+{% call sums.repeat("group", "int(gl_LocalInvocationID.y)" if slices > 1 else 0, groups, slices) %}
   {% for m in rows %}
     ivec4 {% for q in quad_range %}run{{ m }}_{{ q }} = floatBitsToInt(vec4(BIAS)){{ ";" if loop.last else ", " }}{% endfor +%}
   {% endfor %}
@@ -47,7 +54,8 @@ void main() {
     {{ scaling | indent(4) }}
   {% for scale, offset in factors %}
     {% set q = loop.index0 %}
-    vec4 scale{{ q }} = {{ scale }}{{ " * 0.0625" if bits == 4 }}, unbias{{ q }} = scale{{ q }} * -BIAS;
+    vec4 scale{{ q }} = {{ scale }};
+    precise vec4 unbias{{ q }} = scale{{ q }} * -BIAS;  // or it is factored out, at a step more
     {% for m in rows %}
     sum{{ m }}_{{ q }} = fma(fma(intBitsToFloat(run{{ m }}_{{ q }}), scale{{ q }}, unbias{{ q }}), vec4(intBitsToFloat({{ row_scales[m] }})), sum{{ m }}_{{ q }});
       {% if has_offsets %}
@@ -57,5 +65,25 @@ void main() {
   {% endfor %}
 {% endcall +%}
 
+{% if slices > 1 %}
+  int slice = int(gl_LocalInvocationID.y), own = int(gl_LocalInvocationID.x);
+  {% for m in rows %}
+  if (slice > 0) {
+    {% for q in quad_range %}
+    partial[((slice - 1) * {{ quad_range | length }} + {{ q }}) * {{ lanes * across }} + own] = sum{{ m }}_{{ q }};
+    {% endfor %}
+  }
+  barrier();
+  if (slice == 0) {
+    {% for other in range(slices - 1) %}
+      {% for q in quad_range %}
+    sum{{ m }}_{{ q }} += partial[{{ (other * quad_range | length + q) * lanes * across }} + own];
+      {% endfor %}
+    {% endfor %}
+  }
+  barrier();
+  {% endfor %}
+  if (slice > 0) return;
+{% endif %}
 {{ tiles.end() }}
 }

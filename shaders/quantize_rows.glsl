@@ -1,7 +1,8 @@
 {#
   One invocation quantizes 32 terms of one row to int8, with a scale of their own. The output is as
   `ir/integer_kernels.py` describes. Beside int4 weights, the first word of a step has its even terms
-  and the second its odd ones, as the halves of the weights' bytes do.
+  and the second its odd ones, as the halves of the weights' bytes do; and the scale is 16 times
+  smaller, since the product takes those weights as 16 times larger.
 
   If a term is not finite, the scale is NaN. Rows beyond the last repeat that one.
 #}
@@ -32,8 +33,8 @@ void main() {
   sums += x{{ loop.index0 }};
 {% endfor %}
   int peak = greatest_of(sizes);
-  float step = max(intBitsToFloat(peak) * (1.0 / 127.0), 1.2e-38), inverse = 1.0 / step;
-  int scale = floatBitsToInt(mix(step, F32_NAN, peak >= 0x7F800000));
+  float step = max(intBitsToFloat(peak) * (1.0 / 127.0), 2e-37), inverse = 1.0 / step;
+  int scale = floatBitsToInt(mix(step{{ " / 16.0" if bits == 4 }}, F32_NAN, peak >= 0x7F800000));
   int sum = floatBitsToInt(sums.x + sums.y + sums.z + sums.w);
 {% for n in range(vectors | length) %}
   int word{{ n }} = packed(x{{ n }} * inverse);

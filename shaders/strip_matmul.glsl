@@ -20,11 +20,11 @@ layout(local_size_x = {{ lanes }}, local_size_y = {{ slices }}) in;
 
 {{ slicing.declare(lanes, slices, tile_quads | length) }}
 {% if bits %}
-// One term of four columns. An int4 is taken as an int8 of 16 times its value, which GPUs convert
-// straight from its byte.
+// One term of four columns. An int4 is 8 too large, as a byte that most GPUs convert in one step.
 vec4 integers_of(ivec4 words, int term) {
   {% if bits == 4 %}
-  return vec4(bitfieldExtract(words << 4 - 4 * (term & 1) & int(0xF0F0F0F0u), term / 2 * 8, 8));
+  uvec4 bytes = (uvec4(words) ^ 0x88888888u) >> 4 * (term & 1) & 0x0F0F0F0Fu;
+  return vec4(bytes >> term / 2 * 8 & 255u);
   {% else %}
   return vec4(bitfieldExtract(words, 8 * term, 8));
   {% endif %}
@@ -84,7 +84,7 @@ void main() {
       {% endfor %}
       {{ scaling | indent(6) }}
       {% for scale, offset in factors %}
-      sum0_{{ loop.index0 }} += run{{ loop.index0 }} * ({{ scale }}{{ " * 0.0625" if bits == 4 }}){{ " + left_sum * %s" % offset if has_offsets }};
+      sum0_{{ loop.index0 }} += (run{{ loop.index0 }}{{ " - 8.0 * left_sum" if bits == 4 }}) * {{ scale }}{{ " + left_sum * %s" % offset if has_offsets }};
       {% endfor %}
     {% endif %}
     {% for four in terms | batch(4) if not bits %}

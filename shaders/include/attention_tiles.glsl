@@ -53,17 +53,14 @@ vec4 {% for n in ns %}sum{{ m }}_{{ n }} = vec4(0){{ ";" if loop.last else ", " 
 {% endfor %}
 {% endmacro %}
 
-{# Sets `score<m>` to the products. The caller gives a query's or a key's vector at `step`. #}
-{% macro multiply(control) %}
-{% for m in ms %}
-score{{ m }} = {{ scores }}(0);
-{% endfor %}
-[[{{ control }}]] for (int step = 0; step < {{ steps }}; ++step) {
+{# Adds four terms to the products `score<m>`, from a vector of each query and of each key. #}
+{% macro multiply(queries, keys) %}
+{
 {% for j in js %}
-  vec4 key{{ j }} = {{ caller(none, j) }};
+  vec4 key{{ j }} = {{ keys[j] }};
 {% endfor %}
 {% for m in ms %}
-  vec4 query{{ m }} = {{ caller(m, none) }};
+  vec4 query{{ m }} = {{ queries[m] }};
   {% for k in "xyzw" %}
   score{{ m }} = fma({{ scores }}(query{{ m }}.{{ k }}), {{ scores }}({{ names("key{}." + k, js) | join(", ") }}), score{{ m }});
   {% endfor %}
@@ -71,10 +68,24 @@ score{{ m }} = {{ scores }}(0);
 }
 {% endmacro %}
 
+{# Sets those products from the operands in their own memory. #}
 {% macro multiply_in_place() %}
-{% call(m, j) multiply("dont_unroll") %}
-{{- "query_at(batch, %s, step)" % row(m) if j is none else "key_at(batch, min(first + %s, end - 1), step)" % key("lane", j) -}}
-{% endcall %}
+{
+{% for m in ms %}
+  score{{ m }} = {{ scores }}(0);
+  int own_row{{ m }} = {{ row(m) }};
+{% endfor %}
+{% for j in js %}
+  int own_key{{ j }} = min(first + {{ key("lane", j) }}, end - 1);
+{% endfor %}
+  {{ scoring.setup | indent(2) }}
+  [[dont_unroll]] for (int turn = 0; turn < {{ steps // scoring.steps | length }}; ++turn) {
+{% for statements, queries, keys in scoring.steps %}
+    {{ statements | indent(4) }}
+    {{ multiply(queries, keys) | indent(4) }}
+{% endfor %}
+  }
+}
 {% endmacro %}
 
 {# Turns the products into scores, and shares their peaks. A barrier must follow. #}
@@ -113,15 +124,16 @@ float gain{{ m }} = 1.0;
 {% endfor %}
 {% endmacro %}
 
-{# Adds the weighted values to `<name><m>_<n>`. The caller gives those of lane `other`'s key j. #}
-{% macro weigh(control, name, vector) %}
-[[{{ control }}]] for (int other = 0; other < {{ lanes }}; ++other) {
+{# Adds the weighted values of a lane's keys. `values` has the quads of each. #}
+{% macro weigh(other, values) %}
+{% set vector, name = ("f16vec4", "run") if halves else ("vec4", "sum") %}
+{
 {% for m in ms %}
-  {{ weights }} weight{{ m }} = {{ weight(m, "other") }};
+  {{ weights }} weight{{ m }} = {{ weight(m, other) }};
 {% endfor %}
 {% for j in js %}
   {% for n in ns %}
-  {{ vector }} value{{ j }}_{{ n }} = {{ vector }}({{ caller(j, n) }});
+  {{ vector }} value{{ j }}_{{ n }} = {{ vector }}({{ values[j * ns | length + n] }});
     {% for m in ms %}
   {{ name }}{{ m }}_{{ n }} = fma({{ vector }}(weight{{ m }}[{{ j }}]), value{{ j }}_{{ n }}, {{ name }}{{ m }}_{{ n }});
     {% endfor %}
@@ -130,46 +142,39 @@ float gain{{ m }} = 1.0;
 }
 {% endmacro %}
 
-{% macro value_in_place(j, n) %}value_at(batch, min(first + {{ key("other", j) }}, end - 1), {{ quad(n) }}){% endmacro %}
-
-{# Adds a pass's sums `run<m>_<n>`, which are of float16 values, or else weighs it again. #}
-{% macro add_runs() %}
-bool is_held = true;
-{% for m in ms %}
-is_held = both(is_held, !is_doubtful({{ names("size_of(vec4(run%d_{}))" % m, ns) | join(" + ") }} + float(gain{{ m }} == 0.0) * {{ ns | length }}.0, {{ ns | length / 2 }}));
+{% macro clear_runs() %}
+{% for m in ms if halves %}
+f16vec4 {% for n in ns %}run{{ m }}_{{ n }} = f16vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
 {% endfor %}
-if (is_held) {
-{% for m in ms %}
-  {% for n in ns %}
-  sum{{ m }}_{{ n }} += gain{{ m }} * vec4(run{{ m }}_{{ n }});
-  {% endfor %}
-{% endfor %}
-} else {
-  [[dont_unroll]] for (int at = 0; at < {{ span }}; ++at) {
-    int other = at / {{ tile.columns }}, j = at % {{ tile.columns }};
-    int key = min(first + {{ key("other", 0) }} + j * {{ key_step }}, end - 1);
-{% for n in ns %}
-    vec4 value{{ n }} = value_at(batch, key, {{ quad(n) }});
-  {% for m in ms %}
-    sum{{ m }}_{{ n }} += gain{{ m }} * float({{ weight(m, "other") }}[j]) * value{{ n }};
-  {% endfor %}
-{% endfor %}
-  }
-}
 {% endmacro %}
 
-{# `weigh` in the kernel's own type. #}
-{% macro weigh_all(control) %}
-{% set value = caller %}
+{#
+  After the pass's first keys, of which there are so many, have been weighed: adds their sums
+  `run<m>_<n>` if float16 has held those. Then weighs the keys that are left, one by one.
+#}
+{% macro weigh_the_rest(count) %}
+int weighed = {{ count }};
 {% if halves %}
+bool is_held = true;
   {% for m in ms %}
-f16vec4 {% for n in ns %}run{{ m }}_{{ n }} = f16vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
+is_held = both(is_held, !is_doubtful({{ names("size_of(vec4(run%d_{}))" % m, ns) | join(" + ") }} + float(gain{{ m }} == 0.0) * {{ ns | length }}.0, {{ ns | length / 2 }}));
   {% endfor %}
-{% call(j, n) weigh(control, "run", "f16vec4") %}{{ value(j, n) }}{% endcall %}
-{{ add_runs() }}
-{% else %}
-{% call(j, n) weigh(control, "sum", "vec4") %}{{ value(j, n) }}{% endcall %}
+weighed = mix(0, weighed, is_held);
+  {% for m in ms %}
+    {% for n in ns %}
+sum{{ m }}_{{ n }} += gain{{ m }} * mix(vec4(0), vec4(run{{ m }}_{{ n }}), bvec4(is_held));
+    {% endfor %}
+  {% endfor %}
 {% endif %}
+[[dont_unroll]] for (int at = weighed; at < min({{ span }}, end - first); ++at) {
+  int other = {{ "at / %d" % tile.columns if key_step == 1 else "at %% %d" % lanes }}, j = {{ "at %% %d" % tile.columns if key_step == 1 else "at / %d" % lanes }};
+{% for n in ns %}
+  vec4 value{{ n }} = value_at(batch, first + at, {{ quad(n) }});
+  {% for m in ms %}
+  sum{{ m }}_{{ n }} += gain{{ m }} * float({{ weight(m, "other") }}[j]) * value{{ n }};
+  {% endfor %}
+{% endfor %}
+}
 {% endmacro %}
 
 {% macro end() %}

@@ -1,7 +1,7 @@
 {#
   What the products in register tiles share. An invocation has `tile.rows` rows, `spacing` apart, by
   `tile.columns` columns, which are one panel of the packed weights. A workgroup has `lanes`
-  invocations along the rows, for each of `across` panels. There is no shared memory and no barrier.
+  invocations along the rows, for each of `across` panels.
 
   The output is dense, [batch, row, column], and passes through the fused epilogue.
 #}
@@ -15,8 +15,8 @@
   {% endfor %}
 {% endmacro %}
 
-{% macro functions() %}
-layout(local_size_x = {{ lanes * across }}) in;
+{% macro functions(slices=1) %}
+layout(local_size_x = {{ lanes * across }}, local_size_y = {{ slices }}) in;
 
 {{ recompute.functions() }}
 void finish(int batch, int first_row, int quad{% for m in rows %}, vec4 sum{{ m }}{% endfor %}) {

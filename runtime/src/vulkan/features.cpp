@@ -13,14 +13,12 @@ namespace vkd {
   {#name, VK_API_VERSION_1_##minor, extension, VKD_FLAG(Struct##Features, TYPE##_FEATURES, name), \
    VKD_FLAG(Vulkan1##minor##Features, VULKAN_1_##minor##_FEATURES, name), only_for_matrices}
 
-const std::array<Feature, 9> kFeatures = {{
+const std::array<Feature, 8> kFeatures = {{
   {"shaderFloatControls", VK_API_VERSION_1_2, "VK_KHR_shader_float_controls", 0, 0, 0, 0, false},
   VKD_FEATURE(bufferDeviceAddress, 2, "VK_KHR_buffer_device_address",
               BufferDeviceAddress, BUFFER_DEVICE_ADDRESS, false),
   VKD_FEATURE(shaderFloat16, 2, "VK_KHR_shader_float16_int8",
               ShaderFloat16Int8, SHADER_FLOAT16_INT8, false),
-  VKD_FEATURE(storageBuffer16BitAccess, 1, "VK_KHR_16bit_storage",
-              16BitStorage, 16BIT_STORAGE, false),
   VKD_FEATURE(shaderIntegerDotProduct, 3, "VK_KHR_shader_integer_dot_product",
               ShaderIntegerDotProduct, SHADER_INTEGER_DOT_PRODUCT, false),
   VKD_FEATURE(vulkanMemoryModel, 2, "VK_KHR_vulkan_memory_model",

@@ -23,7 +23,7 @@ struct Feature {
   bool only_for_matrices;
 };
 
-extern const std::array<Feature, 9> kFeatures;
+extern const std::array<Feature, 8> kFeatures;
 
 // Names from that table.
 using Features = std::set<std::string_view>;

@@ -66,9 +66,9 @@ class MatrixBlock(Block):
 
     @property
     def shared_bytes(self) -> int:
-        """Both operands twice, with padded lines; a matrix per subgroup; and the rows' peaks."""
+        """Both operands twice, with padded lines; and a matrix per subgroup."""
         operands = self.rows * (self.depth + 8) + self.depth * (self.columns + 8)
-        return 4 * (operands + super().invocations * self.side**2 + self.rows + 1)
+        return 4 * (operands + super().invocations * self.side**2)
 
     @property
     def is_sound(self) -> bool:

@@ -1,6 +1,7 @@
 """Builds the shaders of attention in which a workgroup works together."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,15 +88,58 @@ def _lanes_along(quads: int, least: int) -> int:
     return max(1 << (quads - 1).bit_length(), least)
 
 
+def _scoring(kernel: Attention, interface: Interface, tile: Tile) -> dict[str, Any]:
+    """The loop over the depth of queries and keys in their own memory."""
+    batch, row, key, depth, _ = kernel.variables
+    printer = Printer(interface, shared=False)
+    count = math.gcd(interface.target.tuning.attention.scoring_steps, kernel.depth // 4)
+    rows = [ix.variable(f"own_row{m}", kernel.rows) for m in range(tile.rows)]
+    keys = [ix.variable(f"own_key{j}", kernel.keys) for j in range(tile.columns)]
+    printer.bind(batch, "batch")
+    for name, variables in (("own_row", rows), ("own_key", keys)):
+        for number, variable in enumerate(variables):
+            printer.bind(variable, f"{name}{number}")
+    printer.enter()
+    printer.bind(turn := ix.variable("turn", kernel.depth // 4 // count), "turn")
+    steps = []
+    for first in (turn * 4 * count + 4 * step for step in range(count)):
+        of_keys = [printer.quads(kernel.key, {key: each}, depth, first)[0] for each in keys]
+        of_rows = [printer.quads(kernel.query, {row: each}, depth, first)[0] for each in rows]
+        steps.append((printer.take(), of_rows, of_keys))
+    printer.leave()
+    return {"setup": printer.take(), "steps": steps}
+
+
+def _weighing(kernel: Attention, interface: Interface, tile: Tile) -> dict[str, Any]:
+    """The same for the loop over values. A step has one lane's keys."""
+    batch, _, key, _, column = kernel.variables
+    printer, count = (
+        Printer(interface, shared=False),
+        interface.target.tuning.attention.weighing_steps,
+    )
+    printer.bind(batch, "batch")
+    printer.bind(quad := ix.variable("own_quad", kernel.width // 4), "own_quad")
+    printer.enter()
+    printer.bind(own := ix.variable("own_key", kernel.keys), "own_key")
+    steps = []
+    for first in range(0, count * tile.columns, tile.columns):
+        places = [{key: own + first + j} for j in range(tile.columns)]
+        values = [printer.quads(kernel.value, at, column, quad * 4)[0] for at in places]
+        steps.append((printer.take(), values))
+    printer.leave()
+    return {"setup": printer.take(), "steps": steps}
+
+
 def _in_tiles(
     kernel: Attention,
     interface: Interface,
     template: str,
     tiles: Sequence[Tile],
     lanes: int,
+    loops: Mapping[str, Callable[[Attention, Interface, Tile], Any]] = {},
     **fields: Any,
 ) -> Dispatch:
-    """With the first tile that fills the device."""
+    """With the first tile that fills the device, and the `loops` that read operands in place."""
     downs = interface.target.tuning.attention.invocations // lanes
 
     def fills_the_device(tile: Tile) -> bool:
@@ -105,6 +149,7 @@ def _in_tiles(
 
     tile = next(filter(fills_the_device, tiles), min(tiles, key=lambda each: each.rows))
     fields |= {"tile": tile, "downs": downs, "lanes": lanes}
+    fields |= {name: loop(kernel, interface, tile) for name, loop in loops.items()}
     return _dispatch(kernel, interface, template, downs * tile.rows, **fields)
 
 
@@ -131,14 +176,29 @@ def build(kernel: Attention, interface: Interface) -> Dispatch:
         fields = {"side": target.tuning.blocked.matrices[0].side, "line": quads + 2, "key_step": 1}
         template = "cooperative_attention.glsl"
         return _in_tiles(
-            kernel, interface, template, tiles, _LANES, **fields, halves=True, cooperative=True
+            kernel,
+            interface,
+            template,
+            tiles,
+            _LANES,
+            {"scoring": _scoring},
+            **fields,
+            halves=True,
+            cooperative=True,
         )
     halves = kernel.operand_type is torch.float16 and target.capabilities.half_arithmetic
     if not tuning.staged:
         lanes = _lanes_along(kernel.width // 4, _LANES // 2)
         template = "direct_attention.glsl"
         return _in_tiles(
-            kernel, interface, template, tuning.tiles, lanes, key_step=1, halves=halves
+            kernel,
+            interface,
+            template,
+            tuning.tiles,
+            lanes,
+            {"scoring": _scoring, "weighing": _weighing},
+            key_step=1,
+            halves=halves,
         )
 
     def shared_bytes(tile: Tile) -> int:

@@ -21,8 +21,8 @@ def _split(kernel: Kernel, target: Target) -> Split:
     """Weights that are too large for one texel buffer are bound a few panels at a time."""
     window_bytes, most_operations = target.capabilities.window_bytes, target.quirks.most_operations
     if isinstance(kernel, Matmul) and isinstance(kernel.right.count, int):
-        weights, limit = kernel.right, target.capabilities.texel_bytes
-        limit //= 2 if weights.format.is_rounded else 1
+        weights, able = kernel.right, target.capabilities
+        limit = able.half_texel_bytes if weights.format.is_rounded else able.texel_bytes
         small = 0 < limit < min(window_bytes, weights.nbytes)
         if small and weights not in bundle_of(kernel.reads, target, len(kernel.outputs)):
             parts = split(

@@ -24,6 +24,7 @@ from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Printer, Ref
 from vkdelegate.backend.kernels.rendering import render
 from vkdelegate.backend.kernels.tiles import TileBuilder
+from vkdelegate.backend.schedule import tiling
 from vkdelegate.edge import sizes
 
 
@@ -37,7 +38,7 @@ def build_quantizer(kernel: QuantizeRows, interface: Interface) -> Dispatch:
     _, blocks, groups, _ = blocks_of(product)
     fields: dict[str, Any] = {"groups": printer.size(groups), "blocks": printer.run("rows", ROWS)}
     fields |= {"rows": printer.run("rows"), "batches": printer.run("batches")}
-    fields["head"] = printer.take()
+    fields |= {"head": printer.take(), "bits": kernel.bits}
     extents = {"block": blocks, "group": groups, "member": ROWS}
     block, group, member = (ix.variable(*each) for each in extents.items())
     variables = (block, group, member, product.variable("batches"), product.variable("rows"))
@@ -93,4 +94,5 @@ def build(tile: Tile, kernel: IntegerMatmul, interface: Interface) -> Dispatch:
     fields["row_scales"] = [of_row(m, SCALES, 1)[0] for m in rows]
     fields["row_sums"] = [of_row(m, SUMS, 1)[0] for m in rows]
     fields |= {"scaling": printer.leave(), "per_tile": printer.take()}
+    fields["slices"] = tiling.slices_of(product.problem, tile, interface.target)
     return builder.dispatch("integer_matmul.glsl", bits=kernel.bits, spacing=1, **fields)

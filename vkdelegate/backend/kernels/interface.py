@@ -149,13 +149,15 @@ class Interface:
         if buffer in self._bundle:
             start = bundle_offsets(self._bundle)[self._bundle.index(buffer)]
             return self.operand(self._bundle, "Storage"), start // buffer.dtype.itemsize
-        binding, limit = "Storage", self.target.capabilities.texel_bytes
+        binding, able = "Storage", self.target.capabilities
         is_words = buffer.dtype is torch.int32 and buffer.format is Format.QUANTIZED
         if uniform and self.target.tuning.weights == "address":
             binding = "Address"
-        elif halves and self._fits_texels(buffer, limit // 2):
+        elif halves and self._fits_texels(buffer, able.half_texel_bytes):
             binding = "HalfTexels"
-        elif (buffer.dtype is torch.float32 or is_words) and self._fits_texels(buffer, limit):
+        elif (buffer.dtype is torch.float32 or is_words) and self._fits_texels(
+            buffer, able.texel_bytes
+        ):
             binding = "WordTexels" if is_words else "Texels"
         return self._windowed(buffer, binding, written=False)
 

@@ -1,14 +1,16 @@
 """Builds `shaders/pointwise.glsl`."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Role
-from vkdelegate.backend.ir.expr import Rewriter
+from vkdelegate.backend.ir.expr import Expr, Rewriter
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.ir.kernel import Pointwise
+from vkdelegate.backend.ir.operations import Operation
 from vkdelegate.backend.ir.types import Format
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
 from vkdelegate.backend.kernels.printer import Decoding, Printer, Run
@@ -30,6 +32,13 @@ def _stores(printer: Printer, results: Iterable[Group]) -> str:
     return "\n".join([printer.store_four(*each) for each in results])
 
 
+@functools.lru_cache(maxsize=1 << 14)
+def _additions(expr: Expr) -> int:
+    """How many follow one another in it."""
+    own = isinstance(expr, ex.Op) and expr.operation is Operation.ADD
+    return own + max(map(_additions, expr.parts), default=0)
+
+
 def _enter(printer: Printer, layout: Layout, count: Size) -> None:
     printer.enter_guarded()
     printer.bind(group := ix.variable("group", count), "group")
@@ -44,7 +53,13 @@ def _whole_groups(kernel: Pointwise, printer: Printer, layout: Layout) -> dict[s
     is_hopeful &= not ex.stands_alone(*kernel.expressions)
     _enter(printer, layout, count)
     printer.decoding = Decoding.HOPEFUL if is_hopeful else Decoding.EXACT
-    fields: dict[str, Any] = {"stores": _stores(printer, layout.results()), "again": None}
+    results = list(layout.results())
+    if layout.count > 1 and printer.interface.target.tuning.pointwise.interleaved:
+        terms = reversed(ex.walk(*(value for _, _, values in results for value in values)))
+        sums = [e for e in terms if isinstance(e, ex.Op) and e.operation is Operation.ADD]
+        for each in sorted(sums, key=_additions):
+            printer.value(each)
+    fields: dict[str, Any] = {"stores": _stores(printer, results), "again": None}
     fields["main"], printer.decoding = printer.leave(), Decoding.EXACT
     if is_hopeful:
         _enter(printer, layout, count)

@@ -29,6 +29,8 @@ from vkdelegate.edge.sizes import Size
 _RESERVED_WORDS = 8
 # A size with more divisions and bounds than this is pushed whole, and not as its factors.
 _MOST_FUNCTIONS = 4
+# Offsets and strides within a tile, which do not change from layer to layer, are no larger.
+_MOST_IMMEDIATE = 64
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class Printer:
     ) -> None:
         self.interface, self.decoding = interface, decoding
         self._shared, self._addresses = shared, addresses
+        self._immediates = interface.target.tuning.immediates
         self._scopes = [_Scope()]
         self._known: dict[Any, Ref] = {}
         self._count = 0
@@ -160,13 +163,28 @@ class Printer:
         parts = [glsl.integer(int(f)) if f.is_Integer else self.size(f).text for f in factors]
         return self._let("int", (" + " if size.is_Add else " * ").join(parts))
 
+    def _is_immediate(self, index: Index) -> bool:
+        offset = index.offset
+        is_small = isinstance(offset, int) and 0 < offset <= _MOST_IMMEDIATE
+        return self._immediates and is_small and bool(index.terms)
+
     def index(self, index: Index) -> Ref:
+        if index not in self._known and self._is_immediate(index):
+            base = self.index(index - index.offset)
+            self._known[index] = self._let("int", f"{base} + {index.offset}", base)
         if index not in self._known:
             terms = [(self._atom(atom), coefficient) for atom, coefficient in index.terms]
             total = self.size(index.offset) if index.offset != 0 or not terms else None
             for ref, coefficient in sorted(terms, key=lambda term: term[0].level):
                 if coefficient != 1:
-                    ref = self._let("int", f"{ref} * {self.size(coefficient)}", ref)
+                    is_stride = self._immediates and ref.level == len(self._scopes) - 1 > 0
+                    is_literal = (
+                        is_stride
+                        and isinstance(coefficient, int)
+                        and 0 < coefficient <= _MOST_IMMEDIATE
+                    )
+                    factor = coefficient if is_literal else self.size(coefficient)
+                    ref = self._let("int", f"{ref} * {factor}", ref)
                 total = ref if total is None else self._let("int", f"{total} + {ref}", total, ref)
             assert total is not None
             self._known[index] = total

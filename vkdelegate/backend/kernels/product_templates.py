@@ -15,6 +15,7 @@ from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.matmul_kernels import Contraction, Convolution3x3, Matmul, Problem
 from vkdelegate.backend.ir.tiles import Block, Tile
+from vkdelegate.backend.ir.types import Types
 from vkdelegate.backend.kernels import (
     blocked_matmul,
     half_matmul,
@@ -87,19 +88,25 @@ class Tiled(ProductTemplate):
     def build(self, tile: Tile, kernel: Any, interface: Interface) -> Dispatch:
         return matmul.build(tile, kernel, interface)
 
+    def _usable(self, problem: Problem, target: Target) -> Sequence[Tile]:
+        tiles, most = self.tiles(target), target.tuning.tiled.window_rows
+        has_window = problem.taps > 1 and not self.layout.is_quantized
+        return [tile for tile in tiles if tile.rows <= most or not has_window] or tiles
+
     def plan(self, problem: Problem, target: Target) -> Plan:
-        tile, parts = tiling.best_tile(problem, self.tiles(target), target)
+        tile, parts = tiling.best_tile(problem, self._usable(problem, target), target)
         fastest = max(each.speed for each in self.tiles(target))
         return Plan(tile, parts, tiling.tile_time(problem, tile, parts, target) * fastest)
 
     def shaders(self, kernel: Matmul, target: Target) -> list[Shader]:
         assert isinstance(kernel.tile, Tile)
         # A software driver takes longer to compile a further shader than that could save.
-        tiles = self.tiles(target) if target.capabilities.width else [kernel.tile]
+        problem = replace(kernel.product.problem, types=kernel.types)
+        tiles = self._usable(problem, target) if target.capabilities.width else []
         by_rows = tiling.by_rows(
-            kernel.product.problem,
+            problem,
             kernel.tile,
-            [tile for tile in tiles if tile.columns == kernel.tile.columns],
+            [kernel.tile, *(tile for tile in tiles if tile.columns == kernel.tile.columns)],
             lambda problem, tile: tiling.tile_time(problem, tile, 1, target),
         )
         return [Shader(functools.partial(self.build, tile), most) for most, tile in by_rows]
@@ -127,6 +134,9 @@ class IntegerTiles(Tiled):
 
     def build(self, tile: Tile, kernel: Any, interface: Interface) -> Dispatch:
         return integer_matmul.build(tile, kernel, interface)
+
+    def plan(self, problem: Problem, target: Target) -> Plan:
+        return super().plan(replace(problem, types=Types(torch.int8)), target)
 
     def is_tuned(self, problem: Problem, target: Target) -> bool:
         is_whole = problem.terms % (problem.taps * integer_kernels.TERMS) == 0

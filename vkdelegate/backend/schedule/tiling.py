@@ -54,10 +54,21 @@ def workgroup_of(problem: Problem, tile: Tile, target: Target) -> tuple[int, int
     return best
 
 
+def slices_of(problem: Problem, tile: Tile, target: Target) -> int:
+    """How many invocations of a workgroup share out one tile's sums, where a template can do so."""
+    count, slices = _invocations(problem, tile, *workgroup_of(problem, tile, target)), 1
+    most = min(target.tuning.tiled.integer_slices, problem.terms // (4 * _LEAST_TERMS))
+    while 2 * slices <= most and count * slices < target.capabilities.width:
+        slices *= 2
+    return slices
+
+
 def tile_time(problem: Problem, tile: Tile, parts: int, target: Target) -> float:
     """In multiply-adds at speed 1, with those beyond the edges and those of idle lanes."""
     able, in_parts = target.capabilities, replace(problem, batches=problem.batches * parts)
-    busy = max(_invocations(in_parts, tile, *workgroup_of(in_parts, tile, target)), able.width)
+    slices = slices_of(problem, tile, target) if problem.types.operand is torch.int8 else 1
+    busy = _invocations(in_parts, tile, *workgroup_of(in_parts, tile, target))
+    busy = max(busy, able.width // slices)
     work = busy * tile.rows * tile.columns / tile.speed * max(problem.terms / parts, 1)
     summing = _DISPATCH_TERMS * able.width + 4 * able.byte_cost * in_parts.count(1, 1)
     return work + summing * (parts > 1)

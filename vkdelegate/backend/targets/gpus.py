@@ -1,6 +1,7 @@
 """The targets of GPUs. docs/targets.md gives the evidence for these values."""
 
 from dataclasses import replace
+from typing import Any
 
 from vkdelegate.backend.ir.buffer import WINDOW_BYTES
 from vkdelegate.backend.ir.tiles import Block, MatrixBlock, Tile
@@ -42,53 +43,122 @@ _ON_A_PC = replace(_ON_A_PHONE, most_operations=50_000_000_000)
 
 # ---- Register tiles: operands go from the cache straight into registers ----
 
+_TILES = TiledTuning(
+    steps=2,
+    half_tiles=(Tile(4, 8), Tile(2, 8, 0.7), Tile(1, 8, 0.4)),
+    quantized_half_tiles=(Tile(8, 4), Tile(2, 4, 0.55)),
+    integer_tiles=(Tile(8, 4), Tile(4, 4, 0.8)),
+    integer_slices=4,
+)
 _TILED = Tuning(
     fma=True,
-    pointwise=PointwiseTuning(spread_terms=700, most_groups=8),
+    immediates=True,
+    pointwise=PointwiseTuning(spread_terms=700, most_groups=8, interleaved=True),
     rows=RowsTuning(team=16),
-    tiled=TiledTuning(
-        half_tiles=(Tile(4, 8), Tile(2, 8, 0.7), Tile(1, 8, 0.4)),
-        quantized_half_tiles=(Tile(8, 4), Tile(2, 4, 0.5)),
-        integer_tiles=(Tile(8, 4), Tile(4, 4, 0.85)),
+    tiled=_TILES,
+    strip=StripTuning(factored_terms=32, tile=Tile(8, 4)),
+    attention=AttentionTuning(
+        always_fused=True,
+        blocked=True,
+        staged=False,
+        invocations=64,
+        scoring_steps=2,
+        weighing_steps=2,
     ),
-    strip=StripTuning(factored_terms=32),
-    attention=AttentionTuning(always_fused=True, blocked=True, staged=False, invocations=64),
 )
-# For GPUs that have about 64 registers.
+
+
+def _tiled(
+    name: str, suits: Conditions, tuning: Tuning, lanes: int, byte_cost: float, **able: Any
+) -> Target:
+    """`lanes` are the multiply-adds per clock of a usual GPU of the family."""
+    able = {"width": 4 * lanes, "byte_cost": byte_cost, "half_arithmetic": True, **able}
+    return Target(
+        name, suits, capabilities=replace(_ABLE, **able), quirks=_ON_A_PHONE, tuning=tuning
+    )
+
+
+_ADRENO, _SCALAR_HALVES = (
+    _made_by(_QUALCOMM, _QUALCOMM_ON_WINDOWS),
+    replace(_TILED, paired_halves=False),
+)
+# It loads a storage buffer one word at a time, and past its first cache.
+ADRENO_6 = _tiled(
+    "adreno6",
+    {**_ADRENO, "deviceID": (0, _FIRST_ADRENO_7 - 1)},
+    replace(
+        _SCALAR_HALVES,
+        tiled=replace(
+            _TILES, steps=1, quantized_half_tiles=(Tile(4, 8), Tile(2, 8, 0.7)), integer_tiles=()
+        ),
+    ),
+    512,
+    10,
+    texel_bytes=WINDOW_BYTES,
+    half_texels=True,
+)
+ADRENO_7 = _tiled("adreno7", _ADRENO, _SCALAR_HALVES, 1536, 18, half_texels=True)
+
+# It has 64 registers.
+_SMALL = (Tile(4, 4), Tile(2, 8, 0.95), Tile(2, 4, 0.7), Tile(1, 8, 0.6), Tile(1, 4, 0.4))
 _SMALL_TILES = replace(
     _TILED,
-    pointwise=PointwiseTuning(spread_terms=700, most_groups=4),
+    pointwise=replace(_TILED.pointwise, most_groups=4),
     tiled=TiledTuning(
-        (Tile(4, 4), Tile(2, 4, 0.7), Tile(1, 4, 0.4)),
-        half_tiles=(Tile(4, 4), Tile(2, 4, 0.7), Tile(1, 4, 0.4)),
-        quantized_half_tiles=(Tile(4, 4), Tile(2, 4, 0.65)),
+        _SMALL,
+        steps=2,
+        window_rows=2,
+        half_tiles=_SMALL,
+        quantized_half_tiles=(Tile(3, 4),),
         integer_tiles=(Tile(4, 4),),
     ),
-    attention=replace(_TILED.attention, tiles=(Tile(2, 4), Tile(1, 4))),
+    strip=replace(_TILED.strip, tile=Tile(4, 4)),
+    attention=replace(_TILED.attention, tiles=(Tile(2, 4), Tile(1, 4)), scoring_steps=1),
 )
-
-
-def _tiled(name: str, suits: Conditions, tuning: Tuning, lanes: int, byte_cost: float) -> Target:
-    """`lanes` are the multiply-adds per clock of a usual GPU of the family."""
-    able = replace(_ABLE, width=4 * lanes, byte_cost=byte_cost, half_arithmetic=True)
-    return Target(name, suits, capabilities=able, quirks=_ON_A_PHONE, tuning=tuning)
-
-
-_ADRENO = _made_by(_QUALCOMM, _QUALCOMM_ON_WINDOWS)
-# It loads a storage buffer one word at a time, and past its first cache.
-ADRENO_6 = replace(
-    _tiled("adreno6", {**_ADRENO, "deviceID": (0, _FIRST_ADRENO_7 - 1)}, _TILED, 512, 10),
-    texel_bytes=2 * WINDOW_BYTES,
-)
-ADRENO_7 = _tiled("adreno7", _ADRENO, _TILED, 1536, 18)
 MALI = _tiled("mali", _made_by(_ARM), _SMALL_TILES, 512, 10)
 POWERVR = _tiled("powervr", _made_by(_IMAGINATION), _SMALL_TILES, 256, 10)
-VIDEOCORE = _tiled("videocore", _made_by(_BROADCOM), _SMALL_TILES, 64, 4)
+# It has fewer still, and float16 is no faster.
+VIDEOCORE = _tiled(
+    "videocore",
+    _made_by(_BROADCOM),
+    replace(
+        _SMALL_TILES,
+        tiled=TiledTuning((Tile(4, 4), Tile(2, 4, 0.7), Tile(1, 4, 0.4)), window_rows=2),
+        strip=replace(_TILED.strip, tile=Tile(2, 4)),
+        attention=replace(_SMALL_TILES.attention, tiles=(Tile(1, 4),), weighing_steps=1),
+    ),
+    64,
+    4,
+    half_arithmetic=False,
+)
 APPLE = replace(
-    _tiled("apple", {**_made_by(_APPLE, _MESA), **_INTEGRATED}, _TILED, 1024, 20),
+    _tiled(
+        "apple",
+        {**_made_by(_APPLE, _MESA), **_INTEGRATED},
+        replace(_TILED, paired_halves=False, tiled=replace(_TILES, steps=1, integer_tiles=())),
+        1024,
+        20,
+    ),
     quirks=replace(_ON_A_PHONE, slow_precise=True),
 )
-INTEL = _tiled("intel", _made_by(_INTEL), _TILED, 768, 16)
+# Its compiler spends a move on each half that it loads, and a whole register on each that it keeps.
+INTEL = _tiled(
+    "intel",
+    _made_by(_INTEL),
+    replace(
+        _TILED,
+        tiled=replace(
+            _TILES,
+            tiles=(Tile(7, 8), Tile(4, 8, 0.9), Tile(2, 8, 0.65), Tile(1, 8, 0.4)),
+            steps=1,
+            window_rows=4,
+        ),
+        attention=replace(_TILED.attention, scoring_steps=1),
+    ),
+    768,
+    16,
+    half_arithmetic=False,
+)
 AMD_INTEGRATED = _tiled(
     "amd-integrated", {**_made_by(_AMD, _SAMSUNG), **_INTEGRATED}, _TILED, 768, 16
 )
@@ -104,7 +174,7 @@ MOBILE = Target(
         fma=True,
         rows=RowsTuning(team=8),
         tiled=TiledTuning(integer_tiles=(Tile(4, 4),)),
-        strip=_TILED.strip,
+        strip=StripTuning(factored_terms=32),
     ),
 )
 
@@ -117,8 +187,9 @@ DESKTOP = Target(
     quirks=Quirks(most_operations=_ON_A_PC.most_operations),
     tuning=Tuning(
         workgroup=128,
+        immediates=True,
         rows=RowsTuning(team=32),
-        tiled=TiledTuning(integer_tiles=(Tile(8, 8), Tile(4, 8, 0.85))),
+        tiled=TiledTuning(panels=4, integer_tiles=(Tile(8, 8), Tile(4, 8, 0.8)), integer_slices=8),
         blocked=BlockedTuning(
             blocks=(
                 Block(128, 128, 16, Tile(8, 8, 1.0)),
@@ -149,6 +220,11 @@ AMD = replace(
     capabilities=replace(NVIDIA.capabilities, width=40 * 512, half_arithmetic=True),
     tuning=replace(
         NVIDIA.tuning,
+        tiled=replace(NVIDIA.tuning.tiled, panels=8),
+        # Its driver for Windows allows 32 KiB of shared memory, too little for good staged tiles.
+        attention=replace(
+            _TILED.attention, invocations=128, tiles=(Tile(8, 4), *_TILED.attention.tiles)
+        ),
         blocked=replace(
             NVIDIA.tuning.blocked,
             half_blocks=(
@@ -162,15 +238,23 @@ AMD = replace(
 )
 
 
-def _with_matrices(base: Target, name: str, suits: Conditions, subgroup: int) -> Target:
-    blocks = (
-        MatrixBlock(128, 128, 32, Tile(subgroup, 64, 3.0), subgroup=subgroup),
-        MatrixBlock(64, 64, 32, Tile(32, 32, 2.0), subgroup=subgroup),
-        MatrixBlock(32, 64, 64, Tile(16, 32, 1.4), subgroup=subgroup),
-        MatrixBlock(32, 32, 64, Tile(16, 16, 1.0), subgroup=subgroup),
-    )
-    return replace(base, name=name, suits=suits, matrices=blocks)
-
-
-MATRICES = _with_matrices(NVIDIA, "matrices", _DISCRETE, 32)
-AMD_MATRICES = _with_matrices(AMD, "amd-matrices", _made_by(_AMD), 64)
+MATRICES = replace(
+    NVIDIA,
+    name="matrices",
+    suits=_DISCRETE,
+    matrices=(
+        MatrixBlock(128, 128, 32, Tile(32, 64, 3.0)),
+        MatrixBlock(64, 64, 32, Tile(32, 32, 2.0)),
+        MatrixBlock(32, 64, 64, Tile(16, 32, 1.4)),
+        MatrixBlock(32, 32, 64, Tile(16, 16, 1.0)),
+    ),
+)
+AMD_MATRICES = replace(
+    AMD,
+    name="amd-matrices",
+    matrices=(
+        MatrixBlock(128, 128, 16, Tile(64, 64, 3.0), subgroup=64),
+        MatrixBlock(64, 64, 32, Tile(32, 32, 2.0), subgroup=64),
+        MatrixBlock(32, 32, 64, Tile(16, 16, 1.0), subgroup=64),
+    ),
+)

@@ -24,6 +24,8 @@ class Capabilities:
     window_bytes: int = GUARANTEED.window_bytes
     # Operands of up to this size are read as texel buffers, and 16-bit ones of up to half of it.
     texel_bytes: int = 0
+    # Whether 16-bit operands of any size are, for a GPU that is slow to take words apart.
+    half_texels: bool = False
     # Whether the driver can be asked to keep NaN, infinities and signed zeros.
     preserves_specials: bool = False
     # Whether shaders ask for that through an extension, which Vulkan 1.1 may have. Otherwise they
@@ -45,6 +47,10 @@ class Capabilities:
     @property
     def limits(self) -> Limits:
         return Limits(self.max_operands, self.window_bytes)
+
+    @property
+    def half_texel_bytes(self) -> int:
+        return self.window_bytes if self.half_texels else self.texel_bytes // 2
 
     @property
     def units(self) -> int:
@@ -74,6 +80,8 @@ class PointwiseTuning:
     spread_terms: int = 0
     # The most groups that an invocation then has.
     most_groups: int = 36
+    # Whether their sums advance side by side, which takes fewer registers than one after another.
+    interleaved: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,10 +101,14 @@ class TiledTuning:
     # How many steps of four terms a turn of the loop takes; in float16, 1 or 2.
     steps: int = 1
     half_steps: int = 2
+    # The most rows of a convolution's tile, each of which keeps its pixel's place in registers.
+    window_rows: int = 32
     # For float16 arithmetic, with float16 weights and with quantized ones; and for int8 arithmetic.
     half_tiles: tuple[Tile, ...] = ()
     quantized_half_tiles: tuple[Tile, ...] = ()
     integer_tiles: tuple[Tile, ...] = ()
+    # The most invocations that share out the sums of one of the last.
+    integer_slices: int = 1
 
 
 @dataclass(frozen=True)
@@ -163,6 +175,9 @@ class AttentionTuning:
     staged: bool = True
     invocations: int = 128
     shared_bytes: int = 32 << 10  # that a staged one may have
+    # The steps at a turn of the loops of one that is not, over the depth and over the values.
+    scoring_steps: int = 1
+    weighing_steps: int = 1
     tiles: tuple[Tile, ...] = (
         Tile(4, 4),
         Tile(4, 2),
@@ -179,6 +194,11 @@ class Tuning:
     workgroup: int = 64
     # Whether sums use fma(), or a * b + c.
     fma: bool = False
+    # Whether float16 instructions take pairs, so that quantized weights are best unpacked so too.
+    paired_halves: bool = True
+    # Whether a small constant is added to an index last, where a GPU's load takes it for nothing.
+    # Otherwise it is added outside the loops, and the sum takes a register.
+    immediates: bool = False
     # How invocations get the weights that they have in common: each by its "own" load, through one
     # device "address", or a part each, passed round by "quad" broadcasts or subgroup "shuffle"s.
     weights: Literal["own", "address", "quad", "shuffle"] = "own"

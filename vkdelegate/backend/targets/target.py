@@ -158,7 +158,11 @@ class Target:
     def needs(self) -> Conditions:
         able, tuning = self.capabilities, self.tuning
         tiled, attention = tuning.tiled, tuning.attention
-        groups = [tuning.workgroup, tiled.lanes * tiled.panels, tuning.rows.team]
+        groups = [
+            tuning.workgroup,
+            tiled.lanes * tiled.panels * tiled.integer_slices,
+            tuning.rows.team,
+        ]
         groups += [tuning.attention.queries_at_once, tuning.strip.lanes * tuning.strip.slices]
         groups += [block.invocations for block in tuning.blocked.all_blocks]
         if attention.blocked:
@@ -167,7 +171,10 @@ class Target:
             "maxComputeWorkGroupInvocations": (max(groups), ANY),
             "maxPerStageDescriptorStorageBuffers": (able.max_operands, ANY),
             "maxStorageBufferRange": (able.window_bytes, ANY),
-            "maxTexelBufferElements": (able.texel_bytes // 16, ANY),
+            "maxTexelBufferElements": (
+                max(able.texel_bytes // 16, able.half_texel_bytes // 8),
+                ANY,
+            ),
         }
         if self.shared_bytes:
             needs["maxComputeSharedMemorySize"] = (self.shared_bytes, ANY)
