@@ -24,6 +24,7 @@ bool f32_le(float a, float b) { return both(a <= b, !f32_unordered(a, b)); }
 bool f32_eq(float a, float b) { return both(a == b, !f32_unordered(a, b)); }
 float f32_max(float a, float b) { return mix(max(a, b), F32_NAN, f32_unordered(a, b)); }
 float f32_min(float a, float b) { return mix(min(a, b), F32_NAN, f32_unordered(a, b)); }
+float f32_clamp(float x, float low, float high) { return mix(clamp(x, low, high), x, f32_isnan(x)); }
 
 float f32_precise_add(float a, float b) { precise float sum = a + b; return sum; }
 float f32_precise_sub(float a, float b) { precise float rest = a - b; return rest; }

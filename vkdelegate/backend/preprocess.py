@@ -77,7 +77,7 @@ class Compiler:
         program = insert_prepack_nodes(program)
         quantize_layers(program.graph_module, self._weights, self._halves, self._integers)
         if self._halves:
-            assign_halves(program.graph_module)
+            assign_halves(program.graph_module, program.range_constraints)
         return program
 
     def compile(self, partition: ExportedProgram, glslang: Glslang) -> Preprocessed:

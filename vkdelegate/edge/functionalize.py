@@ -31,10 +31,11 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     check_training(program, certain=False)
     _refuse_repeated_examples(program)
     prepared, hidden = _prepared(program)
-    try:
-        functional = functionalize_directly(prepared)
-    except NeedsRetrace:
-        functional = _retraced(prepared)
+    with recurrent.keeping_lengths_dynamic():
+        try:
+            functional = functionalize_directly(prepared)
+        except NeedsRetrace:
+            functional = _retraced(prepared)
     literals.restore(functional.graph_module, hidden)
     _refuse_frozen_sizes(program)
     for node in graphs.all_nodes(functional.graph_module):
@@ -48,7 +49,7 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
 
 
 def _retraced(program: ExportedProgram) -> ExportedProgram:
-    with warnings.catch_warnings(), recurrent.keeping_lengths_dynamic():
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
         try:
             return program.run_decompositions({})

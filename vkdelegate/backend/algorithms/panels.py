@@ -17,7 +17,7 @@ from vkdelegate.backend.ir import integer_kernels
 from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.kernel import SUM, View
+from vkdelegate.backend.ir.kernel import SUM
 from vkdelegate.backend.ir.matmul_kernels import (
     Contraction,
     Matmul,
@@ -41,6 +41,7 @@ class Tiling:
     tile: Tile | Block  # a panel has its columns
     parts: int  # of each sum, for split-K
     operand_type: torch.dtype  # in which the template multiplies
+    copies_left: bool  # to 16 bits, unless it has those
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,9 @@ def _add(
     count = sizes.product(product.result_shape)
     output = graph.buffer(torch.float32, count, Role.SCRATCH, format=format)
     element = _element(product, left)
+    if tiling.copies_left and product.rows != 1:
+        fields["lone_left"] = element if sizes.lowest(product.rows) <= 1 else None
+        element = _in_16_bits(graph, element)
     graph.add(
         kind(output, result, product, tiling.tile, element, **fields, template=tiling.template)
     )
@@ -76,7 +80,7 @@ def _element(product: Product, left: Tensor) -> Expr:
     return left.at([product.variable(name) for name in ("batches", "rows", "taps", "depth")])
 
 
-def in_16_bits(graph: Graph, x: View) -> View:
+def _in_16_bits(graph: Graph, element: Expr) -> Expr:
     """The same, read from roundable copies of its buffers. Such a copy is usually fused with the
     kernel that wrote its source."""
 
@@ -87,8 +91,7 @@ def in_16_bits(graph: Graph, x: View) -> View:
             return buffer
         return graph.write(Tensor.stored_in(buffer, (buffer.count,)), Format.ROUNDABLE)
 
-    moved = ex.Rewriter(on_load=lambda load: ex.Load(load.index, copy_of(load.buffer)))
-    return View(x.shape, moved(x.element))
+    return ex.Rewriter(on_load=lambda load: ex.Load(load.index, copy_of(load.buffer)))(element)
 
 
 def _floats(order: list[int]) -> Layout:

@@ -72,6 +72,9 @@ def minimum(x: Operand, y: Operand) -> Expr:
 
 def clamp(x: Expr, low: Operand, high: Operand) -> Expr:
     """Either bound may be None."""
+    are_numbers = all(isinstance(bound, int | float) for bound in (low, high))
+    if x.dtype.is_floating_point and are_numbers and low <= high:
+        return apply(Operation.CLAMP, x, low, high)
     x = x if low is None else maximum(x, low)
     return x if high is None else minimum(x, high)
 

@@ -174,10 +174,16 @@ class Matmul(Kernel):
     weight: Expr
     # The narrowest type in which it may multiply: float16 if the weights are normalized.
     operand_type: torch.dtype
+    # What the kernel for one row reads, where `left` is a copy in 16 bits for that of many.
+    lone_left: Expr | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def types(self) -> Types:
         return Types(self.operand_type, torch.float32)
+
+    @property
+    def lefts(self) -> list[Expr]:
+        return [self.left] if self.lone_left is None else [self.left, self.lone_left]
 
     @property
     def per_word(self) -> int:
@@ -228,7 +234,7 @@ class Matmul(Kernel):
 
     @property
     def expressions(self) -> list[Expr]:
-        return [self.left, *super().expressions, self.weight]
+        return [*self.lefts, *super().expressions, self.weight]
 
     @property
     def loads(self) -> list[Load]:
@@ -246,7 +252,7 @@ class Matmul(Kernel):
         return sizes.quotient(self.product.columns, 4) is not None
 
     def may_overwrite(self, buffer: Buffer, output: Buffer) -> bool:
-        multiplied = [self.right, *(load.buffer for load in ex.loads(self.left))]
+        multiplied = [self.right, *(load.buffer for load in ex.loads(*self.lefts))]
         return buffer not in multiplied and super().may_overwrite(buffer, output)
 
 

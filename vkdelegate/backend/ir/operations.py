@@ -37,6 +37,7 @@ class Operation(enum.Enum):
     ABS = _spelled("abs({})", "abs({})", "i64_abs({})")
     MAX = _spelled("f32_max({}, {})", "max({}, {})", "i64_max({}, {})", "{} || {}")
     MIN = _spelled("f32_min({}, {})", "min({}, {})", "i64_min({}, {})", "{} && {}")
+    CLAMP = _spelled("f32_clamp({}, {}, {})")  # between bounds that are in order
     PEAK = _spelled("max({}, {})")  # anything if one is NaN
     RELU = _spelled("f32_relu({})")
     PRECISE_ADD = _spelled("f32_precise_add({}, {})")

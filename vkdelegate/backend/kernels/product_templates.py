@@ -4,12 +4,12 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
 from vkdelegate.backend.algorithms import winograd
-from vkdelegate.backend.algorithms.panels import Layout, Tiling, in_16_bits
+from vkdelegate.backend.algorithms.panels import Layout, Tiling
 from vkdelegate.backend.ir import integer_kernels
 from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.graph import Graph
@@ -44,6 +44,7 @@ class ProductTemplate(Template):
 
     layout: Layout
     operand_type: torch.dtype = torch.float32
+    copies_left: ClassVar[bool] = False
 
     def is_tuned(self, problem: Problem, target: Target) -> bool:
         """Whether the target wants it for such a product."""
@@ -77,7 +78,7 @@ class ProductTemplate(Template):
 
     def arrange(self, graph: Graph, kernel: Contraction, target: Target) -> None:
         plan = self.plan(kernel.problem, target)
-        chosen = Tiling(self.name, plan.tile, plan.parts, self.operand_type)
+        chosen = Tiling(self.name, plan.tile, plan.parts, self.operand_type, self.copies_left)
         graph.deliver(self.layout.multiply(graph, kernel, chosen), kernel.output)
 
 
@@ -113,6 +114,8 @@ class Tiled(ProductTemplate):
 
 
 class HalfTiles(Tiled):
+    copies_left = True
+
     def tiles(self, target: Target) -> Sequence[Tile]:
         tiled = target.tuning.tiled
         return tiled.quantized_half_tiles if self.layout.is_quantized else tiled.half_tiles
@@ -122,10 +125,6 @@ class HalfTiles(Tiled):
 
     def is_tuned(self, problem: Problem, target: Target) -> bool:
         return target.capabilities.half_arithmetic and bool(self.tiles(target))
-
-    def arrange(self, graph: Graph, kernel: Contraction, target: Target) -> None:
-        left = in_16_bits(graph, kernel.left) if kernel.product.rows != 1 else kernel.left
-        super().arrange(graph, replace(kernel, left=left), target)
 
 
 class IntegerTiles(Tiled):

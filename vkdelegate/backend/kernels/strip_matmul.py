@@ -105,6 +105,7 @@ def _build(kernel: Matmul, interface: Interface, shape: _Shape) -> Dispatch:
 
 def build_for_one_row(kernel: Matmul, interface: Interface) -> Dispatch:
     """Memory bounds it, so it takes as many slices as keep the device's loads under way."""
+    kernel = replace(kernel, left=kernel.lefts[-1])
     target, problem = interface.target, kernel.product.problem
     strip, width = target.tuning.strip, target.capabilities.width
     lanes, slices, terms = strip.lanes, strip.slices, kernel.step_terms

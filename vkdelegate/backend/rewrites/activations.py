@@ -12,9 +12,10 @@ import torch
 from torch.fx import Graph, Node
 
 from vkdelegate.backend.rewrites.nodes import COPIES
-from vkdelegate.edge import graphs
+from vkdelegate.edge import graphs, sizes
 from vkdelegate.edge.constants import constant_of
 from vkdelegate.edge.dim_order import aten_form
+from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.spec import specs_of
 from vkdelegate.edge.weights import Axes, packs_weight, weight_of
 
@@ -56,15 +57,26 @@ def _is_convolution(node: Node) -> bool:
     return bool(weight and weight.axes is Axes.FILTERS and constant_of(node.args[1]) is not None)
 
 
-def may_be_rounded(graph: Graph, normalized: Collection[Node]) -> Iterator[Node]:
+def _has_rows(layer: Node, ranges: Ranges) -> bool:
+    """Unless it is a product of a dynamic number of rows, which may be one, as in decoding."""
+    weight, shape = weight_of(layer), specs_of(layer)[0].shape
+    rows = sizes.product(sizes.ranged(size, ranges) for size in shape[:-1])
+    is_fixed = isinstance(rows, int)
+    return bool(weight and weight.axes is Axes.FILTERS) or is_fixed or sizes.lowest(rows) > 1
+
+
+def may_be_rounded(graph: Graph, normalized: Collection[Node], ranges: Ranges) -> Iterator[Node]:
     """What goes into a layer or comes from layers, and then meets nothing but steady operators."""
     nodes = [node for node in graph.nodes if node.op == "call_function" and _is_float(node)]
     layers = {n for n in nodes if (n in normalized and packs_weight(n, 1)) or _is_convolution(n)}
     steady = {n for n in nodes if _packet(n) in _STEADY or _passes_on(n) or n.target is getitem}
 
+    # Decoding would slow the kernel for one row down, and spare it nothing.
+    takes_halves = {layer for layer in layers if _has_rows(layer, ranges)}
+
     tolerant, feeding = set[Node](), set[Node]()
     for node in reversed(nodes):
-        takers = [user for user in node.users if user in layers and node not in user.args[1:]]
+        takers = [user for user in node.users if user in takes_halves and node not in user.args[1:]]
         others = [user for user in node.users if user not in takers and user.op != "output"]
         if all(user in steady and user in tolerant for user in others):
             tolerant.add(node)

@@ -13,6 +13,7 @@ from vkdelegate.backend.rewrites.nodes import add_call, add_stored, users_as_wei
 from vkdelegate.backend.rewrites.normalize import normalize
 from vkdelegate.edge import graphs
 from vkdelegate.edge.constants import constant_of
+from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.weights import packs_weight
 
 PRECISIONS = ("fp32", "fp16")
@@ -59,8 +60,8 @@ def _normalize_layers(graph_module: GraphModule) -> set[Node]:
     return set(chosen)
 
 
-def assign_halves(graph_module: GraphModule) -> None:
-    for node in list(may_be_rounded(graph_module.graph, _normalize_layers(graph_module))):
+def assign_halves(graph_module: GraphModule, ranges: Ranges) -> None:
+    for node in list(may_be_rounded(graph_module.graph, _normalize_layers(graph_module), ranges)):
         marked = add_call(node.next, ROUNDABLE, (node,), like=node)
         node.replace_all_uses_with(marked, functools.partial(operator.is_not, marked))
     nodes = list(graph_module.graph.nodes)

@@ -11,6 +11,7 @@ from vkdelegate.backend.ir.graph import naming
 from vkdelegate.backend.ir.types import Format
 from vkdelegate.backend.schedule.fusion import fuse
 from vkdelegate.backend.schedule.paging import within_windows
+from vkdelegate.backend.schedule.prologues import add_prologues
 from vkdelegate.backend.schedule.selection import Candidate, Selector
 from vkdelegate.backend.schedule.splitting import beyond_windows
 from vkdelegate.backend.targets import Target
@@ -35,7 +36,8 @@ class Scheduler:
         return prepacks, [call for call in calls if call.outputs[0].role is not Role.RESIDENT]
 
     def _fuse(self, calls: Sequence[Call]) -> list[Call]:
-        return fuse(self._catalog, calls, self._target.capabilities.limits)
+        fused = fuse(self._catalog, calls, self._target.capabilities.limits)
+        return add_prologues(self._catalog, fused, self._target)
 
     def _narrow(self, calls: Sequence[Call]) -> list[Call]:
         """Stores in 16 bits what may be rounded, where one invocation writes each group of four."""

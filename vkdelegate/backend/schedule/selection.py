@@ -7,7 +7,9 @@ from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.buffer import Buffer, Limits, Role
 from vkdelegate.backend.ir.calls import Call, Catalog, renamed
 from vkdelegate.backend.ir.graph import Graph, Unsupported, naming
+from vkdelegate.backend.ir.integer_kernels import QuantizeRows
 from vkdelegate.backend.ir.kernel import Abstract, Alias, Kernel, Pointwise
+from vkdelegate.backend.ir.types import Format
 from vkdelegate.backend.targets import Target
 
 
@@ -33,6 +35,13 @@ def ranked(templates: Iterable[_Some], kernel: Kernel, target: Target) -> list[_
     return sorted(able, key=lambda t: t.cost(kernel, target)) if len(able) > 1 else able
 
 
+def _is_repacking(kernel: Kernel) -> bool:
+    """Whether it lays out an operand for a template, which several layers may then share."""
+    is_copy = isinstance(kernel, Pointwise) and isinstance(kernel.result, ex.Load)
+    is_rounding = is_copy and kernel.output.format is Format.ROUNDABLE
+    return kernel.output.role is Role.RESIDENT or is_rounding or isinstance(kernel, QuantizeRows)
+
+
 class Selector:
     def __init__(self, catalog: Catalog, templates: Sequence[Candidate], target: Target) -> None:
         self._catalog, self._templates, self._target = catalog, templates, target
@@ -41,7 +50,8 @@ class Selector:
         """Calls of which none is abstract. Those that fill residents at load come first."""
         catalog, pending = self._catalog, list(reversed(calls))
         chosen: list[Call] = []
-        prepacks: dict[Hashable, Call] = {}
+        prepacks: list[Call] = []
+        repackings: dict[Hashable, Call] = {}
         duplicates: dict[Buffer, Buffer] = {}
         aliases: dict[Buffer, Call] = {}
         repacked: dict[Buffer, Call] = {}
@@ -55,11 +65,13 @@ class Selector:
                     pending += reversed(catalog.apply(self._arranged, [call]))
             elif isinstance(kernel, Alias):
                 (repacked if output.role is Role.RESIDENT else aliases)[output] = call
-            elif output.role is not Role.RESIDENT:
+            elif not _is_repacking(kernel):
                 chosen.append(call)
-            elif (first := prepacks.setdefault((call.form, *call.reads), call)) is not call:
+            elif (first := repackings.setdefault((call.form, *call.reads), call)) is not call:
                 duplicates[output] = first.outputs[0]
-        return [*prepacks.values(), *(self._gathering_from(repacked, call) for call in chosen)]
+            else:
+                (prepacks if output.role is Role.RESIDENT else chosen).append(call)
+        return [*prepacks, *(self._gathering_from(repacked, call) for call in chosen)]
 
     def _arranged(self, kernel: Kernel) -> list[Kernel]:
         """By the cheapest template whose buffers a device can hold."""

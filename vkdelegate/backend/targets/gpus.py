@@ -53,6 +53,7 @@ _TILES = TiledTuning(
 _TILED = Tuning(
     fma=True,
     immediates=True,
+    prologues=True,
     pointwise=PointwiseTuning(spread_terms=700, most_groups=8, interleaved=True),
     rows=RowsTuning(team=16),
     tiled=_TILES,
@@ -211,7 +212,7 @@ NVIDIA = replace(
     suits=_made_by(_NVIDIA),
     capabilities=replace(DESKTOP.capabilities, byte_cost=20),
     quirks=_ON_A_PC,
-    tuning=replace(DESKTOP.tuning, pointwise=_TILED.pointwise),
+    tuning=replace(DESKTOP.tuning, pointwise=_TILED.pointwise, prologues=True),
 )
 AMD = replace(
     NVIDIA,

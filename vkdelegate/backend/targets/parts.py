@@ -194,6 +194,8 @@ class Tuning:
     workgroup: int = 64
     # Whether sums use fma(), or a * b + c.
     fma: bool = False
+    # Whether a product or a norm computes the pointwise kernel before it, where that saves time.
+    prologues: bool = False
     # Whether float16 instructions take pairs, so that quantized weights are best unpacked so too.
     paired_halves: bool = True
     # Whether a small constant is added to an index last, where a GPU's load takes it for nothing.

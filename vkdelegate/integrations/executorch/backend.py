@@ -27,6 +27,7 @@ def compile_specs(partitioner: VulkanPartitioner) -> list[CompileSpec]:
     options = {
         "precision": partitioner.precision,
         "weights": partitioner.weights,
+        "activations": partitioner.activations,
         "targets": [dataclasses.asdict(target) for target in partitioner.targets],
     }
     return [CompileSpec(_KEY, json.dumps(options).encode())]

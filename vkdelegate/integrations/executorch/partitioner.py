@@ -49,6 +49,7 @@ class VulkanPartitioner(Partitioner):
         skip_ops: Iterable[Any] = (),
         require_full: bool = False,
         keep_state: bool = True,
+        activations: str | None = None,
     ) -> None:
         super().__init__()
         self.options = dict(compile_options or {})
@@ -56,7 +57,7 @@ class VulkanPartitioner(Partitioner):
         precision = precision or ("fp16" if self.options.get("force_fp16") else "fp32")
         skipped = [options.operator_names(each) or [] for each in (operator_blocklist, skip_ops)]
         self._native = native.VulkanPartitioner(
-            precision, weights, targets, [*skipped[0], *skipped[1]], require_full
+            precision, weights, targets, [*skipped[0], *skipped[1]], require_full, activations
         )
         self._filters = options.Filters(
             options.operator_names(operator_allowlist),

@@ -72,7 +72,9 @@ def _compiled(
     def build(fixed: Mapping[int, torch.Tensor]) -> Module:
         method = flat_method(core, {inputs[i].name: x for i, x in fixed.items()}, ranges)
         method = dataclasses.replace(method, guards=[])  # TorchDynamo checks them
-        targets = options.get("targets") or own_target(device, options.get("precision", "fp32"))
+        targets = options.get("targets") or own_target(
+            device, options.get("precision", "fp32"), options.get("activations")
+        )
         partitioner = partitioner_from({**options, "targets": targets})
         program = edge_of({"forward": method}).to_backend(partitioner).to_program("full_dynamic")
         return load(program, device)

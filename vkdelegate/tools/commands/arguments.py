@@ -38,6 +38,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 def add_number_formats(group: Any) -> None:
     group.add_argument("--precision", choices=("fp32", "fp16"), help="(default: fp32)")
     group.add_argument("--weights", choices=("int8", "int4"), help="quantize those of layers")
+    group.add_argument("--activations", choices=("int8",), help="quantize those layers' inputs too")
 
 
 def check_writable(path: Path | None, source: str = "") -> None:

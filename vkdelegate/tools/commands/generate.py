@@ -76,8 +76,11 @@ def _exported(
         max_source_length=None if options.save else max(source, 2),
         tokenizer=tokenizer if options.save else None,
         weights=options.weights,
+        activations=options.activations,
         precision=precision,
-        targets=None if options.save else own_target(options.device, precision),
+        targets=None
+        if options.save
+        else own_target(options.device, precision, options.activations),
     )
     if options.save:
         program.save(options.save)
@@ -90,7 +93,11 @@ def run(options: argparse.Namespace) -> None:
     is_greedy = not sampling or options.temperature == 0
     pick = integration.greedy if is_greedy else integration.Sampler(**sampling)
     if options.program and (
-        options.weights or options.precision or options.max_length or options.save
+        options.weights
+        or options.activations
+        or options.precision
+        or options.max_length
+        or options.save
     ):
         raise vkd.Error("--program runs a file as it is, and takes no option for exporting")
     arguments.check_writable(options.save)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from vkdelegate.tools.analysis.captured import Captured, Eager
 
 _SOURCES = "a .pt2 file from torch.export.save, or a transformers model's name or folder"
-_FOR_EXPORT = ("precision", "weights", "skip_op", "require_full")
+_FOR_EXPORT = ("precision", "weights", "activations", "skip_op", "require_full")
 _FOR_PRETRAINED = ("max_length", "max_batch", "image_size")
 _OTHER_FORMATS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".onnx", ".pte", ".gguf", ".py")
 
@@ -79,6 +79,7 @@ class Subject:
         return {
             "precision": options.precision or "fp32",
             "weights": options.weights,
+            "activations": options.activations,
             "skip_ops": options.skip_op or (),
             "require_full": options.require_full,
         }
@@ -118,7 +119,9 @@ class Subject:
         with needing("export"):
             from vkdelegate.integrations.own_target import own_target
         precision = self.partitioner_options["precision"]
-        return self.options.target or own_target(self.options.device, precision)
+        return self.options.target or own_target(
+            self.options.device, precision, self.options.activations
+        )
 
     def for_the_device(self) -> Any:
         """What `load` takes."""
