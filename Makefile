@@ -43,11 +43,12 @@ test-runtime: system-test
 test-python: system-test .venv/test.installed
 	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
-# The tests of results, with shaders that fail the call if they leave an array.
+# The tests of results, with shaders that fail the call if they leave an array. They are for the
+# targets of unknown GPUs, or for TARGETS="mali amd".
 BOUNDED := kernels gpu_kernels precision quantization operators values dtypes indexing
 BOUNDED += dynamic_shapes state large_tensors printer
 test-bounds: system-test .venv/test.installed
-	VKD_CHECK_BOUNDS=1 $(BIN)/pytest -n auto --dist worksteal $(BOUNDED:%=tests/test_%.py) $(ARGS)
+	VKD_CHECK_BOUNDS=1 VKD_TEST_TARGETS="$(TARGETS)" $(BIN)/pytest -n auto --dist worksteal $(BOUNDED:%=tests/test_%.py) $(ARGS)
 
 # The Python tests on another release of PyTorch: TORCH=2.11.0, or else the newest.
 test-torch: ENV = build/torch-$(or $(TORCH),newest)

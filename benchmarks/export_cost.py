@@ -1,6 +1,6 @@
 """What an export costs in CPU time, in memory and in file size. `benchmarks.scaling` runs these.
 
-Each figure comes from a fresh process with a cold shader cache.
+Each figure comes from a fresh process with a cold shader cache, and is for the default targets.
 """
 
 import dataclasses
@@ -23,8 +23,6 @@ from vkdelegate.integrations.transformers import export, load_model
 
 T = TypeVar("T")
 
-TARGET_SETS = ("the default targets", "a dozen targets")
-
 
 class Chain(torch.nn.Module):
     """Pointwise operators, views, matrix products and softmaxes in turn."""
@@ -38,23 +36,6 @@ class Chain(torch.nn.Module):
         for _ in range(self.length // 5):
             x = (x @ self.weight + 1).tanh().softmax(1).t()
         return x
-
-
-def _targets(name: str) -> list[Any]:
-    """A dozen are the default ones, and variations of those with tiles of other shapes."""
-    usual = vkd.VulkanPartitioner().targets
-    if name == TARGET_SETS[0]:
-        return list(usual)
-    variations = [
-        dataclasses.replace(
-            target,
-            name=f"{target.name}-varied",
-            tiles=tuple(dataclasses.replace(tile, rows=tile.rows + 1) for tile in target.tiles),
-            blocks=target.blocks[1::2],
-        )
-        for target in usual
-    ]
-    return [*usual, *variations][:12]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,18 +68,16 @@ def _megabytes(nbytes: int) -> str:
     return f"{nbytes / 1e6:.1f} MB"
 
 
-def _chain_cost(length: int, targets: str) -> Cost:
+def _chain_cost(length: int) -> Cost:
     model, x = Chain(length), torch.randn(16, 16)
-    options: dict[str, Any] = {"targets": _targets(targets), "require_full": True}
-    return _export_cost(lambda: vkd.export(model, (x,), **options))
+    return _export_cost(lambda: vkd.export(model, (x,), require_full=True))
 
 
 def lengths() -> None:
-    for length, targets in ((500, TARGET_SETS[0]), *((5000, each) for each in TARGET_SETS)):
-        cost = _in_fresh_process(_chain_cost, length, targets)
+    for length in (500, 5000):
+        cost = _in_fresh_process(_chain_cost, length)
         print(
-            f"{length} operators for {targets}: {cost.seconds:.1f} CPU s, "
-            f"{_megabytes(cost.peak_bytes)}",
+            f"{length} operators: {cost.seconds:.1f} CPU s, {_megabytes(cost.peak_bytes)}",
             flush=True,
         )
 
@@ -113,9 +92,9 @@ def _capture_cost() -> tuple[Cost, list[int]]:
     return cost, [weight.nbytes for weight in model.parameters()]
 
 
-def _generation_cost(targets: str) -> Cost:
+def _generation_cost() -> Cost:
     model = load_model(MODEL)
-    return _export_cost(lambda: export(model, targets=_targets(targets), require_full=True))
+    return _export_cost(lambda: export(model, require_full=True))
 
 
 def generation() -> None:
@@ -125,24 +104,21 @@ def generation() -> None:
         f"{_megabytes(max(weights))}; one dynamic torch.export takes {capture.seconds:.1f} CPU s",
         flush=True,
     )
-    for targets in TARGET_SETS:
-        cost = _in_fresh_process(_generation_cost, targets)
-        print(
-            f"SmolLM2-135M for generation, for {targets}: {cost.seconds:.1f} CPU s, "
-            f"{cost.seconds / capture.seconds:.1f}x that; peak memory beyond the model's "
-            f"{_megabytes(cost.peak_bytes)}, {cost.peak_bytes / sum(weights):.2f}x the weights, "
-            f"{cost.peak_bytes / max(weights):.1f}x the largest",
-            flush=True,
-        )
+    cost = _in_fresh_process(_generation_cost)
+    print(
+        f"SmolLM2-135M for generation: {cost.seconds:.1f} CPU s, "
+        f"{cost.seconds / capture.seconds:.1f}x that; peak memory beyond the model's "
+        f"{_megabytes(cost.peak_bytes)}, {cost.peak_bytes / sum(weights):.2f}x the weights, "
+        f"{cost.peak_bytes / max(weights):.1f}x the largest",
+        flush=True,
+    )
 
 
 def file_size() -> None:
     workload = models.mobilenet_v2()
     weights = sum(weight.nbytes for weight in workload.model.parameters())
-    for targets in TARGET_SETS:
-        program = vkd.export(workload.model, workload.inputs, targets=_targets(targets))
-        beyond = len(bytes(program)) - weights
-        print(f"MobileNetV2's file beyond its weights, for {targets}: {beyond / 1e6:.2f} MB")
+    beyond = len(bytes(vkd.export(workload.model, workload.inputs))) - weights
+    print(f"MobileNetV2's file beyond its weights: {beyond / 1e6:.2f} MB")
 
 
 PARTS = {"generation": generation, "lengths": lengths, "file": file_size}

@@ -1,6 +1,7 @@
 """Exports a model, runs it on the drivers and compares it with eager PyTorch."""
 
 import copy
+import dataclasses
 import os
 import re
 import subprocess
@@ -17,6 +18,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 import vkdelegate as vkd
 from scripts.drivers import drivers_to_test
 from vkdelegate.backend.kernels import bounds
+from vkdelegate.backend.targets import MatrixBlock, Tile
 
 r, t, INF, NAN = torch.randn, torch.tensor, float("inf"), float("nan")
 RUNNER = Path(sys.executable).parent / "vkd-run"
@@ -40,7 +42,11 @@ OWN_AND_PORTABLE = [*OWN_TARGET, (USUAL, "portable")]
 # One driver for each target: its own, if it has one.
 DRIVER_FOR = {target: driver for driver, target in EVERY_TARGET + OWN_AND_PORTABLE}
 EACH_TARGET_ONCE = [(driver, target) for target, driver in DRIVER_FOR.items()]
-GPU_TARGETS = [(DRIVER_FOR[target], target) for target in _ABLE["gpu"]]
+# It can run the target of every family, and has float16 arithmetic and integer dot products.
+VERSATILE = "gpu" if "gpu" in DRIVERS else "lavapipe26"
+GPU_TARGETS = [(VERSATILE, name) for name in os.environ.get("VKD_TEST_TARGETS", "").split()] or [
+    (DRIVER_FOR[target], target) for target in _ABLE["gpu"]
+]
 
 
 class Net(nn.Module):
@@ -144,6 +150,14 @@ def check(model, *calls, on=OWN_AND_PORTABLE, host=(), tolerance=1e-4, each=Fals
             assert module.statistics().dispatches > 0
         assert_close((results, given), (expected, after), f"{driver}/{target}", tolerance, each)
     return program
+
+
+def with_small_matrices(target):
+    """lavapipe 26 has matrices of half the side in subgroups of 8, and compiles large tiles for
+    minutes."""
+    if VERSATILE == "gpu" or not target.matrices:
+        return target
+    return dataclasses.replace(target, matrices=(MatrixBlock(16, 32, 32, Tile(8, 16), 8, 8),))
 
 
 def kernel_counts(program):

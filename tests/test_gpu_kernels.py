@@ -10,9 +10,21 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.export import Dim
 
-from tests.harness import DRIVER_FOR, DRIVERS, NAN, Net, assert_close, check, export, ids, load, r
+from tests.harness import (
+    DRIVER_FOR,
+    DRIVERS,
+    NAN,
+    Net,
+    assert_close,
+    check,
+    export,
+    ids,
+    load,
+    r,
+    with_small_matrices,
+)
 from tests.program_files import decompressed
-from vkdelegate.backend.targets import MATRICES, Block, MatrixBlock, Tile, resolve_targets
+from vkdelegate.backend.targets import MATRICES, Block, Tile, resolve_targets
 
 (DESKTOP,) = resolve_targets("desktop")
 ON = [(DRIVER_FOR["desktop"], "desktop")]
@@ -78,22 +90,18 @@ def test_few_rows_and_many_take_their_own_blocks(weights):
     assert module.statistics().dispatches == 6
 
 
-# lavapipe 26 has matrices of half the side, in subgroups of 8.
-SMALL = dataclasses.replace(MATRICES, matrices=(MatrixBlock(16, 32, 32, Tile(8, 16), 8, 8),))
-
-
 @pytest.mark.parametrize("driver", [name for name in ("gpu", "lavapipe26") if name in DRIVERS])
 @pytest.mark.parametrize(
     ("weights", "step", "precision", "cooperative"),
     [
         ("int4", 2**-8, "fp16", True),
         ("int8", 2**40, "fp16", True),
-        ("int4", 2**20, "fp16", False),
-        ("int4", 2**-20, "fp16", False),
+        ("int4", 2**20, "fp16", True),
+        ("int4", 2**-20, "fp16", True),
         ("int4", 2**-8, "fp32", False),
     ],
 )
-def test_quantized_weights_take_cooperative_matrices_where_float16_holds_them(
+def test_quantized_weights_take_cooperative_matrices_at_any_scale(
     driver, weights, step, precision, cooperative
 ):
     model, x = nn.Linear(96, 70, bias=False).requires_grad_(False), r(19, 96)
@@ -102,7 +110,7 @@ def test_quantized_weights_take_cooperative_matrices_where_float16_holds_them(
     levels = ids(high, 70, 3, 32)
     levels[..., 0], levels[..., 1] = 0, high
     model.weight.copy_((levels.flatten(1) - middle) * step)
-    target = MATRICES if driver == "gpu" else SMALL
+    target = with_small_matrices(MATRICES)
     program = export(model, (x,), targets=[target], weights=weights, precision=precision)
     assert (b"SPV_KHR_cooperative_matrix" in decompressed(program)) == cooperative
     assert_close(load(program, driver)(x), model(x), tolerance=2e-3 if cooperative else 1e-5)

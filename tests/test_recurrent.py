@@ -44,7 +44,7 @@ def test_a_dynamic_length_and_batch(name):
 
 def test_a_long_sequence_is_a_loop_whose_file_does_not_grow():
     model = nn.LSTM(3, 5, proj_size=4)
-    files = [bytes(check(model, (r(n, 3), (r(1, 4), r(1, 5))), on=ONE)) for n in (20, 200)]
+    files = [bytes(check(model, (r(n, 3), (r(1, 4), r(1, 5))), on=ONE)) for n in (250, 1000)]
     assert len(files[1]) < 1.5 * len(files[0])
 
 

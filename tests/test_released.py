@@ -62,6 +62,9 @@ def test_target_files_of_both_forms_open(target, tmp_path):
     save_target(target, tmp_path / "parts.json")
     assert load_target(tmp_path / "parts.json") == target
 
+    target = vkd.Target(
+        "flat", target.suits, **{name: getattr(target, name) for name in shorthand.PATHS}
+    )
     flat = {name: getattr(target, name) for name in ("name", "suits", *shorthand.PATHS)}
     (tmp_path / "flat.json").write_text(json.dumps(flat, default=dataclasses.asdict))
     loaded = load_target(tmp_path / "flat.json")

@@ -16,8 +16,7 @@ from pathlib import Path
 
 from benchmarks.compilers import check, peers, programs, tables
 from benchmarks.compilers.assembly import is_readable
-from benchmarks.compilers.check import PRECISIONS
-from benchmarks.compilers.gpus import GPUS, POWERVR, V3D, Gpu
+from benchmarks.compilers.gpus import GPUS, POWERVR, PRECISIONS, V3D, Gpu
 from benchmarks.compilers.lab import CHECKOUT, Failure, Lab
 from benchmarks.compilers.layers import LAYERS, Layer
 from benchmarks.compilers.measuring import OURS, Result, measure_ours, measure_peer
@@ -38,7 +37,7 @@ def _layers(word: str) -> list[Layer]:
 
 def _setting(word: str) -> tuple[str, str]:
     name, _, value = word.partition("=")
-    if not value or name in ("precision", "targets", "weights"):
+    if not value or name in ("precision", "targets", "weights", "activations"):
         raise argparse.ArgumentTypeError(f"'{word}' is not NAME=VALUE for a further option")
     return name, value
 
@@ -104,7 +103,10 @@ def _jobs(
     for name in names:
         layer = Layer.parse(name) if Layer.is_named(name) else None
         gpus = [gpu for gpu in all_gpus if layer or options.gpus or gpu.family not in _SLOW]
+        is_quantized = layer.weights if layer else name.startswith("SmolLM2")
         for precision in options.precisions:
+            if "activations" in PRECISIONS[precision] and not is_quantized:
+                continue
             _say(f"{name} in {precision}")
             targets = [wanted(gpu.name, precision) for gpu in gpus]
             for call in programs.exported(name, precision, sorted(set(targets)), settings):
@@ -112,7 +114,8 @@ def _jobs(
                     # A target from a file has a name of its own.
                     named = next(iter(call.plans)) if Path(target).is_file() else target
                     yield functools.partial(measure_ours, gpu, call, precision, named)
-            for peer in options.peers:
+            # ggml decides for itself whether to quantize its activations.
+            for peer in options.peers if "activations" not in PRECISIONS[precision] else ():
                 for gpu in gpus:
                     if layer and peers.is_compared(peer, layer, gpu) and is_readable(gpu.family):
                         yield functools.partial(measure_peer, gpu, peer, layer, precision)

@@ -4,11 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from benchmarks.compilers import programs
 from benchmarks.compilers.assembly import is_readable
-from benchmarks.compilers.gpus import Gpu
+from benchmarks.compilers.gpus import PRECISIONS, Gpu
 from benchmarks.compilers.lab import CHECKOUT
 from benchmarks.compilers.measuring import Result, measure_ours
-
-PRECISIONS = ("fp32", "fp16")
 
 
 def faults(gpus: Sequence[Gpu]) -> Iterator[str]:

@@ -32,6 +32,13 @@ POWERVR = Family(
 )
 V3D = Family("broadcom", "v3d", "arm64", "V3D_GPU_ID")
 
+# The partitioner's options that each name stands for.
+PRECISIONS = {
+    "fp32": {"precision": "fp32"},
+    "fp16": {"precision": "fp16"},
+    "fp16+int8": {"precision": "fp16", "activations": "int8"},
+}
+
 # Invocations for each arithmetic lane that a GPU needs to hide its latencies.
 _INVOCATIONS_PER_LANE = 4
 
@@ -42,8 +49,8 @@ class Gpu:
     family: Family
     chip: str
     lanes: int  # fp32 multiply-adds per clock, of a usual configuration
-    # The targets that it should pick under fp32 and fp16.
-    intended: tuple[str, str] = ("mobile", "mobile")
+    # The target that it should pick under each of `PRECISIONS`.
+    intended: tuple[str, str, str]
 
     @property
     def name(self) -> str:
@@ -55,20 +62,25 @@ class Gpu:
         return self.lanes * _INVOCATIONS_PER_LANE
 
 
+def _with_dots(target: str) -> tuple[str, str, str]:
+    return target, target, f"{target}-int8"
+
+
 GPUS = {
     gpu.name: gpu
     for gpu in (
-        Gpu("Adreno 618", ADRENO, "618", 128),
-        Gpu("Adreno 750", ADRENO, "750", 1536),
-        Gpu("Adreno 830", ADRENO, "830", 1536),
-        Gpu("Mali-G610", MALI, "a867", 256),
-        Gpu("Iris Xe", INTEL, "9a49", 768),
-        Gpu("Van Gogh", AMD, "vangogh", 512),
-        Gpu("Navi 21", AMD, "navi21", 5120, ("desktop", "desktop")),
-        Gpu("Navi 31", AMD, "navi31", 6144, ("desktop", "desktop")),
-        Gpu("Ampere", NVIDIA, "172", 10496, ("desktop", "matrices")),
-        Gpu("Apple M1", APPLE, "", 1024),
-        Gpu("PowerVR", POWERVR, "36.53.104.796", 64),
-        Gpu("V3D", V3D, "71", 48),
+        Gpu("Adreno 618", ADRENO, "618", 128, ("adreno6", "adreno6", "adreno6")),
+        Gpu("Adreno 750", ADRENO, "750", 1536, _with_dots("adreno7")),
+        Gpu("Adreno 830", ADRENO, "830", 1536, _with_dots("adreno7")),
+        Gpu("Mali-G610", MALI, "a867", 256, _with_dots("mali")),
+        Gpu("Iris Xe", INTEL, "9a49", 768, _with_dots("intel")),
+        Gpu("Van Gogh", AMD, "vangogh", 512, _with_dots("amd-integrated")),
+        Gpu("Navi 21", AMD, "navi21", 5120, _with_dots("amd")),
+        Gpu("Navi 31", AMD, "navi31", 6144, ("amd", "amd-matrices", "amd-matrices")),
+        Gpu("Ampere", NVIDIA, "172", 10496, ("nvidia", "matrices", "matrices")),
+        Gpu("Apple M1", APPLE, "", 1024, ("apple", "apple", "apple")),
+        # Mesa's driver has no float16.
+        Gpu("PowerVR", POWERVR, "36.53.104.796", 64, ("powervr", "mobile", "mobile")),
+        Gpu("V3D", V3D, "71", 48, ("videocore", "videocore", "videocore")),
     )
 }

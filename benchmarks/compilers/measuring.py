@@ -13,7 +13,7 @@ from benchmarks.compilers.layers import Layer
 
 OURS = "vkdelegate"
 # The operations of all other templates are two for each multiply-add.
-_NO_PRODUCTS = ("pointwise", "rows", "scatter", "sort")
+_NO_PRODUCTS = ("pointwise", "rows", "scatter", "sort", "quantize_rows")
 
 
 @dataclass

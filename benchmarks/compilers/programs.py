@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from benchmarks.compilers.gpus import Gpu
+from benchmarks.compilers.gpus import PRECISIONS, Gpu
 from benchmarks.compilers.lab import CHECKOUT, FOLDER, Dispatch, Failure, Lab
 from benchmarks.compilers.layers import Layer
 from benchmarks.compilers.plan import Plan, plan_of
@@ -76,7 +76,8 @@ def exported(
     subject = _subject(name)
     folder.mkdir(parents=True, exist_ok=True)
     with noting_templates() as templates:
-        subject.export(precision=precision, targets=targets, **options).save(folder / "model.vkd")
+        program = subject.export(**PRECISIONS[precision], targets=targets, **options)
+    program.save(folder / "model.vkd")
     reader, calls = Reader((folder / "model.vkd").read_bytes()), []
     names = [variant.target.decode() for variant in reader.delegate(0).variants]
     for title, case in subject.cases.items():

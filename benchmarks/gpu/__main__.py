@@ -21,16 +21,17 @@ from benchmarks import engines
 from benchmarks.gpu import checks, language, models
 from benchmarks.gpu.common import Findings, Setting, prepare, say
 from benchmarks.models import WORKLOADS
+from vkdelegate.integrations.own_target import own_target
 from vkdelegate.program.files import replace_file
 from vkdelegate.tools.commands.arguments import positive
 from vkdelegate.tools.tuning import search
 
-_TARGETS = ("matrices", "desktop", "mobile", "portable")
+_GENERAL_TARGETS = ("desktop", "mobile", "portable")
 _MANIFESTS = ("etc", "usr/share", "usr/local/share", "usr/local/nvidia/share")
 
 
 def _tune(setting: Setting) -> Findings:
-    start = next(name for name in setting.targets if name != "matrices")
+    start = next(name for name in setting.targets if not name.endswith("matrices"))
     target = search.tuned("tuned", start, "0", 2 if setting.rehearsal else None, 5)
     return {"target": dataclasses.asdict(target), "faults": []}
 
@@ -66,12 +67,13 @@ def _device(chosen: Path | None) -> tuple[vkd.Device, Path]:
 
 
 def _runnable_targets() -> list[str]:
-    """Without those ahead of the one that the device picks, unless it is a software driver."""
-    program = vkd.export(torch.nn.ReLU(), (torch.ones(1),), precision="fp16", targets=_TARGETS)
-    with vkd.load(program, 0) as module:
-        first = 0 if module.device.type == "software" else _TARGETS.index(module.target)
+    """A GPU's own under fp16 and fp32, and then those for unknown devices."""
+    is_software = vkd.devices()[0].type == "software"
+    own = [] if is_software else [own_target(0, precision) for precision in ("fp16", "fp32")]
+    names = list(dict.fromkeys([*own, *_GENERAL_TARGETS]))
+    program = vkd.export(torch.nn.ReLU(), (torch.ones(1),), precision="fp16", targets=names)
     found = []
-    for name in _TARGETS[first:]:
+    for name in names:
         try:
             vkd.load(program, 0, target=name).close()
             found.append(name)

@@ -30,7 +30,9 @@ def _stem(setting: Setting, model: str) -> Path:
 
 def _export(setting: Setting, model: str, precision: str) -> None:
     workload = WORKLOADS[model]()
-    targets = [name for name in setting.targets if precision == "fp16" or name != "matrices"]
+    targets = [
+        name for name in setting.targets if precision == "fp16" or not name.endswith("matrices")
+    ]
     options: dict[str, Any] = {"precision": precision, "targets": targets[:2], "require_full": True}
     program = vkd.export(workload.model, workload.inputs, **options)
     program.save(f"{_stem(setting, model)}.{precision}.vkd")

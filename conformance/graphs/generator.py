@@ -27,11 +27,12 @@ def _settings(chance: random.Random) -> Case:
         return {key: value for key, (share, value) in choices.items() if chance.random() < share}
 
     options = some(
-        precision=(0.25, "fp16"),
+        precision=(0.3, "fp16"),
         weights=(0.2, chance.choice(["int8", "int4"])),
         memory_planning=(0.2, "full_dynamic"),
         require_full=(0.1, True),
     )
+    options |= some(activations=(0.4 * ("weights" in options), "int8"))
     headroom = chance.choice([0, 0, 3, 200, *[None] * 4 * ("memory_planning" in options)])
     # These take small tensors down the paths of large ones. Large ones would take millions of runs.
     changes = some(window_bytes=(0.1, 4096), most_operations=(0.1, 2000))

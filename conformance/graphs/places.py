@@ -48,13 +48,14 @@ def _able(devices: Sequence[Place], names: Sequence[str], changes: str = "") -> 
 def find(targets: Sequence[str], device: str | None, drivers: Sequence[str]) -> list[Place]:
     """A place for each target; without any, for all the built-in ones that can run. Software
     drivers serve where there is no GPU, and a target that is named after one runs on that."""
-    known = [target.name for target in resolve_targets(None, halves=True)]
+    known = [target.name for target in resolve_targets(None, halves=True, integers=True)]
     if unknown := [name for name in targets if name not in known]:
         raise vkd.Error(f"there is no target {unknown[0]!r}; there are {', '.join(known)}")
     names, devices = list(dict.fromkeys(targets)) or known, _devices(device, drivers)
     able = list(_able(devices, names))
-    if "matrices" in names and all(place.target != "matrices" for place in able):
-        able += _able(devices, ["matrices"], _SMALL_MATRICES)
+    for name in (name for name in names if name.endswith("matrices")):
+        if all(place.target != name for place in able):
+            able += _able(devices, [name], _SMALL_MATRICES)
     able.sort(key=lambda place: place.label not in place.target)
     places = {name: next((p for p in able if p.target == name), None) for name in names}
     unable = [name for name, place in places.items() if place is None]

@@ -266,6 +266,12 @@ def _projections(b: Builder, x: Value) -> str:
     return f"torch.cat([{', '.join(map(str, parts))}], -1)"
 
 
+def _two_layers(b: Builder, x: Value) -> str:
+    """The second has a depth that float16 and int8 products take in their widest steps."""
+    weight = b.weight([b.pick(32, 64, 96, 256), b.fixed(x, -1)], x.dtype)
+    return _linear(b, b.add(f"F.linear({x}, {weight}).relu() / 8", LAYER))
+
+
 def _matmul(b: Builder, x: Value) -> str:
     need(x.rank)
     batches = [b.pick(n, n, 1) for n in x.shape[: -2 if b.often(0.7) else 0]]
@@ -340,7 +346,16 @@ def _resize(b: Builder, x: Value) -> str:
     return f"F.interpolate({x}, {size}, mode={mode!r}, align_corners={corners})"
 
 
-family("products", _linear, _linear, _matmul, _matmul, lambda b, x: f"{x} @ {x}.mT", rounding=LAYER)
+family(
+    "products",
+    _linear,
+    _linear,
+    _two_layers,
+    _matmul,
+    _matmul,
+    lambda b, x: f"{x} @ {x}.mT",
+    rounding=LAYER,
+)
 family("products", _projections)
 family(
     "convolutions",
@@ -350,7 +365,7 @@ family(
     functools.partial(_convolution, transposed=True),
     rounding=LAYER,
 )
-family("attention", _attention, _heads, rounding=LOOSE)
+family("attention", _attention, _heads, rounding=LAYER)
 family("windows", _pool, _pool, _resize, rounding=LOOSE)
 
 # ---- Gathers, scatters and state ----

@@ -19,8 +19,12 @@ Calls = Sequence[torch.Tensor]  # a value in each call
 # Shadows come in pairs with opposite errors, so that one of each crosses any jump that is near.
 _SHADOWS = 4
 _FLOAT32_ERROR = 5e-7
-# What the options do to a layer: operands in float16, and int4's factors in bfloat16.
-_LAYER_ERRORS = {"fp16": 1e-3, "int4": 3e-3}
+# What the options do to a layer: operands in float16, int4's factors in bfloat16, and inputs in int8.
+_LAYER_ERRORS = {
+    ("precision", "fp16"): 1e-3,
+    ("weights", "int4"): 3e-3,
+    ("activations", "int8"): 8e-3,
+}
 _LARGEST_VALUE, _MOST_ELEMENTS = 1e4, 30_000
 
 
@@ -134,7 +138,9 @@ def _disturbed(
 def _error_of(step: Step, dtypes: set[torch.dtype], options: Mapping[str, Any]) -> float:
     errors = [_FLOAT32_ERROR, *(torch.finfo(d).eps for d in dtypes if d.is_floating_point)]
     if step.rounding is Rounding.LAYER:
-        errors += [_LAYER_ERRORS.get(options.get(key, ""), 0) for key in ("precision", "weights")]
+        errors += [
+            error for (key, value), error in _LAYER_ERRORS.items() if options.get(key) == value
+        ]
     return max(errors)
 
 

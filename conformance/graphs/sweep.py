@@ -34,9 +34,10 @@ class Sweep:
             )
 
     def _places_for(self, seed: int, case: Case) -> list[Place]:
-        # In float32, `matrices` is the same as `desktop`.
-        places = [p for p in self.places if p.target != "matrices" or "precision" in case.options]
-        places = places or self.places
+        # Without its option, such a target is the same as another.
+        options = {"matrices": "precision", "-int8": "activations"}
+        idle = tuple(end for end, option in options.items() if option not in case.options)
+        places = [p for p in self.places if not p.target.endswith(idle)] or self.places
         count = min(self.options.targets_per_graph or len(places), len(places))
         return random.Random(f"places {seed}").sample(places, count)
 

@@ -26,6 +26,7 @@ struct Gpu {
   uint32_t subgroup, invocations, shared_kib, buffers;
   std::vector<const char*> extensions;
   const char* target;
+  uint32_t vendor, chip;
 
   uint32_t version() const { return VK_MAKE_API_VERSION(0, 1, minor, 0); }
   bool has(uint32_t core, std::string_view extension) const {
@@ -36,24 +37,29 @@ struct Gpu {
 // Typical of each family and its driver. They are not copied from the reports of single devices.
 // clang-format off
 const Gpu kGpus[] = {
-  {"Adreno 620", kIntegrated, 1, VK_DRIVER_ID_QUALCOMM_PROPRIETARY, 64, 1024, 32, 24, {kControls, kIdentity, kHalves}, "mobile"},
-  {"Adreno 660", kIntegrated, 1, VK_DRIVER_ID_QUALCOMM_PROPRIETARY, 64, 1024, 32, 1 << 19, {kControls, kIdentity, kHalves, kAddresses}, "mobile"},
-  {"Adreno 630, old driver", kIntegrated, 1, VK_DRIVER_ID_QUALCOMM_PROPRIETARY, 64, 1024, 32, 24, {}, "portable"},
-  {"Adreno 740", kIntegrated, 3, VK_DRIVER_ID_QUALCOMM_PROPRIETARY, 64, 1024, 32, 1 << 19, {}, "mobile"},
-  {"Adreno 840", kIntegrated, 4, VK_DRIVER_ID_QUALCOMM_PROPRIETARY, 64, 1024, 32, 1 << 19, {}, "mobile"},
-  {"Mali-G52", kIntegrated, 1, VK_DRIVER_ID_ARM_PROPRIETARY, 8, 384, 32, 35, {kControls, kIdentity, kHalves}, "mobile"},
-  {"Mali-G72, old driver", kIntegrated, 1, VK_DRIVER_ID_ARM_PROPRIETARY, 0, 384, 32, 35, {}, "portable"},
-  {"Mali-G78", kIntegrated, 1, VK_DRIVER_ID_ARM_PROPRIETARY, 16, 512, 32, 500000, {kControls, kIdentity, kHalves, kAddresses}, "mobile"},
-  {"Mali-G720", kIntegrated, 3, VK_DRIVER_ID_ARM_PROPRIETARY, 16, 1024, 32, 500000, {}, "mobile"},
-  {"PowerVR GE8320", kIntegrated, 1, VK_DRIVER_ID_IMAGINATION_PROPRIETARY, 1, 512, 16, 36, {kControls, kIdentity}, "mobile"},
-  {"Xclipse 940", kIntegrated, 3, VK_DRIVER_ID_SAMSUNG_PROPRIETARY, 64, 1024, 32, 1 << 20, {}, "mobile"},
-  {"V3D 7.1", kIntegrated, 3, VK_DRIVER_ID_MESA_V3DV, 16, 256, 16, 8, {}, "mobile"},
-  {"Apple M1", kIntegrated, 2, VK_DRIVER_ID_MOLTENVK, 32, 1024, 32, 31, {"VK_KHR_portability_subset"}, "mobile"},
-  {"Intel Iris Xe", kIntegrated, 3, VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA, 32, 1024, 64, 65535, {}, "mobile"},
-  {"Intel Arc A770", kDiscrete, 3, VK_DRIVER_ID_INTEL_PROPRIETARY_WINDOWS, 32, 1024, 32, 200, {}, "desktop"},
-  {"Radeon RX 6800", kDiscrete, 3, VK_DRIVER_ID_MESA_RADV, 64, 1024, 64, 1 << 23, {}, "desktop"},
-  {"GeForce GTX 1060, old driver", kDiscrete, 1, VK_DRIVER_ID_NVIDIA_PROPRIETARY, 32, 1024, 48, 1 << 20, {kControls, kIdentity}, "desktop"},
-  {"GeForce RTX 4090", kDiscrete, 4, VK_DRIVER_ID_NVIDIA_PROPRIETARY, 32, 1024, 48, 1 << 20, {}, "desktop"},
+  {"Adreno 620", kIntegrated, 1, VK_DRIVER_ID_QUALCOMM_PROPRIETARY, 64, 1024, 32, 24, {kControls, kIdentity, kHalves}, "adreno6", 0x5143, 0x06020001},
+  {"Adreno 660", kIntegrated, 1, VK_DRIVER_ID_QUALCOMM_PROPRIETARY, 64, 1024, 32, 1 << 19, {kControls, kIdentity, kHalves, kAddresses}, "adreno6", 0x5143, 0x06060001},
+  {"Adreno 630, old driver", kIntegrated, 1, VK_DRIVER_ID_QUALCOMM_PROPRIETARY, 64, 1024, 32, 24, {}, "portable", 0x5143, 0x06030001},
+  {"Adreno 740", kIntegrated, 3, VK_DRIVER_ID_QUALCOMM_PROPRIETARY, 64, 1024, 32, 1 << 19, {}, "adreno7", 0x5143, 0x43050A01},
+  {"Adreno 840", kIntegrated, 4, VK_DRIVER_ID_QUALCOMM_PROPRIETARY, 64, 1024, 32, 1 << 19, {}, "adreno7", 0x5143, 0x44050A31},
+  {"Mali-G52", kIntegrated, 1, VK_DRIVER_ID_ARM_PROPRIETARY, 8, 384, 32, 35, {kControls, kIdentity, kHalves}, "mali", 0x13B5, 0},
+  {"Mali-G72, old driver", kIntegrated, 1, VK_DRIVER_ID_ARM_PROPRIETARY, 0, 384, 32, 35, {}, "portable", 0x13B5, 0},
+  {"Mali-G78", kIntegrated, 1, VK_DRIVER_ID_ARM_PROPRIETARY, 16, 512, 32, 500000, {kControls, kIdentity, kHalves, kAddresses}, "mali", 0x13B5, 0},
+  {"Mali-G720", kIntegrated, 3, VK_DRIVER_ID_ARM_PROPRIETARY, 16, 1024, 32, 500000, {}, "mali", 0x13B5, 0},
+  {"PowerVR GE8320", kIntegrated, 1, VK_DRIVER_ID_IMAGINATION_PROPRIETARY, 1, 512, 16, 36, {kControls, kIdentity}, "powervr", 0x1010, 0},
+  {"Xclipse 940", kIntegrated, 3, VK_DRIVER_ID_SAMSUNG_PROPRIETARY, 64, 1024, 32, 1 << 20, {}, "amd-integrated", 0x144D, 0},
+  {"V3D 7.1", kIntegrated, 3, VK_DRIVER_ID_MESA_V3DV, 16, 256, 16, 8, {}, "videocore", 0x14E4, 0},
+  {"Apple M1", kIntegrated, 2, VK_DRIVER_ID_MOLTENVK, 32, 1024, 32, 31, {"VK_KHR_portability_subset"}, "apple", 0x106B, 0},
+  {"Intel Iris Xe", kIntegrated, 3, VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA, 32, 1024, 64, 65535, {}, "intel", 0x8086, 0},
+  {"Intel Arc A770", kDiscrete, 3, VK_DRIVER_ID_INTEL_PROPRIETARY_WINDOWS, 32, 1024, 32, 200, {}, "intel-discrete", 0x8086, 0},
+  {"Radeon RX 6800", kDiscrete, 3, VK_DRIVER_ID_MESA_RADV, 64, 1024, 64, 1 << 23, {}, "amd", 0x1002, 0},
+  {"GeForce GTX 1060, old driver", kDiscrete, 1, VK_DRIVER_ID_NVIDIA_PROPRIETARY, 32, 1024, 48, 1 << 20, {kControls, kIdentity}, "nvidia", 0x10DE, 0},
+  {"GeForce RTX 4090", kDiscrete, 4, VK_DRIVER_ID_NVIDIA_PROPRIETARY, 32, 1024, 48, 1 << 20, {}, "nvidia", 0x10DE, 0},
+  {"Radeon 780M", kIntegrated, 3, VK_DRIVER_ID_AMD_PROPRIETARY, 64, 1024, 32, 1 << 20, {}, "amd-integrated", 0x1002, 0},
+  {"Radeon RX 7900", kDiscrete, 3, VK_DRIVER_ID_AMD_PROPRIETARY, 64, 1024, 32, 1 << 20, {}, "amd", 0x1002, 0},
+  {"Adreno X1-85", kIntegrated, 3, VK_DRIVER_ID_QUALCOMM_PROPRIETARY, 64, 1024, 32, 1 << 19, {}, "adreno7", 0x4D4F4351, 0x36334330},
+  {"Another vendor's integrated GPU", kIntegrated, 3, VK_DRIVER_ID_VERISILICON_PROPRIETARY, 16, 1024, 32, 64, {}, "mobile", 0x10002, 0},
+  {"Another vendor's discrete GPU", kDiscrete, 3, VK_DRIVER_ID_VERISILICON_PROPRIETARY, 32, 1024, 32, 64, {}, "desktop", 0x10002, 0},
 };
 // clang-format on
 
@@ -64,13 +70,15 @@ void get_described(VkPhysicalDevice, VkPhysicalDeviceProperties* properties) {
   *properties = {};
   properties->apiVersion = gpu->version();
   properties->deviceType = gpu->type;
+  properties->vendorID = gpu->vendor;
+  properties->deviceID = gpu->chip;
   std::strcpy(properties->deviceName, gpu->name);
   VkPhysicalDeviceLimits& limits = properties->limits;
   limits.maxComputeWorkGroupInvocations = limits.maxComputeWorkGroupSize[0] = gpu->invocations;
   limits.maxComputeSharedMemorySize = gpu->shared_kib << 10;
   limits.maxPerStageDescriptorStorageBuffers = gpu->buffers;
   limits.maxStorageBufferRange = 128 << 20;
-  limits.maxTexelBufferElements = 65536;
+  limits.maxTexelBufferElements = gpu->vendor == 0x5143 ? 1 << 27 : 65536;
 }
 
 template <typename Function>
@@ -216,8 +224,8 @@ TEST(EnabledFeatures, MatricesNeedAllTheirParts) {
   auto info = blank<VkDeviceCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO);
   info.pNext = chain.first();
   EXPECT_FALSE(has_all_for_matrices(enabled_features(info, VK_API_VERSION_1_2)));
-  ASSERT_EQ(extensions.size(), 2u);
-  info.enabledExtensionCount = 2;
+  ASSERT_EQ(extensions.size(), 3u);
+  info.enabledExtensionCount = 3;
   info.ppEnabledExtensionNames = extensions.data();
   EXPECT_EQ(enabled_features(info, VK_API_VERSION_1_2), all);
   EXPECT_TRUE(has_all_for_matrices(all));

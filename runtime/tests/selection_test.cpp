@@ -33,6 +33,8 @@ class Targets : public testing::Test {
     table_.variant("future", {{"teleportation", 1, 1}}, {});
     table_.variant("new", {{"subgroupSize", 8, 8}}, {{"driverVersion", 26, INT64_MAX}});
     table_.variant("old", {{"subgroupSize", 4, 8}}, {{"driverVersion", 0, 22}});
+    table_.variant("either", {{"subgroupSize", 1, 64}},
+                   {{"driverVersion", 23, 23}, {"driverVersion", 25, 25}, {"subgroupSize", 16, 16}});
     table_.variant("last", {{"subgroupSize", 1, 64}}, {{"driverVersion", 24, 24}});
     variants_ = table_.finish().variants();
   }
@@ -53,12 +55,19 @@ TEST_F(Targets, TheFirstThatFitsAndSuitsIsTaken) {
   EXPECT_EQ(choose(32, 24), "last");
 }
 
+TEST_F(Targets, ConditionsOnOnePropertyAreAlternatives) {
+  EXPECT_EQ(choose(16, 23), "either");
+  EXPECT_EQ(choose(16, 25), "either");
+  EXPECT_EQ(choose(16, 24), "last");
+  EXPECT_EQ(choose(32, 23), "last");
+}
+
 TEST_F(Targets, IfNoneSuitsTheLastThatFitsIsTaken) { EXPECT_EQ(choose(4, 26), "last"); }
 
 TEST_F(Targets, AForcedOneNeedOnlyFit) {
   EXPECT_EQ(choose(8, 26, "old"), "old");
   EXPECT_FAILS(choose(4, 26, "new"), "GPU cannot run target 'new' (subgroupSize is 4, below 8)");
-  EXPECT_FAILS(choose(4, 26, "other"), "no target 'other'; it has future, new, old, last");
+  EXPECT_FAILS(choose(4, 26, "other"), "no target 'other'; it has future, new, old, either, last");
   EXPECT_FAILS(choose(128, 26), "teleportation is unknown");
 }
 

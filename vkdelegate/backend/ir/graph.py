@@ -19,6 +19,7 @@ from vkdelegate.backend.ir.buffer import GUARANTEED, LARGEST_BYTES, Buffer, Limi
 from vkdelegate.backend.ir.calls import Origin
 from vkdelegate.backend.ir.expr import Expr, Load, Rewriter
 from vkdelegate.backend.ir.kernel import Alias, Kernel, Pointwise, element_of
+from vkdelegate.backend.ir.matmul_kernels import Contraction
 from vkdelegate.backend.ir.tensor import Coordinates, Source, Tensor, axes
 from vkdelegate.backend.ir.types import Format
 from vkdelegate.edge import sizes
@@ -99,7 +100,7 @@ class Graph:
         self.label = ""
         self.results: list[Result] = []
         self.arguments: list[TensorSpec | Any] = []  # as specs and numbers
-        self.just_written: list[Buffer] = []  # scratch, by the one before it
+        self.just_added: list[Kernel] = []  # by the one before it
         self._made: dict[Hashable, Tensor] = {}
 
     @property
@@ -265,14 +266,16 @@ class Graph:
 
     def roundable(self, x: Tensor) -> Tensor:
         """`x`, which has just been computed, with leave to store it in 16 bits."""
-        if not x.source.in_memory:
-            source = dataclasses.replace(x.source, format=Format.ROUNDABLE)
-            return dataclasses.replace(x, source=source)
-        # What an earlier operator has written may have other readers.
-        if isinstance(body := x.source.body, Load) and body.buffer in self.just_written:
-            rough = dataclasses.replace(body.buffer, format=Format.ROUNDABLE)
-            self.replacements[body.buffer] = rough
-        return x
+        body, is_lazy = x.source.body, not x.source.in_memory
+        # What an earlier operator has written may have other readers. Of what this one has, only
+        # a product's sums are as good as its result.
+        for kernel in self.just_added:
+            is_result = isinstance(kernel, Contraction) or not is_lazy
+            if is_result and any(load.buffer is kernel.output for load in ex.loads(body)):
+                rough = dataclasses.replace(kernel.output, format=Format.ROUNDABLE)
+                self.replacements[kernel.output] = rough
+        source = dataclasses.replace(x.source, format=Format.ROUNDABLE)
+        return dataclasses.replace(x, source=source) if is_lazy else x
 
     def note_repacked(self, x: Tensor, packed: Tensor) -> None:
         """Says that `packed` has the elements of `x`, at the same coordinates."""

@@ -19,7 +19,7 @@ def stores(printer: Printer, kernel: Matmul, rows: Sequence[ix.Index], uniform: 
     quad = ix.variable("quad", sizes.ceil_divide(product.columns, 4))
     printer.bind(quad, "quad", uniform)
     columns = [(quad * 4 + lane).clamp(product.columns) for lane in range(4)]
-    statements = []
+    by_row = []
     for i, row in enumerate(rows):
         lanes = []
         for lane, column in enumerate(columns):
@@ -27,8 +27,12 @@ def stores(printer: Printer, kernel: Matmul, rows: Sequence[ix.Index], uniform: 
             printer.bind(total, total.name)
             at = {product.variable("rows"): row, product.variable("columns"): column}
             lanes.append(Rewriter(at, known={SUM: total}))
-        statements.append("\n".join(_store(printer, kernel, each, lanes) for each in kernel.stores))
-    return statements
+        by_row.append(lanes)
+    printer.start_loads(lanes[0](each.value) for lanes in by_row for each in kernel.stores)
+    return [
+        "\n".join(_store(printer, kernel, each, lanes) for each in kernel.stores)
+        for lanes in by_row
+    ]
 
 
 def _store(printer: Printer, kernel: Matmul, store: Store, lanes: Sequence[Rewriter]) -> str:

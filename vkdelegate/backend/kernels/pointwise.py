@@ -28,7 +28,20 @@ def _groups(kernel: Pointwise, group: Index, elements: Iterable[Index]) -> list[
     return [(each.buffer, group, [lane(each.value) for lane in lanes]) for each in kernel.stores]
 
 
+def _scaled(loads: Iterable[ex.Load]) -> list[ex.Load]:
+    return [load for load in loads if load.buffer.format is Format.SCALED]
+
+
 def _stores(printer: Printer, results: Iterable[Group]) -> str:
+    results = list(results)
+    values = [value for _, _, lanes in results for value in lanes]
+    if len(_scaled(ex.loads(*values))) < 4 * _MANY_LOADS:
+        printer.start_loads(values)
+    if printer.interface.target.tuning.pointwise.interleaved and not ex.has_checks(*values):
+        terms = reversed(ex.walk(*values))
+        sums = [e for e in terms if isinstance(e, ex.Op) and e.operation is Operation.ADD]
+        for each in sorted(sums, key=_additions):
+            printer.value(each)
     return "\n".join([printer.store_four(*each) for each in results])
 
 
@@ -48,18 +61,12 @@ def _enter(printer: Printer, layout: Layout, count: Size) -> None:
 
 def _whole_groups(kernel: Pointwise, printer: Printer, layout: Layout) -> dict[str, Any]:
     count = sizes.product(layout.shape)
-    scaled = [load for load in kernel.loads if load.buffer.format is Format.SCALED]
+    scaled = _scaled(kernel.loads)
     is_hopeful = len(scaled) >= _MANY_LOADS * len({load.buffer for load in scaled}) > 0
     is_hopeful &= not ex.stands_alone(*kernel.expressions)
     _enter(printer, layout, count)
     printer.decoding = Decoding.HOPEFUL if is_hopeful else Decoding.EXACT
-    results = list(layout.results())
-    if layout.count > 1 and printer.interface.target.tuning.pointwise.interleaved:
-        terms = reversed(ex.walk(*(value for _, _, values in results for value in values)))
-        sums = [e for e in terms if isinstance(e, ex.Op) and e.operation is Operation.ADD]
-        for each in sorted(sums, key=_additions):
-            printer.value(each)
-    fields: dict[str, Any] = {"stores": _stores(printer, results), "again": None}
+    fields: dict[str, Any] = {"stores": _stores(printer, layout.results()), "again": None}
     fields["main"], printer.decoding = printer.leave(), Decoding.EXACT
     if is_hopeful:
         _enter(printer, layout, count)

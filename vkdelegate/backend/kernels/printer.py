@@ -6,7 +6,7 @@ hoisted across a guard, or across a write that it may depend on. `Printer._outer
 """
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -62,13 +62,13 @@ class _Scope:
 class Decoding(enum.Enum):
     """What a load of `Format.SCALED` activations gives."""
 
-    EXACT = enum.auto()
+    EXACT = "decoded({})"
     # The halves as they are: `ACTIVATION_SCALE` times the value, where float16 holds that.
-    QUICK = enum.auto()
+    QUICK = "widen_four({})"
     # The value, where `Printer.are_held` then says so.
-    HOPEFUL = enum.auto()
+    HOPEFUL = "widen_four({}) * (1.0 / ACTIVATION_SCALE)"
     # Something that is zero only if the value is.
-    BITS = enum.auto()
+    BITS = "undecoded({})"
 
 
 class Printer:
@@ -331,19 +331,28 @@ class Printer:
             return self._let(kind, self.fetch(operand, kind, at), at)
         vector = "vec4" if stored.is_floating_point else "ivec4"
         group = at if grouped else self._let("int", f"{at} >> 2", at)
-        if is_coded and self.decoding is Decoding.HOPEFUL:
+        if is_coded:
             bits = self._let("uvec2", self.fetch(operand, "uvec2", group), group)
-            self._hoped.setdefault(load.buffer, {})[bits] = None
-            text = f"widen_four({bits}) * (1.0 / ACTIVATION_SCALE)"
-        elif is_coded:
-            decoder = "decoded" if self.decoding is Decoding.EXACT else "undecoded"
-            text = f"{decoder}({self.fetch(operand, 'uvec2', group)})"
+            text = self.decoding.value.format(bits)
+            if self.decoding is Decoding.HOPEFUL:
+                self._hoped.setdefault(load.buffer, {})[bits] = None
         else:
             text = self.fetch_ahead(operand, vector, group, ahead, halves)
         four = self._let(vector, text, group)
         if grouped:
             return Ref(f"{four}.{'xyzw'[lane.offset]}", four.level, four.uniform)
         return self._let(kind, f"pick({four}, {at})", four)
+
+    def start_loads(self, exprs: Iterable[Expr]) -> None:
+        """Loads their activations in 16 bits, so that none waits for the branch that decodes
+        another."""
+        for load in ex.loads(*exprs):
+            if (
+                load.buffer.format is Format.SCALED
+                and not load.parts
+                and not (load.index % 4).terms
+            ):
+                self.words(load, 4)
 
     def are_held(self) -> str:
         """GLSL for whether the loads that were `Decoding.HOPEFUL` have given their values."""
@@ -353,9 +362,9 @@ class Printer:
             tests.append(f"are_held({firsts}, {' | '.join(f'{b}.x | {b}.y' for b in groups)})")
         return " && ".join(tests)
 
-    def words(self, first: ex.Load, count: int) -> Ref:
-        """The bits of 4 or 8 halves, of which the first has an index that `count` divides."""
-        operand, at, _ = self._place(first, count, halves=False)
+    def words(self, one: ex.Load, count: int) -> Ref:
+        """The bits of the 4 or 8 halves, from an index that `count` divides, that have this one."""
+        operand, at, _ = self._place(one, count, halves=False)
         return self._let(f"uvec{count // 2}", self.fetch(operand, f"uvec{count // 2}", at), at)
 
     def halves(self, first: ex.Load, count: int) -> list[Ref]:

@@ -39,7 +39,9 @@ class _Builder:
 
     def lanes(self, expr: Expr) -> list[Expr]:
         columns = [self.step * self.width + lane for lane in range(self.width)]
-        return [Rewriter({self.kernel.column: column})(expr) for column in columns]
+        lanes = [Rewriter({self.kernel.column: column})(expr) for column in columns]
+        self.printer.start_loads(lanes)
+        return lanes
 
     def reduction(self, each: Pass) -> dict[str, Any]:
         printer, total = self.printer, each.total

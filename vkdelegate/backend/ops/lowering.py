@@ -96,8 +96,7 @@ class _Lowering:
         else:
             count = len(graph.kernels)
             result = self.call(node)
-            written = (kernel.output for kernel in graph.kernels[count:])
-            graph.just_written = [each for each in written if each.role is Role.SCRATCH]
+            graph.just_added = graph.kernels[count:]
             if aten_form(node.target).namespace != "vkdelegate":
                 self._note_operators(count, [self.values[n] for n in node.all_input_nodes], result)
         if isinstance(result, Tensor):

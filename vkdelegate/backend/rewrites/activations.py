@@ -83,11 +83,17 @@ def may_be_rounded(graph: Graph, normalized: Collection[Node], ranges: Ranges) -
         if takers or any(user in feeding and _passes_on(user) for user in others):
             feeding.add(node)
 
+    # What is worked out from the model's inputs alone keeps all its bits.
+    inner = set[Node]()
+    for node in graph.nodes:
+        if weight_of(node) or any(each in inner for each in node.all_input_nodes):
+            inner.add(node)
+
     rough = set[Node]()
     for node in nodes:
         operands = [n for n in node.all_input_nodes if not all(s.const for s in specs_of(n))]
         follows = node in steady and operands and all(each in rough for each in operands)
-        if node in layers or follows or (node in feeding and node in tolerant):
+        if node in layers or follows or (node in feeding and node in tolerant and node in inner):
             rough.add(node)
             is_own = not _passes_on(node) and not isinstance(node.meta["spec"], tuple | list)
             if node in tolerant and is_own:

@@ -8,11 +8,11 @@ from vkdelegate.backend.ir.types import WEIGHT_NORM
 _CHUNK = 1 << 17
 # A device may flush what is below 2 ** -14. The usual weight must be well above that.
 _LEAST_MEDIAN = 2**-9
-_SAMPLES = 1 << 14
+_SAMPLES = 1 << 10
 
 
 def scales_of(rows: torch.Tensor) -> torch.Tensor:
-    """For each row, the power of two that it is to be divided by."""
+    """For each row, the power of two that it is to be divided by; NaN unless it is finite."""
     rows = rows.flatten(1).float()
     peaks = rows.abs().amax(1).clamp(min=1e-30)
     norms = torch.linalg.vector_norm(rows / peaks[:, None], dim=1).clamp(min=1)
@@ -34,7 +34,7 @@ def normalize(weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor] | None
     for piece, place in zip(weights.split(height), halves.split(height), strict=True):
         scales.append(scales_of(piece))
         unit = piece.float() / scales[-1].view(-1, *[1] * (piece.dim() - 1))
-        if not scales[-1].isfinite().all() or not unit.isfinite().all() or not suits_halves(unit):
+        if not scales[-1].isfinite().all() or not suits_halves(unit):
             return None
         place.copy_(unit)
     return halves, torch.cat(scales)

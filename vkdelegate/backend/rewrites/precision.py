@@ -18,10 +18,17 @@ from vkdelegate.edge.weights import packs_weight
 
 PRECISIONS = ("fp32", "fp16")
 
-# Of a row's largest value. Rounding alone gives 2 ** -11; overflow and underflow give more.
-_GREATEST_ERROR = 2**-10
+_HALF = torch.finfo(torch.float16)
 # A smaller layer stays in float32.
 _LEAST_NORMALIZED = 256
+
+
+def _is_in_range(weights: torch.Tensor) -> bool:
+    """Whether float16 holds them. A row that is tiny beside the usual one, as a dead channel's is,
+    may lose its digits."""
+    rows = weights.flatten(1)
+    sizes = torch.maximum(rows.amax(1), -rows.amin(1))
+    return bool(sizes.max() <= _HALF.max and sizes.median() >= _HALF.smallest_normal)
 
 
 def in_half(node: Node, constant: torch.Tensor) -> torch.Tensor | None:
@@ -29,11 +36,7 @@ def in_half(node: Node, constant: torch.Tensor) -> torch.Tensor | None:
     is_matrix = constant.dtype is torch.float32 and constant.dim() >= 2
     if not is_matrix or not users_as_weight(node):
         return None
-    half = constant.half()
-    error = (half.float() - constant).flatten(1).abs().amax(1)
-    sizes = constant.flatten(1).abs().amax(1)
-    # A row that is tiny beside the usual one, as a dead channel's is, may lose its digits.
-    return half if (error <= _GREATEST_ERROR * sizes.clamp(min=sizes.median())).all() else None
+    return constant.half() if _is_in_range(constant) else None
 
 
 def _normalize_layers(graph_module: GraphModule) -> set[Node]:
@@ -51,7 +54,8 @@ def _normalize_layers(graph_module: GraphModule) -> set[Node]:
         if not all(map(matrix_of, users)) or not any(packs_weight(each, 1) for each in users):
             continue
         if (key := identity_of(rows)) not in known:
-            known[key] = [add_stored(layer, each) for each in normalize(rows) or ()], rows
+            both = normalize(rows) if _is_in_range(rows) else None
+            known[key] = [add_stored(layer, each) for each in both or ()], rows
         if known[key][0]:
             chosen[layer] = known[key][0]
     for layer, (halves, scales) in chosen.items():

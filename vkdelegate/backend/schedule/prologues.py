@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import torch
+
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.buffer import Buffer, Limits, Role
 from vkdelegate.backend.ir.calls import Call, Catalog, Origin
@@ -14,25 +16,31 @@ from vkdelegate.backend.ir.matmul_kernels import Matmul
 from vkdelegate.backend.ir.tiles import Block
 from vkdelegate.backend.ir.types import Format
 from vkdelegate.backend.schedule.selection import inlined
+from vkdelegate.backend.schedule.tiling import DISPATCH_TERMS
 from vkdelegate.backend.targets import Target
 from vkdelegate.edge import sizes
 
 # The instructions that a load and its index cost each element, without neighbours to share them.
 _LOAD_COST = 3
+# A norm has few invocations, each of which waits for its loads in every pass.
+_MOST_NORM_LOADS = 8
 
 
 @dataclass(frozen=True)
 class _Device:
     limits: Limits
     byte_cost: float
+    width: int
     units: int
 
 
 def _pays(producer: Pointwise, times: int, device: _Device, trips: int) -> bool:
-    """Whether computing it so many times takes less than computing it once and so many trips."""
+    """Whether computing it so many times takes less than a dispatch of its own, and so many
+    trips to or from memory."""
     work = _LOAD_COST * len(producer.loads) + producer.operations // 4
     nbytes = 2 if producer.output.format is Format.ROUNDABLE else 4
-    return (times - 0.5) * work <= trips * nbytes * device.byte_cost
+    dispatch = DISPATCH_TERMS * device.width / sizes.typical(producer.output.count)
+    return (times - 0.5) * work <= trips * nbytes * device.byte_cost + dispatch
 
 
 def _into_product(producer: Pointwise, product: Matmul, device: _Device) -> Kernel | None:
@@ -42,6 +50,7 @@ def _into_product(producer: Pointwise, product: Matmul, device: _Device) -> Kern
     if (
         not isinstance(block, Block)
         or product.per_word > 1
+        or product.operand_type is not torch.float32  # which takes its halves undecoded
         or not isinstance(product.panels, int)
         or sizes.product((shape.batches, shape.rows, shape.terms)) != between.count
         or any(load.buffer is between for load in ex.loads(*others))
@@ -60,6 +69,7 @@ def _into_norm(producer: Pointwise, norm: Rows, device: _Device, is_kept: bool) 
     if (
         norm.scan
         or places != {norm.position}
+        or len(producer.loads) > _MOST_NORM_LOADS
         or norm.output.count != producer.output.count
         or (is_kept and not (norm.writes_fours and producer.output.dtype.is_floating_point))
         or not _pays(producer, len(norm.passes) + 1, device, 3 - is_kept)
@@ -98,7 +108,7 @@ def add_prologues(catalog: Catalog, calls: Sequence[Call], target: Target) -> li
     able = target.capabilities
     if not target.tuning.prologues:
         return list(calls)
-    device = _Device(able.limits, able.byte_cost, able.units)
+    device = _Device(able.limits, able.byte_cost, able.width, able.units)
     readers: Counter[Buffer] = Counter(buffer for call in calls for buffer in call.reads)
     kept: list[Call] = []
     for call in calls:

@@ -19,7 +19,7 @@ _WORTH_A_SHADER = 1.15
 # What stands for the small values of a dynamic number of rows.
 _FEW_ROWS = 8
 # A dispatch takes about 5 microseconds, in which each invocation makes so many multiply-adds.
-_DISPATCH_TERMS = 1000
+DISPATCH_TERMS = 1000
 
 _Shape = TypeVar("_Shape", Tile, Block)
 
@@ -70,14 +70,15 @@ def tile_time(problem: Problem, tile: Tile, parts: int, target: Target) -> float
     busy = _invocations(in_parts, tile, *workgroup_of(in_parts, tile, target))
     busy = max(busy, able.width // slices)
     work = busy * tile.rows * tile.columns / tile.speed * max(problem.terms / parts, 1)
-    summing = _DISPATCH_TERMS * able.width + 4 * able.byte_cost * in_parts.count(1, 1)
+    summing = DISPATCH_TERMS * able.width + 4 * able.byte_cost * in_parts.count(1, 1)
     return work + summing * (parts > 1)
 
 
 def best_tile(problem: Problem, tiles: Sequence[Tile], target: Target) -> tuple[Tile, int]:
     """The tile that is done soonest, and into how many parts the sums are split so that the whole
     device has work. The parts suit a middling number of rows, and on a GPU the tile a large one."""
-    choices = ((t, n) for t in tiles for n in _part_counts(problem, 8))
+    counts = list(_part_counts(problem, 8)) if target.capabilities.width else [1]
+    choices = ((t, n) for t in tiles for n in counts)
     tile, parts = min(choices, key=lambda choice: tile_time(problem, *choice, target))
     if target.capabilities.width:
         tile = min(tiles, key=lambda each: tile_time(problem.tall, each, parts, target))

@@ -18,7 +18,7 @@ PORTABLE, MATRICES = Target("portable"), gpus.MATRICES
 
 # Each is in the order in which the runtime tries them.
 _PHONES = gpus.ADRENO_6, gpus.ADRENO_7, gpus.MALI, gpus.POWERVR, gpus.VIDEOCORE, gpus.APPLE
-_PCS = gpus.INTEL, gpus.AMD_INTEGRATED, gpus.AMD, gpus.NVIDIA, gpus.DESKTOP
+_PCS = gpus.INTEL, gpus.INTEL_DISCRETE, gpus.AMD_INTEGRATED, gpus.AMD, gpus.NVIDIA, gpus.DESKTOP
 BUILT_IN = (*SOFTWARE, *_PHONES, *_PCS, gpus.MOBILE, PORTABLE)
 _SETS = {
     # Samsung's Xclipse is AMD's design, and laptops have Adreno and Apple's GPUs too.
@@ -67,7 +67,7 @@ def resolve_targets(
     wanted: Iterable[Wanted] | Wanted | None, halves: bool = False, integers: bool = False
 ) -> list[Target]:
     """The targets in the given order, except that `portable` is always last. Where sets are joined,
-    the targets for unknown devices follow those of the families.
+    the targets with matrices come first, and those for unknown devices follow the families.
 
     `halves` and `integers` say that the export has precision="fp16" and activations="int8".
     """
@@ -80,11 +80,11 @@ def resolve_targets(
     if not named:
         raise ExportError("targets is empty; leave it out to get the default set")
     has_sets = any(isinstance(entry, str) and entry in _SETS for entry in entries)
+    first = [target.name for target in _WITH_MATRICES] * has_sets
     last = [gpus.DESKTOP.name, gpus.MOBILE.name] * has_sets + [PORTABLE.name]
     targets: dict[str, Target] = {}
-    for target in sorted(
-        named.values(), key=lambda t: last.index(t.name) if t.name in last else -1
-    ):
+    places = {name: place for place, name in enumerate([*first, "", *last])}
+    for target in sorted(named.values(), key=lambda t: places.get(t.name, places[""])):
         if integers and target.name in _WITH_DOTS and BY_NAME[target.name] == target:
             targets.setdefault(_WITH_DOTS[target.name].name, _WITH_DOTS[target.name])
         targets.setdefault(target.name, target)

@@ -145,7 +145,7 @@ APPLE = replace(
 # Its compiler spends a move on each half that it loads, and a whole register on each that it keeps.
 INTEL = _tiled(
     "intel",
-    _made_by(_INTEL),
+    {**_made_by(_INTEL), **_INTEGRATED},
     replace(
         _TILED,
         tiled=replace(
@@ -160,6 +160,7 @@ INTEL = _tiled(
     16,
     half_arithmetic=False,
 )
+INTEL_DISCRETE = replace(INTEL, name="intel-discrete", suits=_made_by(_INTEL), width=4 * 4096)
 AMD_INTEGRATED = _tiled(
     "amd-integrated", {**_made_by(_AMD, _SAMSUNG), **_INTEGRATED}, _TILED, 768, 16
 )
@@ -221,7 +222,6 @@ AMD = replace(
     capabilities=replace(NVIDIA.capabilities, width=40 * 512, half_arithmetic=True),
     tuning=replace(
         NVIDIA.tuning,
-        tiled=replace(NVIDIA.tuning.tiled, panels=8),
         # Its driver for Windows allows 32 KiB of shared memory, too little for good staged tiles.
         attention=replace(
             _TILED.attention, invocations=128, tiles=(Tile(8, 4), *_TILED.attention.tiles)

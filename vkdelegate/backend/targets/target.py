@@ -138,13 +138,11 @@ class Target:
 
     def with_only(self, halves: bool, integers: bool) -> "Target":
         """Without the capabilities that an export has no use for, and so without need of them."""
-        able = self.capabilities
-        kept = able.half_arithmetic and halves, able.integer_dots and integers
-        if kept == (able.half_arithmetic, able.integer_dots):
-            return self
-        return replace(
-            self, capabilities=replace(able, half_arithmetic=kept[0], integer_dots=kept[1])
+        unused = ["half_arithmetic", "half_texels"] * (not halves) + ["integer_dots"] * (
+            not integers
         )
+        changes: dict[str, Any] = dict.fromkeys(unused, False)
+        return replace(self, capabilities=replace(self.capabilities, **changes))
 
     @property
     def shared_bytes(self) -> int:
