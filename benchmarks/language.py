@@ -67,19 +67,22 @@ def quality(_: Path, widths: Sequence[str]) -> None:
             torch.stack([torch.nn.functional.cross_entropy(*p) for p in pairs]).mean().exp()
         )
 
-    _row("Weights", "Perplexity", "Over eager's")
-    eager, target = perplexity(model.requires_grad_(False)), own_target("0", "fp32")
+    _row("Weights", "Precision", "Activations", "Target", "Perplexity", "Over eager's")
+    eager = perplexity(model.requires_grad_(False))
+    _row("eager", *"---", f"{eager:.3f}", "-")
     for width in widths:
-        options: dict[str, Any] = {
-            "weights": WIDTHS[width],
-            "targets": target,
-            "require_full": True,
-        }
-        with vkd.load(
-            vkd.export(model, (windows[0],), {"use_cache": False}, **options), 0
-        ) as module:
-            ours = perplexity(module)
-        _row(width, f"{ours:.2f}", f"{ours / eager - 1:+.1%}")
+        # lavapipe 26 can run a phone's kernels.
+        ways = [("fp32", None, own_target("0", "fp32")), ("fp16", None, "mali")]
+        for precision, activations, target in ways + [("fp16", "int8", "mali-int8")] * (
+            width != "fp32"
+        ):
+            options: dict[str, Any] = {"precision": precision, "activations": activations}
+            options |= {"weights": WIDTHS[width], "targets": target, "require_full": True}
+            program = vkd.export(model, (windows[0],), {"use_cache": False}, **options)
+            with vkd.load(program, 0, target=target) as module:
+                ours = perplexity(module)
+            change = f"{ours / eager - 1:+.2%}"
+            _row(width, precision, activations or "-", target, f"{ours:.3f}", change)
 
 
 def rates(

@@ -1,6 +1,6 @@
 {#
   Attention as include/attention_tiles.glsl describes it. In each pass, a block of keys and then its
-  values go through shared memory, while the next loads are under way.
+  values go through shared memory, while the next loads are under way. It multiplies in float32.
 #}
 {% include "include/prelude.glsl" %}
 {% import "include/attention_tiles.glsl" as tiles with context %}
@@ -12,17 +12,6 @@
 // `line` is odd, so that the lanes' keys lie in different banks.
 shared vec4 queries[{{ tiles.height * line }}];  // [row, step]
 shared vec4 staged[{{ span * line }}];  // [key, step], and then [key, quad]
-
-{% if halves %}
-// A value's halves take the first two words of its place.
-void stage_value(int at, vec4 value) {
-  staged[at].xy = uintBitsToFloat(uvec2(packFloat2x16(f16vec2(value.xy)), packFloat2x16(f16vec2(value.zw))));
-}
-f16vec4 staged_value(int at) { return as_halves(floatBitsToUint(staged[at].xy)); }
-{% else %}
-void stage_value(int at, vec4 value) { staged[at] = value; }
-vec4 staged_value(int at) { return staged[at]; }
-{% endif %}
 
 void main() {
   {{ tiles.start() | indent(2) }}
@@ -46,7 +35,7 @@ void main() {
     {{ tiles.score() | indent(4) }}
     barrier();
 
-{% call(i) tiles.each_vector(span, quads) %}stage_value(down * {{ line }} + across, mix(vec4(0), fetched[{{ i }}], bvec4(first + down < end)));{% endcall %}
+{% call(i) tiles.each_vector(span, quads) %}staged[down * {{ line }} + across] = mix(vec4(0), fetched[{{ i }}], bvec4(first + down < end));{% endcall %}
 {% call(i) tiles.each_vector(span, steps) %}fetched[{{ i }}] = key_at(batch, min(first + {{ span }} + down, end - 1), across);{% endcall %}
     {{ tiles.soften() | indent(4) }}
     barrier();
@@ -54,14 +43,12 @@ void main() {
 {% set values = [] %}
 {% for j in tiles.js %}
   {% for n in tiles.ns %}
-    {% set _ = values.append("staged_value((%s) * %d + %s)" % (tiles.key("other", j), line, tiles.quad(n))) %}
+    {% set _ = values.append("staged[(%s) * %d + %s]" % (tiles.key("other", j), line, tiles.quad(n))) %}
   {% endfor %}
 {% endfor %}
-    {{ tiles.clear_runs() | indent(4) }}
     [[unroll]] for (int other = 0; other < {{ lanes }}; ++other) {
       {{ tiles.weigh("other", values) | indent(6) }}
     }
-    {{ tiles.weigh_the_rest(span) | indent(4) if halves }}
     barrier();
   }
   {{ tiles.end() | indent(2) }}

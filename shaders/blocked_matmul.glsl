@@ -10,7 +10,7 @@
   batch and panel of `block.columns` columns, each a row-major [terms, block.columns]. The output
   is dense, [batch, row, column], and passes through the fused epilogue.
 
-  With `halves`, shared memory and the sums of one pass are float16.
+  With `halves`, shared memory and the sums of a run of steps are float16.
 #}
 {% include "include/prelude.glsl" %}
 {% import "include/recompute.glsl" as recompute with context %}
@@ -62,12 +62,17 @@ void finish(int batch, int first_row, int row_end, int quad{% for m in tile_rows
     {% endfor %}
   {% endfor %}
 {% endfor %}
-  }
-{% for m in tile_rows if halves %}
-  {% for q in tile_quads %}
-  sum{{ m }}_{{ q }} += vec4(run{{ m }}_{{ q }});
+{% if halves %}
+    if (step % {{ run_steps }} == {{ run_steps - 1 }}) {
+  {% for m in tile_rows %}
+    {% for q in tile_quads %}
+      sum{{ m }}_{{ q }} += vec4(run{{ m }}_{{ q }});
+      run{{ m }}_{{ q }} = f16vec4(0);
+    {% endfor %}
   {% endfor %}
-{% endfor %}
+    }
+{% endif %}
+  }
 }
 {% endmacro %}
 

@@ -25,6 +25,8 @@ void main() {
       return;
     }
     [[dont_unroll]] for (int member = 0; member < {{ again.count }}; ++member) {
+      // The compiler cannot tell that it is the same, and so keeps no register for this loop.
+      int same_group = group + (member >> 16);
       {{ again.body | indent(6) }}
     }
   {% else %}

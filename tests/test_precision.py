@@ -120,7 +120,9 @@ def test_activations_keep_their_precision_over_the_range_of_float32(target, seed
     torch.testing.assert_close(got[~is_finite], groups[~is_finite], equal_nan=True)
     peaks = groups.where(is_finite, 0).abs().amax(1, keepdim=True)
     is_usual = is_finite.all(1, keepdim=True) & (peaks >= 2**-17) & (peaks < 1023)
-    allowed = peaks * torch.where(is_usual, 2.0**-11, 1.3 * 2.0**-9) + 1e-37
+    allowed = peaks * torch.where(is_usual, 2.0**-11, 1.3 * 2.0**-9)
+    # Beside an infinity or a NaN, the others have only the range of float16.
+    allowed += torch.where(is_finite.all(1, keepdim=True), 1e-37, 2.0**-28)
     assert ((got - groups).abs() <= allowed)[is_finite].all()
     assert (got[groups == 0] == 0).all()
 

@@ -124,9 +124,9 @@ float gain{{ m }} = 1.0;
 {% endfor %}
 {% endmacro %}
 
-{# Adds the weighted values of a lane's keys. `values` has the quads of each. #}
+{# Adds the weighted values of a lane's keys to `sum<m>_<n>`, or in float16 to `part<m>_<n>`. #}
 {% macro weigh(other, values) %}
-{% set vector, name = ("f16vec4", "run") if halves else ("vec4", "sum") %}
+{% set vector, name = ("f16vec4", "part") if halves else ("vec4", "sum") %}
 {
 {% for m in ms %}
   {{ weights }} weight{{ m }} = {{ weight(m, other) }};
@@ -142,9 +142,9 @@ float gain{{ m }} = 1.0;
 }
 {% endmacro %}
 
-{% macro clear_runs() %}
+{% macro clear(name) %}
 {% for m in ms if halves %}
-f16vec4 {% for n in ns %}run{{ m }}_{{ n }} = f16vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
+f16vec4 {% for n in ns %}{{ name }}{{ m }}_{{ n }} = f16vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
 {% endfor %}
 {% endmacro %}
 

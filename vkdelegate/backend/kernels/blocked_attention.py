@@ -186,8 +186,8 @@ def build(kernel: Attention, interface: Interface) -> Dispatch:
             halves=True,
             cooperative=True,
         )
-    halves = kernel.operand_type is torch.float16 and target.capabilities.half_arithmetic
     if not tuning.staged:
+        halves = kernel.operand_type is torch.float16 and target.capabilities.half_arithmetic
         lanes = _lanes_along(kernel.width // 4, _LANES // 2)
         template = "direct_attention.glsl"
         return _in_tiles(
@@ -206,7 +206,7 @@ def build(kernel: Attention, interface: Interface) -> Dispatch:
         return 16 * (quads | 1) * (height + span) + 4 * height * (span + _LANES)
 
     tiles = [tile for tile in tuning.tiles if shared_bytes(tile) <= tuning.shared_bytes]
-    fields = {"line": quads | 1, "key_step": _LANES, "halves": halves}
+    fields = {"line": quads | 1, "key_step": _LANES, "halves": False}
     return _in_tiles(kernel, interface, "blocked_attention.glsl", tiles, _LANES, **fields)
 
 

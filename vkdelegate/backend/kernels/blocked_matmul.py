@@ -126,6 +126,7 @@ def _dispatch(
     is_quick = halves or (is_scaled and recompute.is_possible(kernel, tile, interface.target))
     decoding = Decoding.QUICK if is_quick and is_scaled else Decoding.EXACT
     fields |= _loads(kernel, block, interface, decoding)
+    fields["run_steps"] = math.gcd(recompute.run_terms(kernel), block.depth) // 4
     fields["left_factor"] = " * ACTIVATION_SCALE" if halves and not is_scaled else ""
     fields["again"] = is_quick and recompute.fields(kernel, interface, shared=False)
     printer, rows = _printer(kernel, interface, tile.rows)

@@ -13,9 +13,6 @@ from vkdelegate.backend.kernels.printer import Decoding, Printer
 from vkdelegate.backend.kernels.tiles import TileBuilder
 from vkdelegate.edge import sizes
 
-# Added up in float16. The error of a run grows with the square root of this.
-RUN_TERMS = 32
-
 
 def first_of_vector(kernel: Matmul, count: int) -> tuple[Load, Expr] | None:
     """The left operand's first element at a `turn` of so many terms, and whether they count; if
@@ -83,4 +80,6 @@ def build(tile: Tile, kernel: Matmul, interface: Interface) -> Dispatch:
     printer.bind(turn := ix.variable("turn", turns), "turn")
     fields = _left(builder, printer, count, turn) | _weights(builder, printer, count, turn)
     fields |= {"per_turn": printer.leave(), "per_tap": printer.leave(), "per_tile": printer.take()}
-    return builder.dispatch("half_matmul.glsl", halves=True, run_turns=RUN_TERMS // count, **fields)
+    return builder.dispatch(
+        "half_matmul.glsl", halves=True, run_turns=recompute.run_terms(kernel) // count, **fields
+    )

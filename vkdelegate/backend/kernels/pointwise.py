@@ -52,9 +52,9 @@ def _additions(expr: Expr) -> int:
     return own + max(map(_additions, expr.parts), default=0)
 
 
-def _enter(printer: Printer, layout: Layout, count: Size) -> None:
+def _enter(printer: Printer, layout: Layout, count: Size, name: str) -> None:
     printer.enter_guarded()
-    printer.bind(group := ix.variable("group", count), "group")
+    printer.bind(group := ix.variable("group", count), name)
     for variable, digit in zip(layout.variables, ix.unflatten(group, layout.shape), strict=True):
         printer.bind(variable, printer.index(digit).text)
 
@@ -64,12 +64,12 @@ def _whole_groups(kernel: Pointwise, printer: Printer, layout: Layout) -> dict[s
     scaled = _scaled(kernel.loads)
     is_hopeful = len(scaled) >= _MANY_LOADS * len({load.buffer for load in scaled}) > 0
     is_hopeful &= not ex.stands_alone(*kernel.expressions)
-    _enter(printer, layout, count)
+    _enter(printer, layout, count, "group")
     printer.decoding = Decoding.HOPEFUL if is_hopeful else Decoding.EXACT
     fields: dict[str, Any] = {"stores": _stores(printer, layout.results()), "again": None}
     fields["main"], printer.decoding = printer.leave(), Decoding.EXACT
     if is_hopeful:
-        _enter(printer, layout, count)
+        _enter(printer, layout, count, "same_group")
         printer.bind(member := ix.variable("member", layout.count), "member")
         stores = _stores(printer, layout.results_at(member))
         body = f"{printer.leave()}\n{stores}"

@@ -124,7 +124,9 @@ class HalfTiles(Tiled):
         return half_matmul.build(tile, kernel, interface)
 
     def is_tuned(self, problem: Problem, target: Target) -> bool:
-        return target.capabilities.half_arithmetic and bool(self.tiles(target))
+        # Runs as short as those over an image's three colours would spare nothing.
+        is_deep = problem.terms > 4 * problem.taps
+        return target.capabilities.half_arithmetic and bool(self.tiles(target)) and is_deep
 
 
 class IntegerTiles(Tiled):
@@ -233,14 +235,16 @@ class Winograd(Template):
         fits = 4 * max(self._transformed(problem), filters) <= target.capabilities.window_bytes
         # Its transforms need float32, and several times the memory of what they transform.
         is_wide = kernel.operand_type is torch.float32
-        return fits and is_wide and target.tuning.winograd.cost is not None
+        tuning = target.tuning.winograd
+        return fits and is_wide and tuning.cost is not None and self.transform.side <= tuning.side
 
     def cost(self, kernel: Convolution3x3, target: Target) -> float:
         problem = self._problem(kernel)
         times = [
             each.time(problem, target) for each in self.products if each.takes(problem, target)
         ]
-        return min(times) + (target.tuning.winograd.cost or 0) * self._transformed(problem)
+        transforms = (target.tuning.winograd.cost or 0) * self._transformed(problem)
+        return min(times) + transforms + 2 * tiling.DISPATCH_TERMS * target.capabilities.width
 
     def arrange(self, graph: Graph, kernel: Convolution3x3, target: Target) -> None:
         graph.deliver(winograd.convolve(graph, kernel, self.transform), kernel.output)

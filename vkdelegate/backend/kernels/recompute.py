@@ -40,6 +40,12 @@ def reads_scaled(kernel: Matmul) -> bool:
     return isinstance(element, Load) and element.buffer.format is Format.SCALED
 
 
+def run_terms(kernel: Matmul) -> int:
+    """How many terms are added up in float16. The error grows with the square root of that, and
+    beside that of quantized weights it matters less."""
+    return 16 if kernel.per_word == 1 else 32
+
+
 def iterations(kernel: Matmul, tile: Tile) -> int:
     """The most that an invocation makes, if it computes all its rows again."""
     product = kernel.product

@@ -19,9 +19,11 @@ from vkdelegate.edge import sizes
 # In terms of arithmetic.
 _LOAD, _STORE = 8, 16
 _LEAST_LOADS = 6
-_LONGEST = 8
+_LONGEST, _MOST_GROUPS = 8, 36
 # A larger shader must be faster by this factor to be worth its compiling.
 _GAIN = 1.15
+# And by this one to be worth more groups than its target likes.
+_NEEDED_GAIN = 2.5
 
 # An output, the number of a group of four elements in it, and their values.
 Group = tuple[Buffer, Index, list[Expr]]
@@ -87,12 +89,17 @@ def spreads_for(kernel: Pointwise, target: Target) -> list[Spread]:
         return []
     # Half the device's invocations hide its latencies, if each has several loads under way.
     filling = count // max(2 * target.capabilities.width, 1)
-    return _search(kernel, tuning.spread_terms, min(tuning.most_groups, filling))
+    (cost, usual), (least, widest) = (
+        _search(kernel, tuning.spread_terms, most)
+        for most in (min(tuning.most_groups, filling), _MOST_GROUPS)
+    )
+    # The entries of a transform, each of which has most of the others' terms, stay together.
+    return widest if _NEEDED_GAIN * least < cost else usual
 
 
 @functools.lru_cache(maxsize=256)
-def _search(kernel: Pointwise, most_terms: int, most_groups: int) -> list[Spread]:
-    """`most_terms` bounds the shader, counted for one of the four elements of a group."""
+def _search(kernel: Pointwise, most_terms: int, most_groups: int) -> tuple[float, list[Spread]]:
+    """The best and their cost. `most_terms` bounds the shader, counted for one of the four elements of a group."""
     count = kernel.output.count
     indices = [term.index for term in ex.walk(kernel.result) if isinstance(term, ex.Indexed)]
     atoms = {atom for index in indices for atom, _ in index.all_terms}
@@ -130,4 +137,4 @@ def _search(kernel: Pointwise, most_terms: int, most_groups: int) -> list[Spread
         axes and (further := min(best_along(axis, best[1]) for axis in axes))[0] * _GAIN < best[0]
     ):
         best = further
-    return best[1]
+    return best

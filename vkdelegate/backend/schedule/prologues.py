@@ -113,8 +113,9 @@ def add_prologues(catalog: Catalog, calls: Sequence[Call], target: Target) -> li
     kept: list[Call] = []
     for call in calls:
         between = kept[-1].outputs[0] if kept else None
-        if between and between.role is Role.SCRATCH and between in call.reads:
-            for merged in catalog.apply(_merged, [kept[-1], call], device, readers[between] > 1):
+        if between and between.role is not Role.RESIDENT and between in call.reads:
+            is_kept = readers[between] > 1 or between.role is Role.OUTPUT
+            for merged in catalog.apply(_merged, [kept[-1], call], device, is_kept):
                 operators = dict.fromkeys(kept.pop().origin.operators + call.origin.operators)
                 merged.origin = Origin(call.origin.label, tuple(operators))
                 call = merged

@@ -16,6 +16,7 @@ from vkdelegate.backend.targets.parts import (
     StripTuning,
     TiledTuning,
     Tuning,
+    WinogradTuning,
 )
 from vkdelegate.backend.targets.target import Conditions, Target
 
@@ -40,6 +41,9 @@ _ABLE = Capabilities(max_operands=8, preserves_specials=True, float_controls_ext
 # Linux resets a phone's GPU after half a second in one submission, and Windows a PC's after two.
 _ON_A_PHONE = Quirks(most_iterations=0, most_operations=4_000_000_000, slow_branches=False)
 _ON_A_PC = replace(_ON_A_PHONE, most_operations=50_000_000_000)
+
+# Each value of Winograd's transforms is written and read again.
+_TRANSFORM_BYTES = 8
 
 # ---- Register tiles: operands go from the cache straight into registers ----
 
@@ -70,9 +74,19 @@ _TILED = Tuning(
 
 
 def _tiled(
-    name: str, suits: Conditions, tuning: Tuning, lanes: int, byte_cost: float, **able: Any
+    name: str,
+    suits: Conditions,
+    tuning: Tuning,
+    lanes: int,
+    byte_cost: float,
+    winograd_side: int = 0,
+    **able: Any,
 ) -> Target:
     """`lanes` are the multiply-adds per clock of a usual GPU of the family."""
+    if winograd_side:
+        tuning = replace(
+            tuning, winograd=WinogradTuning(_TRANSFORM_BYTES * byte_cost, winograd_side)
+        )
     able = {"width": 4 * lanes, "byte_cost": byte_cost, "half_arithmetic": True, **able}
     return Target(
         name, suits, capabilities=replace(_ABLE, **able), quirks=_ON_A_PHONE, tuning=tuning
@@ -95,10 +109,11 @@ ADRENO_6 = _tiled(
     ),
     512,
     10,
+    winograd_side=2,
     texel_bytes=WINDOW_BYTES,
     half_texels=True,
 )
-ADRENO_7 = _tiled("adreno7", _ADRENO, _SCALAR_HALVES, 1536, 18, half_texels=True)
+ADRENO_7 = _tiled("adreno7", _ADRENO, _SCALAR_HALVES, 1536, 18, winograd_side=2, half_texels=True)
 
 # It has 64 registers.
 _SMALL = (Tile(4, 4), Tile(2, 8, 0.95), Tile(2, 4, 0.7), Tile(1, 8, 0.6), Tile(1, 4, 0.4))
@@ -116,7 +131,7 @@ _SMALL_TILES = replace(
     strip=replace(_TILED.strip, tile=Tile(4, 4)),
     attention=replace(_TILED.attention, tiles=(Tile(2, 4), Tile(1, 4)), scoring_steps=1),
 )
-MALI = _tiled("mali", _made_by(_ARM), _SMALL_TILES, 512, 10)
+MALI = _tiled("mali", _made_by(_ARM), _SMALL_TILES, 512, 10, winograd_side=2)
 POWERVR = _tiled("powervr", _made_by(_IMAGINATION), _SMALL_TILES, 256, 10)
 # It has fewer still, and float16 is no faster.
 VIDEOCORE = _tiled(
@@ -154,15 +169,17 @@ INTEL = _tiled(
             steps=1,
             window_rows=4,
         ),
+        pointwise=_SMALL_TILES.pointwise,
         attention=replace(_TILED.attention, scoring_steps=1),
     ),
     768,
     16,
+    winograd_side=2,
     half_arithmetic=False,
 )
 INTEL_DISCRETE = replace(INTEL, name="intel-discrete", suits=_made_by(_INTEL), width=4 * 4096)
 AMD_INTEGRATED = _tiled(
-    "amd-integrated", {**_made_by(_AMD, _SAMSUNG), **_INTEGRATED}, _TILED, 768, 16
+    "amd-integrated", {**_made_by(_AMD, _SAMSUNG), **_INTEGRATED}, _TILED, 768, 16, winograd_side=4
 )
 
 # `desktop`, `mobile` and `portable` are for devices that we do not know, and are what a CI forces
@@ -213,7 +230,12 @@ NVIDIA = replace(
     suits=_made_by(_NVIDIA),
     capabilities=replace(DESKTOP.capabilities, byte_cost=20),
     quirks=_ON_A_PC,
-    tuning=replace(DESKTOP.tuning, pointwise=_TILED.pointwise, prologues=True),
+    tuning=replace(
+        DESKTOP.tuning,
+        pointwise=_TILED.pointwise,
+        prologues=True,
+        winograd=WinogradTuning(cost=_TRANSFORM_BYTES * 20),
+    ),
 )
 AMD = replace(
     NVIDIA,

@@ -157,6 +157,8 @@ class WinogradTuning:
     # What the transforms cost per value that they give or take, in multiply-adds of a matrix
     # product. None rules the method out.
     cost: float | None = None
+    # Of the largest square of outputs, 2 or 4, whose transforms fit in the registers.
+    side: int = 4
 
 
 @dataclass(frozen=True)
