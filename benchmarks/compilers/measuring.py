@@ -1,6 +1,7 @@
 """The figures of one engine, for one layer or model on one GPU."""
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,8 @@ from benchmarks.compilers.layers import Layer
 OURS = "vkdelegate"
 # The operations of all other templates are two for each multiply-add.
 _NO_PRODUCTS = ("pointwise", "rows", "scatter", "sort", "quantize_rows")
+# The turns after which half_matmul.glsl adds its float16 sums to its float32 ones.
+_RUN = re.compile(r"run_end = min\(turn \+ (\d+)")
 
 
 @dataclass
@@ -103,7 +106,8 @@ def measure_ours(
         if listing.whole and launch.template in _NO_PRODUCTS:
             kernel.slots += work.other_slots(listing, invocations, max(launch.operands))
         elif listing.whole:
-            kernel.slots += work.product_slots(listing, invocations, launch.operations / 2)
+            run = max(map(int, _RUN.findall(plan.sources[launch.key])), default=0)
+            kernel.slots += work.product_slots(listing, invocations, launch.operations / 2, run)
     result.kernels = _by_work(kernels)
     result.traffic = Traffic(
         len(dispatches),

@@ -14,11 +14,12 @@ def _outside_loops(listing: Listing, invocations: int) -> float:
     return once * invocations / listing.copies
 
 
-def product_slots(listing: Listing, invocations: int, multiply_adds: float) -> float:
+def product_slots(listing: Listing, invocations: int, multiply_adds: float, run: int = 0) -> float:
     """The inner loop turns until the multiply-adds are done.
 
     Loops inside it that multiply do as much as it does itself, as in attention. Each level of the
-    loops around it is taken to turn equally often. Any other loop counts once.
+    loops around it is taken to turn equally often, unless the inner loop is known to end after a
+    `run` of so many turns. Any other loop counts once.
     """
     if (inner := listing.inner) is None:
         return other_slots(listing, invocations, 0)
@@ -37,7 +38,10 @@ def product_slots(listing: Listing, invocations: int, multiply_adds: float) -> f
     turns = max(not peeled, multiply_adds / turn.multiply_adds / passes - peeled)
     slots = turn.slots * turns
     for level, loop in enumerate(around, 1):
-        slots += loop.own.slots * turns ** (level / (len(around) + 1))
+        is_known = run and level == len(around)
+        slots += loop.own.slots * (
+            turns / run if is_known else turns ** (level / (len(around) + 1))
+        )
     slots += sum(it.own.slots for it in listing.loops if it not in (inner, *inside, *around))
     return slots * passes + _outside_loops(listing, invocations)
 

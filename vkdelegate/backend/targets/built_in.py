@@ -32,7 +32,9 @@ _WITH_MATRICES = gpus.AMD_MATRICES, MATRICES
 
 def _with_dots(target: Target) -> Target:
     able = replace(target.capabilities, integer_dots=True)
-    suits = {**target.suits, "integerDotProduct4x8BitPackedSignedAccelerated": (1, 1)}
+    is_fast = {"integerDotProduct4x8BitPackedSignedAccelerated": (1, 1)}
+    # All of that family have the instruction, though Mesa does not report it.
+    suits = {**target.suits, **({} if target is gpus.ADRENO_7 else is_fast)}
     return replace(target, name=f"{target.name}-int8", suits=suits, capabilities=able)
 
 

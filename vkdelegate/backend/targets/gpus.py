@@ -151,7 +151,11 @@ APPLE = replace(
     _tiled(
         "apple",
         {**_made_by(_APPLE, _MESA), **_INTEGRATED},
-        replace(_TILED, paired_halves=False, tiled=replace(_TILES, steps=1, integer_tiles=())),
+        replace(
+            _SCALAR_HALVES,
+            pointwise=_SMALL_TILES.pointwise,
+            tiled=replace(_TILES, steps=1, integer_tiles=()),
+        ),
         1024,
         20,
     ),
