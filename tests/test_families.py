@@ -205,8 +205,8 @@ def test_neighbouring_pixels_share_their_loads():
         ("phones", "adreno6 adreno7 mali powervr videocore apple amd-integrated mobile portable"),
         (
             ["software", "pcs"],
-            "lavapipe26 lavapipe22 swiftshader adreno7 apple intel intel-discrete amd-integrated amd "
-            "nvidia desktop mobile portable",
+            "lavapipe26 lavapipe22 swiftshader adreno7 apple intel intel-discrete "
+            "amd-integrated amd nvidia desktop mobile portable",
         ),
     ],
 )

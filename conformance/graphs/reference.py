@@ -19,7 +19,7 @@ Calls = Sequence[torch.Tensor]  # a value in each call
 # Shadows come in pairs with opposite errors, so that one of each crosses any jump that is near.
 _SHADOWS = 4
 _FLOAT32_ERROR = 5e-7
-# What the options do to a layer: operands in float16, int4's factors in bfloat16, and inputs in int8.
+# What the options do to a layer: operands in float16, int4's factors in bfloat16, inputs in int8.
 _LAYER_ERRORS = {
     ("precision", "fp16"): 1e-3,
     ("weights", "int4"): 3e-3,

@@ -33,8 +33,9 @@ class Targets : public testing::Test {
     table_.variant("future", {{"teleportation", 1, 1}}, {});
     table_.variant("new", {{"subgroupSize", 8, 8}}, {{"driverVersion", 26, INT64_MAX}});
     table_.variant("old", {{"subgroupSize", 4, 8}}, {{"driverVersion", 0, 22}});
-    table_.variant("either", {{"subgroupSize", 1, 64}},
-                   {{"driverVersion", 23, 23}, {"driverVersion", 25, 25}, {"subgroupSize", 16, 16}});
+    table_.variant(
+        "either", {{"subgroupSize", 1, 64}},
+        {{"driverVersion", 23, 23}, {"driverVersion", 25, 25}, {"subgroupSize", 16, 16}});
     table_.variant("last", {{"subgroupSize", 1, 64}}, {{"driverVersion", 24, 24}});
     variants_ = table_.finish().variants();
   }

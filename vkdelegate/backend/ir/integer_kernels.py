@@ -1,8 +1,8 @@
 """Products of int8 activations: the kernel that quantizes them, and the one that multiplies.
 
-The activations lie in blocks of `ROWS` rows by `TERMS` terms, as [batch, rows, terms, word]. A block
-has four steps of eight terms, each as [row, two words]; then each row's scale; and then the sum of
-each row's terms, which the weights' offsets multiply.
+The activations lie in blocks of `ROWS` rows by `TERMS` terms, as [batch, rows, terms, word]. A
+block has four steps of eight terms, each as [row, two words]; then each row's scale; and then the
+sum of each row's terms, which the weights' offsets multiply.
 """
 
 from dataclasses import dataclass, replace

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
-# With this, a product can tell from its results whether float16 has served it. See docs/precision.md.
+# With this, a product can tell from its results whether float16 has served it.
+# See docs/precision.md.
 WEIGHT_NORM = 8.0
 
 

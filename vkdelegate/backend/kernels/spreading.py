@@ -99,7 +99,7 @@ def spreads_for(kernel: Pointwise, target: Target) -> list[Spread]:
 
 @functools.lru_cache(maxsize=256)
 def _search(kernel: Pointwise, most_terms: int, most_groups: int) -> tuple[float, list[Spread]]:
-    """The best and their cost. `most_terms` bounds the shader, counted for one of the four elements of a group."""
+    """The best and their cost. `most_terms` bounds the shader, per element of a group of four."""
     count = kernel.output.count
     indices = [term.index for term in ex.walk(kernel.result) if isinstance(term, ex.Indexed)]
     atoms = {atom for index in indices for atom, _ in index.all_terms}

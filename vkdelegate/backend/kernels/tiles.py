@@ -16,7 +16,7 @@ from vkdelegate.edge.sizes import Size
 
 
 class TileBuilder:
-    """`is_quick` says that the sums are of float16 operands, so that a row may be computed again."""
+    """`is_quick` says that the sums are of float16 operands, so a row may be computed again."""
 
     def __init__(self, kernel: Matmul, interface: Interface, tile: Tile, is_quick: bool) -> None:
         self.kernel, self.interface, self.tile, self.is_quick = kernel, interface, tile, is_quick

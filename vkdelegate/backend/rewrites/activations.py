@@ -22,18 +22,16 @@ from vkdelegate.edge.weights import Axes, packs_weight, weight_of
 aten = torch.ops.aten
 
 # The error of each one's result is about that of its operands.
-_STEADY = {
-    getattr(aten, name)
-    for name in """
-        add mul cat constant_pad_nd reflection_pad1d reflection_pad2d replication_pad1d
-        replication_pad2d relu relu6 hardtanh clamp clamp_min leaky_relu elu gelu silu softplus
-        hardswish hardsigmoid sigmoid tanh mean max_pool1d max_pool2d max_pool3d avg_pool1d
-        avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
-        _adaptive_avg_pool2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
-        upsample_linear1d upsample_bilinear2d upsample_trilinear3d _native_batch_norm_legit
-        _native_batch_norm_legit_no_training native_group_norm layer_norm native_layer_norm rms_norm
-    """.split()
-}
+_STEADY_NAMES = """
+    add mul cat constant_pad_nd reflection_pad1d reflection_pad2d replication_pad1d
+    replication_pad2d relu relu6 hardtanh clamp clamp_min leaky_relu elu gelu silu softplus
+    hardswish hardsigmoid sigmoid tanh mean max_pool1d max_pool2d max_pool3d avg_pool1d
+    avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
+    _adaptive_avg_pool2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
+    upsample_linear1d upsample_bilinear2d upsample_trilinear3d _native_batch_norm_legit
+    _native_batch_norm_legit_no_training native_group_norm layer_norm native_layer_norm rms_norm
+"""
+_STEADY = {getattr(aten, name) for name in _STEADY_NAMES.split()}
 
 
 def _packet(node: Node) -> object:
