@@ -27,16 +27,13 @@ from benchmarks.models import WORKLOADS, Workload
 from benchmarks.report import Row
 from scripts.drivers import software_drivers
 from vkdelegate.tools.commands.arguments import positive
+from vkdelegate.tools.console import say
 
 # Of the largest output. A peer is only held to being recognizably right.
 OUR_TOLERANCE, PEER_TOLERANCE = 1e-4, 1e-2
 # A slow engine takes no more turns once its runs add up to this many seconds.
 ENOUGH = 10
 PEERS = ("ncnn", "IREE", "eager")
-
-
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def environments() -> dict[str, dict[str, str]]:

@@ -5,7 +5,6 @@ small, so only the null driver can load them. Few changes to compressed bytes su
 program keeps its packs.
 """
 
-import dataclasses
 import os
 import struct
 import warnings
@@ -22,7 +21,6 @@ from torch._higher_order_ops import while_loop
 
 import vkdelegate as vkd
 from vkdelegate.backend.emit.glslang import Glslang
-from vkdelegate.backend.targets import PORTABLE
 from vkdelegate.program import container
 from vkdelegate.program.packs import Packed
 from vkdelegate.program.tables import schema
@@ -87,7 +85,7 @@ def _write_programs() -> None:
     _write("loop", _loop)
     _write("growing", lambda m, x, n: (x + n).softmax(0), None, memory_planning="full_dynamic")
     _write("host", lambda m, x, n: (x + 1).tanh() * 2, skip_ops=[torch.ops.aten.tanh.default])
-    narrow = dataclasses.replace(PORTABLE, name="narrow", window_bytes=1024)
+    narrow = vkd.Target("narrow", window_bytes=1024)
     _write("repeats", lambda m, x, n: x.repeat(1, 64) + 1, targets=[narrow])
     with mock.patch.dict(os.environ, VKD_DEBUG_MEMORY="1"):
         _write("guards", lambda m, x, n: x + 1)

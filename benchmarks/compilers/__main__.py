@@ -21,6 +21,7 @@ from benchmarks.compilers.lab import CHECKOUT, Failure, Lab
 from benchmarks.compilers.layers import LAYERS, Layer
 from benchmarks.compilers.measuring import OURS, Result, measure_ours, measure_peer
 from vkdelegate.errors import Error
+from vkdelegate.tools.console import say
 
 # These take minutes for a model, so they get models only when they are asked for.
 _SLOW = (POWERVR, V3D)
@@ -74,10 +75,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
 def _prepare(gpus: Sequence[Gpu], peer_names: Sequence[str]) -> str:
     """Gives the versions."""
     versions: dict[str, None] = {}
@@ -107,7 +104,7 @@ def _jobs(
         for precision in options.precisions:
             if "activations" in PRECISIONS[precision] and not is_quantized:
                 continue
-            _say(f"{name} in {precision}")
+            say(f"{name} in {precision}")
             targets = [wanted(gpu.name, precision) for gpu in gpus]
             for call in programs.exported(name, precision, sorted(set(targets)), settings):
                 for gpu, target in zip(gpus, targets, strict=True):
@@ -129,7 +126,7 @@ def _measure(options: argparse.Namespace) -> int:
     groups = [programs.MODELS if word == "all" else [word] for word in options.models or ()]
     models = [name for group in groups for name in group]
     versions = _prepare(gpus, options.peers if layers else ())
-    _say(versions)
+    say(versions)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = _jobs(options, gpus, list(dict.fromkeys([*layers, *models])))
         results = list(pool.map(lambda job: job(), jobs))
@@ -140,7 +137,7 @@ def _measure(options: argparse.Namespace) -> int:
     remark = f" This run left out {others}." if others and options.write else ""
     text = f"These are from {versions}.{remark}\n\n{tables.summary(results)}"
     print(text)
-    _say(f"Each kernel's figures, assembly and GLSL are under {tables.KERNELS}")
+    say(f"Each kernel's figures, assembly and GLSL are under {tables.KERNELS}")
     if options.write:
         _PAGE.write_text(_MARKED.sub(lambda _: text, _PAGE.read_text()))
     return any(result.failure for result in results if result.engine == OURS)
@@ -148,7 +145,7 @@ def _measure(options: argparse.Namespace) -> int:
 
 def _check() -> int:
     gpus = [gpu for gpu in GPUS.values() if gpu.family.architecture == "amd64"]
-    _say(_prepare(gpus, ()))
+    say(_prepare(gpus, ()))
     faults = list(check.faults(gpus))
     print("\n".join(faults) or f"{len(gpus)} GPUs pick their targets and compile every template.")
     return bool(faults)

@@ -52,7 +52,7 @@ def _name_tensor_arguments(node: Node) -> None:
         with node.graph.inserting_before(node):
             return graphs.add_attribute(node.graph, argument.detach())
 
-    node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), named)  # type: ignore[assignment]
+    node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), named)
 
 
 def _trace(mode: torch_private.FakeTensorMode, node: Node) -> None:

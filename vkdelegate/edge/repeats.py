@@ -84,7 +84,7 @@ def _describe(value: Any, tensors: list[torch.Tensor]) -> Hashable:
     if isinstance(value, tuple | list | slice):
         items = (value.start, value.stop, value.step) if isinstance(value, slice) else value
         described = [_describe(item, tensors) for item in items]
-        return None if None in described else (type(value), *described)
+        return None if None in described else (type(value).__name__, *described)
     return metadata.of_value(value) if isinstance(value, _PLAIN) else None
 
 

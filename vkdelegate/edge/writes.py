@@ -152,7 +152,7 @@ def _uncopied(value: Node) -> Node:
 
 def _other_inputs(node: Node) -> list[Node]:
     found: list[Node] = []
-    torch.fx.node.map_arg((node.args[1:], node.kwargs), found.append)  # type: ignore[arg-type]
+    torch.fx.node.map_arg((node.args[1:], node.kwargs), found.append)
     return found
 
 

@@ -1,6 +1,7 @@
 """Settles the order in which each tensor lies in memory between a program's steps."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from torch.fx import GraphModule, Node
 
@@ -19,7 +20,7 @@ def assign_layouts(graph_module: GraphModule) -> None:
     """
     for node in graphs.all_nodes(graph_module):
         if aten_form(node.target) in WITH_DIM_ORDER and not (spec := node.meta["spec"]).pinned:
-            order = node.kwargs.get("dim_order", _row_major(spec))
+            order: Any = node.kwargs.get("dim_order", _row_major(spec))
             spec.dim_order = spec.dim_order if order is None else simplified(order, spec.shape)
     needed: dict[TensorSpec, DimOrder] = {}
     for node, spec, order in _needs(graph_module):

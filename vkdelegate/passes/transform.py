@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.fx import GraphModule, Node
@@ -59,7 +59,7 @@ def transform(name: str, method: Method, steps: Sequence[Pass]) -> Method:
 def _run(step: Pass, graph_module: GraphModule) -> GraphModule:
     before = _Boundary.of(graph_module)
     originals = _mark(graph_module)
-    result = (prepack_stored if step is insert_prepack_nodes else step)(graph_module)
+    result = (prepack_stored if step is cast(Pass, insert_prepack_nodes) else step)(graph_module)
     result = graph_module if result is None else getattr(result, "graph_module", result)
     if not isinstance(result, GraphModule):
         raise ExportError(

@@ -141,8 +141,17 @@ def fused(graph: Graph, layer: AttentionLayer, parts: int, template: str) -> Ten
         )
         counts = batches, heads, rows, keys, depth, width, parts
         result = layer.score.tensor().at([*own, row, each_key])
-        rest = layer.causal, group, layer.filled, layer.operand_type
-        return Attention(output, result, *counts, *elements, *rest, template=template)
+        return Attention(
+            output,
+            result,
+            *counts,
+            *elements,
+            layer.causal,
+            group,
+            layer.filled,
+            layer.operand_type,
+            template=template,
+        )
 
     if not graph.limits.can_bind(kernel().reads):
         key, value = _side_by_side(graph, key, value)

@@ -19,7 +19,7 @@ class Interned(type):
 
     def __call__(cls: type[T], *fields: Any) -> T:
         key = (cls, fields)
-        instance = (known := _instances.get(key)) and known()
+        instance: T | None = known() if (known := _instances.get(key)) else None
         if instance is None:
             instance = type.__call__(cls, *fields)
             _instances[key] = weakref.ref(instance, functools.partial(_instances.pop, key))

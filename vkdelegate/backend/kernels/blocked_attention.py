@@ -207,7 +207,7 @@ def build(kernel: Attention, interface: Interface) -> Dispatch:
 
     tiles = [tile for tile in tuning.tiles if shared_bytes(tile) <= tuning.shared_bytes]
     fields = {"line": quads | 1, "key_step": _LANES, "halves": False}
-    return _in_tiles(kernel, interface, "blocked_attention.glsl", tiles, _LANES, **fields)
+    return _in_tiles(kernel, interface, "blocked_attention.glsl", tiles, _LANES, {}, **fields)
 
 
 def build_for_few_rows(kernel: Attention, interface: Interface) -> Dispatch:

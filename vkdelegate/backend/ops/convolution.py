@@ -147,7 +147,7 @@ def convolution(
     window.assume_fits(graph)
     scales = None
     if isinstance(weight, NormalizedTensor):
-        weight, scales = weight.unit, weight.scales
+        scales, weight = weight.scales, weight.unit
     if transposed:
         result = _transposed(graph, x, weight, window, groups, shape)
     else:

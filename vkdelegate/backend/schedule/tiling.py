@@ -79,7 +79,7 @@ def best_tile(problem: Problem, tiles: Sequence[Tile], target: Target) -> tuple[
     device has work. The parts suit a middling number of rows, and on a GPU the tile a large one."""
     counts = list(_part_counts(problem, 8)) if target.capabilities.width else [1]
     choices = ((t, n) for t in tiles for n in counts)
-    tile, parts = min(choices, key=lambda choice: tile_time(problem, *choice, target))
+    tile, parts = min(choices, key=lambda choice: tile_time(problem, choice[0], choice[1], target))
     if target.capabilities.width:
         tile = min(tiles, key=lambda each: tile_time(problem.tall, each, parts, target))
     return tile, parts

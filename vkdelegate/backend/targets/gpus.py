@@ -181,7 +181,12 @@ INTEL = _tiled(
     winograd_side=2,
     half_arithmetic=False,
 )
-INTEL_DISCRETE = replace(INTEL, name="intel-discrete", suits=_made_by(_INTEL), width=4 * 4096)
+INTEL_DISCRETE = replace(
+    INTEL,
+    name="intel-discrete",
+    suits=_made_by(_INTEL),
+    capabilities=replace(INTEL.capabilities, width=4 * 4096),
+)
 AMD_INTEGRATED = _tiled(
     "amd-integrated", {**_made_by(_AMD, _SAMSUNG), **_INTEGRATED}, _TILED, 768, 16, winograd_side=4
 )
@@ -265,23 +270,23 @@ AMD = replace(
 )
 
 
-MATRICES = replace(
-    NVIDIA,
-    name="matrices",
-    suits=_DISCRETE,
-    matrices=(
-        MatrixBlock(128, 128, 32, Tile(32, 64, 3.0)),
-        MatrixBlock(64, 64, 32, Tile(32, 32, 2.0)),
-        MatrixBlock(32, 64, 64, Tile(16, 32, 1.4)),
-        MatrixBlock(32, 32, 64, Tile(16, 16, 1.0)),
-    ),
+def _with_matrices(target: Target, name: str, *matrices: MatrixBlock) -> Target:
+    blocked = replace(target.tuning.blocked, matrices=matrices)
+    return replace(target, name=name, tuning=replace(target.tuning, blocked=blocked))
+
+
+MATRICES = _with_matrices(
+    replace(NVIDIA, suits=_DISCRETE),
+    "matrices",
+    MatrixBlock(128, 128, 32, Tile(32, 64, 3.0)),
+    MatrixBlock(64, 64, 32, Tile(32, 32, 2.0)),
+    MatrixBlock(32, 64, 64, Tile(16, 32, 1.4)),
+    MatrixBlock(32, 32, 64, Tile(16, 16, 1.0)),
 )
-AMD_MATRICES = replace(
+AMD_MATRICES = _with_matrices(
     AMD,
-    name="amd-matrices",
-    matrices=(
-        MatrixBlock(128, 128, 16, Tile(64, 64, 3.0), subgroup=64),
-        MatrixBlock(64, 64, 32, Tile(32, 32, 2.0), subgroup=64),
-        MatrixBlock(32, 32, 64, Tile(16, 16, 1.0), subgroup=64),
-    ),
+    "amd-matrices",
+    MatrixBlock(128, 128, 16, Tile(64, 64, 3.0), subgroup=64),
+    MatrixBlock(64, 64, 32, Tile(32, 32, 2.0), subgroup=64),
+    MatrixBlock(32, 32, 64, Tile(16, 16, 1.0), subgroup=64),
 )
