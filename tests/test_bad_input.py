@@ -44,7 +44,7 @@ def test_no_such_device(saved, tmp_path, name):
 
 
 def test_no_such_target(saved, tmp_path):
-    refused_by_both(tmp_path, saved, "no target 'mali'; it has lavapipe26", VKD_TARGET="mali")
+    refused_by_both(tmp_path, saved, "no target 'voodoo'; it has lavapipe26", VKD_TARGET="voodoo")
 
 
 @pytest.mark.software
@@ -107,7 +107,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         (lambda: vkd.export(nn.ReLU(), r(2)), "args must be a tuple"),
         (lambda: vkd.export(nn.ReLU(), (r(2),), memory_planning="tight"), "upper_bound, full_dyn"),
         (lambda: vkd.export(nn.Linear(3, 2), (r(2),)), "torch.export could not capture"),
-        (lambda: vkd.VulkanPartitioner(targets=["mali"]), "no target 'mali'.*portable"),
+        (lambda: vkd.VulkanPartitioner(targets=["voodoo"]), "no target 'voodoo'.*portable"),
         (lambda: vkd.VulkanPartitioner(precision="fp8"), "precision='fp8' is not available"),
         (lambda: vkd.Target("mine", weights="quad"), "need panels=1"),
     ],

@@ -54,7 +54,7 @@ def test_a_seed_always_gives_the_same_graph_and_the_seeds_cover_the_ground():
     assert {leaf.name[0] for leaf in leaves} == set("xmcs")
     assert {0, 1} <= {extent for leaf in leaves for extent in leaf.shape}
     assert {0, 1} <= {min(extent) for case in cases for extent in case.dynamic_sizes}
-    options = {"precision", "weights", "memory_planning", "require_full", "skip_ops"}
+    options = {"precision", "weights", "activations", "memory_planning", "require_full", "skip_ops"}
     assert {key for case in cases for key in case.options} == options
 
 

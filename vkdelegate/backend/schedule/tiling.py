@@ -14,6 +14,8 @@ from vkdelegate.backend.targets import Target
 
 # Of split-K: at most so many parts, of at least so many terms.
 _MOST_PARTS, _LEAST_TERMS = 16, 32
+# Partial sums should stay in the cache, which holds so many, or so many for each invocation.
+_CACHED_SUMS, _CACHED_SUMS_EACH = 400_000, 16
 # A further shape takes time to compile, so it must be faster by this much.
 _WORTH_A_SHADER = 1.15
 # What stands for the small values of a dynamic number of rows.
@@ -24,12 +26,14 @@ DISPATCH_TERMS = 1000
 _Shape = TypeVar("_Shape", Tile, Block)
 
 
-def _part_counts(problem: Problem, unit: int) -> Iterator[int]:
+def _part_counts(problem: Problem, unit: int, target: Target) -> Iterator[int]:
     yield 1
     # A short sum of sparse activations may be so small that float16 cannot vouch for it.
     least = _LEAST_TERMS * (4 if problem.types.operand is torch.float16 else 1)
     depth = problem.terms // problem.taps
-    for parts in range(2, min(_MOST_PARTS, problem.terms // least * (not problem.whole)) + 1):
+    cached = max(_CACHED_SUMS, _CACHED_SUMS_EACH * target.capabilities.width)
+    most = min(_MOST_PARTS, max(2, cached // max(problem.count(1, 1), 1)))
+    for parts in range(2, min(most, problem.terms // least * (not problem.whole)) + 1):
         along = problem.split(parts)[1]
         if depth % (along * unit) == 0 or (parts in (4, 16) and depth >= along * _LEAST_TERMS):
             yield parts
@@ -77,7 +81,7 @@ def tile_time(problem: Problem, tile: Tile, parts: int, target: Target) -> float
 def best_tile(problem: Problem, tiles: Sequence[Tile], target: Target) -> tuple[Tile, int]:
     """The tile that is done soonest, and into how many parts the sums are split so that the whole
     device has work. The parts suit a middling number of rows, and on a GPU the tile a large one."""
-    counts = list(_part_counts(problem, 8)) if target.capabilities.width else [1]
+    counts = list(_part_counts(problem, 8, target)) if target.capabilities.width else [1]
     choices = ((t, n) for t in tiles for n in counts)
     tile, parts = min(choices, key=lambda choice: tile_time(problem, choice[0], choice[1], target))
     if target.capabilities.width:
@@ -97,7 +101,7 @@ def block_time(problem: Problem, block: Block, parts: int, target: Target) -> fl
 
 def best_block(problem: Problem, blocks: Sequence[Block], target: Target) -> tuple[Block, int]:
     """The same for blocks. The parts suit a middling number of rows, and the block a large one."""
-    choices = ((b, n) for b in blocks for n in _part_counts(problem, b.depth))
+    choices = ((b, n) for b in blocks for n in _part_counts(problem, b.depth, target))
     parts = min(choices, key=lambda choice: block_time(problem, choice[0], choice[1], target))[1]
     return min(blocks, key=lambda block: block_time(problem.tall, block, parts, target)), parts
 

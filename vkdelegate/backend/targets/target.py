@@ -114,10 +114,9 @@ class Target:
             tile.rows > 0 and tile.columns in (2, 4) for tile in attention.tiles or [Tile(0, 0)]
         ):
             yield "attention needs 32, 64, 128 or 256 invocations, and tiles of 2 or 4 keys"
-        if not all(
-            len(v) and len(v) % 2 == 0 for v in (*self.suits.values(), *self.requires.values())
-        ):
-            yield "a condition needs a least and a greatest value"
+        for name, ends in (*self.suits.items(), *self.requires.items()):
+            if not ends or len(ends) % 2:
+                yield f"'{name}' cannot be {list(ends)}: it needs a least and a greatest value"
         if not all(block.is_sound for block in blocked.all_blocks):
             yield "a block's tiles must cover it, and its invocations share out its depth"
         if blocked.matrices and not (
