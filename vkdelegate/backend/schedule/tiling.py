@@ -15,7 +15,7 @@ from vkdelegate.backend.targets import Target
 # Of split-K: at most so many parts, of at least so many terms.
 _MOST_PARTS, _LEAST_TERMS = 16, 32
 # Partial sums should stay in the cache, which holds so many, or so many for each invocation.
-_CACHED_SUMS, _CACHED_SUMS_EACH = 400_000, 16
+_CACHED_SUMS, _CACHED_SUMS_EACH = 375_000, 16
 # A further shape takes time to compile, so it must be faster by this much.
 _WORTH_A_SHADER = 1.15
 # What stands for the small values of a dynamic number of rows.
@@ -32,7 +32,7 @@ def _part_counts(problem: Problem, unit: int, target: Target) -> Iterator[int]:
     least = _LEAST_TERMS * (4 if problem.types.operand is torch.float16 else 1)
     depth = problem.terms // problem.taps
     cached = max(_CACHED_SUMS, _CACHED_SUMS_EACH * target.capabilities.width)
-    most = min(_MOST_PARTS, max(2, cached // max(problem.count(1, 1), 1)))
+    most = min(_MOST_PARTS, cached // max(problem.count(1, 1), 1))
     for parts in range(2, min(most, problem.terms // least * (not problem.whole)) + 1):
         along = problem.split(parts)[1]
         if depth % (along * unit) == 0 or (parts in (4, 16) and depth >= along * _LEAST_TERMS):
