@@ -131,3 +131,7 @@ def test_neighbours_in_a_word_survive_scatters_and_state(dtype):
 
     calls = [(torch.randperm(11)[:5], ids(50, 5, 3).to(dtype)) for _ in range(3)]
     check(Net(update, cells=torch.zeros(11, 3, dtype=dtype)), *calls)
+
+
+def test_a_bound_beyond_the_dtype_does_what_eagers_does():
+    check(lambda x: (x.clamp(-1, 2), x.clamp_min(-3)), (t([0, 1, 5, 255], dtype=torch.uint8),))

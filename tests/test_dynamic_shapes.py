@@ -180,3 +180,11 @@ def test_a_branch_in_python_on_an_integer_input_is_guarded():
     program = export(lambda x, k: x * 2 if k != 1 else x * 3, (r(2), 5), (None, Dim.DYNAMIC))
     with pytest.raises(vkd.InputError, match="the export assumed that"):
         vkd.load(program)(r(2), 1)
+
+
+@pytest.mark.parametrize("least", [0, 1])
+def test_a_convolution_takes_batches_on_which_eager_changes_its_library(least):
+    layers = nn.Sequential(nn.Conv1d(16, 23, 3), nn.Conv1d(23, 36, 2, padding=1))
+    batch = {0: Dim("batch", min=least, max=21)}
+    model = Net(lambda s, x: s.layers(x).transpose(0, 1).contiguous().add_(1), layers=layers)
+    check(model, (r(6, 16, 4),), (r(21, 16, 4),), on=OWN_TARGET[:1], shapes=(batch,))

@@ -17,6 +17,7 @@ from torch._guards import TracingContext
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.export import ExportedProgram, ExportGraphSignature
+from torch.export._trace import _ignore_backend_decomps
 from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule, _use_lazy_graph_module
 from torch.fx.experimental import proxy_tensor
@@ -243,6 +244,8 @@ def outside_modes() -> Iterator[None]:
 def tracing(mode: FakeTensorMode, *, new_guards: bool = True) -> Iterator[None]:
     """Runs operators on fake tensors. Without `new_guards`, a new assumption on sizes raises."""
     with contextlib.ExitStack() as stack:
+        # A convolution would else choose among the CPU's libraries, and assume a batch below 16.
+        stack.enter_context(_ignore_backend_decomps())
         for context in (mode, enable_python_dispatcher(), torch.no_grad()):
             stack.enter_context(context)
         if mode.shape_env is not None:

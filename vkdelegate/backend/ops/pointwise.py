@@ -8,13 +8,38 @@ import torch
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir.expr import Expr, where
-from vkdelegate.backend.ir.graph import Graph, require
+from vkdelegate.backend.ir.graph import Graph, Unsupported, require
 from vkdelegate.backend.ir.tensor import Tensor
-from vkdelegate.backend.ops.registry import aten, lowers, pointwise, prims
+from vkdelegate.backend.ops.registry import aten, elementwise, lowers, pointwise, prims
 
 
 def _scaled(x: Expr, factor: Expr) -> Expr:
     return x if factor is ex.number(1, factor.dtype) else x * factor
+
+
+def _bound(dtype: torch.dtype, side: str, bound: Any) -> Any:
+    """One beyond an integer dtype wraps in some releases of PyTorch, and is ignored in others."""
+    if not isinstance(bound, int) or dtype.is_floating_point or dtype is torch.bool:
+        return bound
+    ends = torch.iinfo(dtype)
+    if ends.min <= bound <= ends.max:
+        return bound
+    try:
+        return int(torch.tensor(getattr(ends, side), dtype=dtype).clamp(**{side: bound}))
+    except RuntimeError as error:
+        raise Unsupported(str(error)) from None
+
+
+@lowers(aten.clamp.default, aten.clamp.Tensor, aten.hardtanh.default)
+@lowers(aten.clamp_min.default, aten.clamp_min.Tensor)
+def clamp(graph: Graph, x: Tensor, low: Any, high: Any = None) -> Tensor:
+    dtype = graph.result.dtype
+    return elementwise(graph, fn.clamp, x, _bound(dtype, "min", low), _bound(dtype, "max", high))
+
+
+@lowers(aten.clamp_max.default, aten.clamp_max.Tensor)
+def clamp_max(graph: Graph, x: Tensor, high: Any) -> Tensor:
+    return clamp(graph, x, None, high)
 
 
 def _gelu(x: Expr, approximate: str) -> Expr:
@@ -66,9 +91,6 @@ pointwise(aten.fmax, lambda x, y: _unless_nan(fn.maximum, x, y))
 pointwise(aten.fmin, lambda x, y: _unless_nan(fn.minimum, x, y))
 pointwise(aten.maximum, fn.maximum)
 pointwise(aten.minimum, fn.minimum)
-pointwise(aten.clamp, fn.clamp)
-pointwise(aten.clamp_min, fn.maximum)
-pointwise(aten.clamp_max, fn.minimum)
 _rounding(aten.floor, fn.floor)
 _rounding(aten.ceil, fn.ceil)
 _rounding(aten.trunc, fn.trunc)
@@ -76,7 +98,6 @@ _rounding(aten.round, fn.round_even)
 
 pointwise(aten.relu, fn.relu)
 pointwise(aten.relu6, lambda x: fn.clamp(x, 0, 6))
-pointwise(aten.hardtanh, fn.clamp)
 pointwise(aten.leaky_relu, lambda x, slope: where(x > 0, x, x * slope))
 pointwise(aten.sigmoid, fn.sigmoid)
 pointwise(aten.silu, lambda x: x / (1 + fn.exp(-x)))
