@@ -88,7 +88,7 @@ def test_targets_that_an_old_glslang_cannot_compile_are_left_out(wrapped):
     with pytest.warns(UserWarning, match="'lavapipe26' is left out.*extension not supported"):
         program = export(nn.ReLU(), (r(2),), targets=None)
     with pytest.raises(
-        vkd.LoadError, match="it has lavapipe22, swiftshader, adreno6, .*, portable"
+        vkd.LoadError, match=r"it has lavapipe22, swiftshader, adreno6, .*, portable"
     ):
         vkd.load(program, target="lavapipe26")
 

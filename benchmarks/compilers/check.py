@@ -8,22 +8,24 @@ from benchmarks.compilers.gpus import PRECISIONS, Gpu
 from benchmarks.compilers.lab import CHECKOUT
 from benchmarks.compilers.measuring import Result, measure_ours
 
+# What a GPU of no known family gets must compile everywhere too.
+_FOR_UNKNOWN = "mobile"
+
 
 def faults(gpus: Sequence[Gpu]) -> Iterator[str]:
-    # A kernel's template is one that sets the size of a workgroup.
-    templates = CHECKOUT.glob("shaders/*.glsl")
-    unused = {path.stem for path in templates if "local_size_x" in path.read_text()}
+    unused = {path.stem for path in CHECKOUT.glob("shaders/*.glsl")} - {"bounds"}  # wraps others
     for number, precision in enumerate(PRECISIONS):
-        targets = sorted({gpu.intended[number] for gpu in gpus})
+        targets = sorted({_FOR_UNKNOWN, *(gpu.intended[number] for gpu in gpus)})
         (call,) = programs.exported(programs.TEMPLATES, precision, targets, {})
         for gpu in gpus:
             where, intended = f"{gpu.title} under {precision}", gpu.intended[number]
             if (picked := programs.picked_target(gpu, precision, {})) != intended:
                 yield f"{where} picks '{picked}', not '{intended}'"
-            result = measure_ours(gpu, call, precision, intended, with_prepacks=True)
-            if fault := result.failure or _unread(result):
-                yield f"{where}: {fault}"
-            unused -= {launch.template for launch in call.plans[intended].launches}
+            for target in [intended] if number else [intended, _FOR_UNKNOWN]:
+                result = measure_ours(gpu, call, precision, target, with_prepacks=True)
+                if fault := result.failure or _unread(result):
+                    yield f"{where}, in '{target}': {fault}"
+                unused -= {launch.template for launch in call.plans[target].launches}
     if unused:
         yield f"no GPU was given a kernel of {', '.join(sorted(unused))}; see every_template()"
 

@@ -114,14 +114,15 @@ class _EveryTemplate(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.convolution, self.linear = nn.Conv2d(8, 64, 3), nn.Linear(64, 64)
-        self.register_buffer("integers", torch.randint(-8, 8, (64, 64), dtype=torch.int8))
+        self.register_buffer("integers", torch.randint(-8, 8, (256, 256), dtype=torch.int8))
 
     def forward(self, image: torch.Tensor, at: torch.Tensor, heads: torch.Tensor) -> Any:
         rows = self.linear(self.convolution(image).flatten(2).mT)[0].softmax(1)
-        rows = nn.functional.linear(rows, self.get_buffer("integers") * 0.25)
+        weights = self.get_buffer("integers") * 0.25
+        quantized = [nn.functional.linear(heads.view(-1, 256)[:n], weights) for n in (1, 512)]
         attend = nn.functional.scaled_dot_product_attention
         attended = [attend(queries, heads, heads) for queries in (heads, heads[:, :, :1])]
-        return self.linear(rows[:1]), rows.sort().values, rows.index_add(0, at, rows[:2]), attended
+        return quantized, rows.sort().values, rows.index_add(0, at, rows[:2]), attended
 
 
 def every_template() -> Subject:

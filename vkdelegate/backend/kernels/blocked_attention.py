@@ -9,7 +9,7 @@ import torch
 
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.attention_kernels import Attention
-from vkdelegate.backend.ir.expr import Expr, Local, Rewriter
+from vkdelegate.backend.ir.expr import Expr, Local, Rewriter, loads
 from vkdelegate.backend.ir.kernel import SUM
 from vkdelegate.backend.ir.tiles import Tile
 from vkdelegate.backend.kernels.attention import dispatch_of
@@ -113,10 +113,8 @@ def _scoring(kernel: Attention, interface: Interface, tile: Tile) -> dict[str, A
 def _weighing(kernel: Attention, interface: Interface, tile: Tile) -> dict[str, Any]:
     """The same for the loop over values. A step has one lane's keys."""
     batch, _, key, _, column = kernel.variables
-    printer, count = (
-        Printer(interface, shared=False),
-        interface.target.tuning.attention.weighing_steps,
-    )
+    printer = Printer(interface, shared=False)
+    count = interface.target.tuning.attention.weighing_steps * 4 // tile.columns
     printer.bind(batch, "batch")
     printer.bind(quad := ix.variable("own_quad", kernel.width // 4), "own_quad")
     printer.enter()
@@ -194,7 +192,7 @@ def build(kernel: Attention, interface: Interface) -> Dispatch:
             kernel,
             interface,
             template,
-            tuning.tiles,
+            tuning.masked_tiles if tuning.masked_tiles and loads(kernel.result) else tuning.tiles,
             lanes,
             {"scoring": _scoring, "weighing": _weighing},
             key_step=1,

@@ -39,7 +39,11 @@ class Quantized:
         pieces = zip(self.words.split(height), factors.split(height), strict=True)
         scales = torch.cat([scales_of(_values(*piece, self.bits)) for piece in pieces])
         factors = factors / scales[:, None, None]
-        if not factors.isfinite().all() or not suits_halves(factors[..., 0]):
+        # An int8 row's one scale is far below its usual weight, and need only keep its own digits.
+        steps = factors[..., 0].abs()
+        is_normal = ((steps >= torch.finfo(torch.float16).smallest_normal) | (steps == 0)).all()
+        suits = is_normal if self.bits == 8 and steps.shape[1] == 1 else suits_halves(steps)
+        if not factors.isfinite().all() or not suits:
             return None
         stored = factors.bfloat16().view(torch.int32) if is_packed else factors
         return Quantized(self.words, stored, self.bits), scales

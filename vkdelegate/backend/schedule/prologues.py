@@ -50,9 +50,10 @@ def _into_product(producer: Pointwise, product: Matmul, device: _Device) -> Kern
     if (
         not isinstance(block, Block)
         or product.per_word > 1
+        or shape.batches != 1  # as after Winograd's transform, whose batches share their loads
         or product.operand_type is not torch.float32  # which takes its halves undecoded
         or not isinstance(product.panels, int)
-        or sizes.product((shape.batches, shape.rows, shape.terms)) != between.count
+        or sizes.product((shape.rows, shape.terms)) != between.count
         or any(load.buffer is between for load in ex.loads(*others))
     ):
         return None

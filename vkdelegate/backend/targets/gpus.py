@@ -129,7 +129,12 @@ _SMALL_TILES = replace(
         integer_tiles=(Tile(4, 4),),
     ),
     strip=replace(_TILED.strip, tile=Tile(4, 4)),
-    attention=replace(_TILED.attention, tiles=(Tile(2, 4), Tile(1, 4)), scoring_steps=1),
+    attention=replace(
+        _TILED.attention,
+        tiles=(Tile(2, 4), Tile(1, 4)),
+        masked_tiles=(Tile(2, 2), Tile(1, 4)),
+        scoring_steps=1,
+    ),
 )
 MALI = _tiled("mali", _made_by(_ARM), _SMALL_TILES, 512, 10, winograd_side=2)
 POWERVR = _tiled("powervr", _made_by(_IMAGINATION), _SMALL_TILES, 256, 10)
@@ -141,7 +146,9 @@ VIDEOCORE = _tiled(
         _SMALL_TILES,
         tiled=TiledTuning((Tile(4, 4), Tile(2, 4, 0.7), Tile(1, 4, 0.4)), window_rows=2),
         strip=replace(_TILED.strip, tile=Tile(2, 4)),
-        attention=replace(_SMALL_TILES.attention, tiles=(Tile(1, 4),), weighing_steps=1),
+        attention=replace(
+            _SMALL_TILES.attention, tiles=(Tile(1, 4),), masked_tiles=(), weighing_steps=1
+        ),
     ),
     64,
     4,

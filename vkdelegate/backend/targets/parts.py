@@ -178,6 +178,7 @@ class AttentionTuning:
     invocations: int = 128
     shared_bytes: int = 32 << 10  # that a staged one may have
     # The steps at a turn of the loops of one that is not, over the depth and over the values.
+    # Each has four terms.
     scoring_steps: int = 1
     weighing_steps: int = 1
     tiles: tuple[Tile, ...] = (
@@ -188,6 +189,8 @@ class AttentionTuning:
         Tile(1, 4),
         Tile(1, 2),
     )
+    # If any, those of one that is not staged and reads a mask, whose places take registers too.
+    masked_tiles: tuple[Tile, ...] = ()
 
 
 @dataclass(frozen=True)

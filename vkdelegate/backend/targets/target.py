@@ -111,7 +111,8 @@ class Target:
         if able.half_arithmetic and not able.preserves_specials:
             yield "half_arithmetic needs preserves_specials too"
         if attention.invocations not in (32, 64, 128, 256) or not all(
-            tile.rows > 0 and tile.columns in (2, 4) for tile in attention.tiles or [Tile(0, 0)]
+            tile.rows > 0 and tile.columns in (2, 4)
+            for tile in (*(attention.tiles or [Tile(0, 0)]), *attention.masked_tiles)
         ):
             yield "attention needs 32, 64, 128 or 256 invocations, and tiles of 2 or 4 keys"
         for name, ends in (*self.suits.items(), *self.requires.items()):
