@@ -228,3 +228,15 @@ def test_options_add_their_targets_ahead_of_the_plain_ones():
     ):
         assert names.index(first) < names.index(second)
     assert names[-1] == "portable"
+
+
+def test_a_deep_int8_layer_multiplies_in_float16():
+    model, options = nn.Linear(4096, 32), {"weights": "int8", "precision": "fp16"}
+    program = run(model, [(r(24, 4096),)], "mali", 2e-3, with_rounded_weights(model, 8), **options)
+    assert "f16vec4" in shaders(program)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 2e-3)])
+def test_masked_attention_with_few_registers(precision, tolerance):
+    inputs = *r(3, 1, 12, 93, 32), r(93, 93) > -0.5
+    run(F.scaled_dot_product_attention, [inputs], "mali", tolerance, precision=precision)
