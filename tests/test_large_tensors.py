@@ -103,3 +103,8 @@ def test_sizes_with_no_bound_may_grow_beyond_128_mib():
     calls, shapes = [(r(5, 64),), (r(530_000, 64),)], ({0: Dim("rows", min=1)},)
     model = nn.Sequential(nn.ReLU(), nn.Softmax(1))
     check(model, *calls, shapes=shapes, memory_planning="full_dynamic", on=OWN_TARGET[-1:])
+
+
+def test_a_row_that_is_too_short_to_split_and_exceeds_a_window_is_refused():
+    with pytest.raises(vkd.ExportError, match="too large to be bound"):
+        export(nn.GroupNorm(1, 257), (r(3, 257, 10),), targets=[NARROW], require_full=True)

@@ -10,6 +10,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.export import ExportedProgram
 
 import vkdelegate as vkd
 from conformance.graphs import reference
@@ -46,8 +47,22 @@ def _difference(results: Sequence[torch.Tensor], wanted: Sequence[Value], call: 
     return None
 
 
+def _is_refused_by(exported: ExportedProgram, inputs: Sequence[Any]) -> bool:
+    """As when a size that the graph derives is below 2."""
+    try:
+        exported.module()(*inputs)
+    except AssertionError as error:
+        return "Guard failed" in str(error)
+    return False
+
+
 def _run(
-    case: Case, program: Program, calls: Sequence[Any], wanted: Sequence[Value], place: Place
+    case: Case,
+    exported: ExportedProgram,
+    program: Program,
+    calls: Sequence[Any],
+    wanted: Sequence[Value],
+    place: Place,
 ) -> Outcome | None:
     """None if all is right."""
     with mock.patch.dict(os.environ, place.environment):
@@ -59,7 +74,9 @@ def _run(
             except InputError as error:
                 # Tracing takes each dynamic size to be at least 2, and the program checks that.
                 small = any(extent[call] < 2 for extent in case.dynamic_sizes)
-                fair = small and "out of range" not in str(error)
+                fair = "out of range" not in str(error) and (
+                    small or _is_refused_by(exported, inputs)
+                )
                 return Outcome(Verdict.REFUSED if fair else Verdict.WRONG, _brief(error), place)
             if difference := _difference([*results, *inputs], wanted, call):
                 return Outcome(Verdict.WRONG, difference, place)
@@ -92,7 +109,7 @@ def _judge(
         log, logger = BufferingHandler(1 << 20), logging.getLogger("vkdelegate")
         logger.addHandler(log)
         try:
-            outcome = _run(case, program, names["calls"](), wanted, place) or outcome
+            outcome = _run(case, exported, program, names["calls"](), wanted, place) or outcome
         except Exception as error:
             outcome = Outcome(Verdict.CRASHED, _raised(error), place)
         finally:

@@ -5,7 +5,7 @@ One that cannot, since it needs several elements at once, has them gathered for 
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import torch
 
@@ -22,8 +22,13 @@ from vkdelegate.edge.sizes import Size
 _TOO_LARGE = "it has operands too large to be bound a part at a time"
 
 
-def within_windows(kernel: Kernel, window_bytes: int) -> Iterator[Kernel]:
-    """The kernels that do the work of one, and that `splitting.split` can all give windows."""
+def within_windows(
+    kernel: Kernel, window_bytes: int, made: Collection[Buffer] = ()
+) -> Iterator[Kernel]:
+    """The kernels that do the work of one, and that `splitting.split` can all give windows.
+
+    `made` are the buffers that were gathered for it, which to gather again would not help.
+    """
     wide = beyond_windows(kernel, window_bytes)
     if not wide:
         yield kernel
@@ -36,10 +41,13 @@ def within_windows(kernel: Kernel, window_bytes: int) -> Iterator[Kernel]:
         raise Unsupported(_TOO_LARGE)
     elif isinstance(kernel, Pointwise) and len(wide) == len(reads) == 1 and may_page:
         steps = [_paged_gather(kernel, reads[0], window_bytes)]
+    elif wide[0] in made:
+        raise Unsupported(_TOO_LARGE)
     else:
         steps = _gathered_first(kernel, reads)
+        made = {*made, steps[0].output}
     for step in steps:
-        yield from within_windows(step, window_bytes)
+        yield from within_windows(step, window_bytes, made)
 
 
 def _in_page(index: ix.Index, buffer: Buffer, window_bytes: int) -> tuple[Size, ix.Index, Expr]:
