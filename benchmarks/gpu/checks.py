@@ -13,7 +13,8 @@ _ROOT = Path(__file__).resolve().parents[2]
 # Those about results. The others need a compiler, a browser or a network.
 _TESTS = (
     "kernels precision quantization generation operators values dtypes indexing dynamic_shapes "
-    "control_flow state large_tensors gpu_kernels resizing transposed_convolutions recurrent"
+    "control_flow state large_tensors gpu_kernels resizing transposed_convolutions recurrent "
+    "families"
 )
 _GRAPH_SECONDS = 450
 
