@@ -188,3 +188,11 @@ def test_a_convolution_takes_batches_on_which_eager_changes_its_library(least):
     batch = {0: Dim("batch", min=least, max=21)}
     model = Net(lambda s, x: s.layers(x).transpose(0, 1).contiguous().add_(1), layers=layers)
     check(model, (r(6, 16, 4),), (r(21, 16, 4),), on=OWN_TARGET[:1], shapes=(batch,))
+
+
+def test_a_slice_that_ends_before_a_short_tensor_starts_is_refused():
+    module, x = load(export(lambda x: x[-2:-1] + 1, (r(10),), ({0: N},))), r(2)
+    assert_close(module(x), x[:1] + 1)
+    with pytest.raises(vkd.InputError, match="too short for this slice"):
+        module(r(1))
+    check(lambda x: (x[2:-2] + 1, x[-5:-4] + 1, x[:-1:2] + 1), (r(3),), on=OWN_TARGET[:1])

@@ -63,9 +63,15 @@ def _overlay(graph: Graph, x: Tensor, patch: Tensor, axis: int, start: Size, ste
 
 @lowers(aten.slice_scatter.default)
 def slice_scatter(
-    graph: Graph, x: Tensor, patch: Tensor, axis: int, start: Size | None, _: Any, step: Size
+    graph: Graph,
+    x: Tensor,
+    patch: Tensor,
+    axis: int,
+    start: Size | None,
+    end: Size | None,
+    step: Size,
 ) -> Tensor:
-    first = slice_start(graph, x.shape[axis], start, patch.shape[axis], step)
+    first = slice_start(graph, x.shape[axis], start, patch.shape[axis], step, end)
     return _overlay(graph, x, patch, axis, first, step)
 
 

@@ -67,10 +67,13 @@ def from_start(position: Size, size: Size) -> Size:
     return sizes.normal(position + size * sizes.minimum(sizes.maximum(-position, 0), 1))
 
 
-def slice_start(graph: Graph, size: Size, start: Size | None, length: Size, step: Size) -> Size:
+def slice_start(
+    graph: Graph, size: Size, start: Size | None, length: Size, step: Size, end: Size | None = None
+) -> Size:
     """Where a slice of the traced length starts."""
     first = 0 if start is None else sizes.maximum(from_start(start, size), 0)
-    fits = sizes.at_most(sizes.normal(first + (length - 1) * step + 1), size)
+    room = sizes.normal(size + end) if isinstance(end, int) and end < 0 else size
+    fits = sizes.at_most(sizes.normal(first + (length - 1) * step + 1), room)
     if fits is not True and sizes.lowest(length) < 1:
         fits = sympy.Or(fits, sizes.at_most(length, 0))
     graph.assume(fits, "the tensor is too short for this slice as it was exported")
@@ -78,9 +81,11 @@ def slice_start(graph: Graph, size: Size, start: Size | None, length: Size, step
 
 
 @lowers(aten.slice.Tensor)
-def slice_(graph: Graph, x: Tensor, axis: int, start: Size | None, _: Any, step: Size) -> Tensor:
+def slice_(
+    graph: Graph, x: Tensor, axis: int, start: Size | None, end: Size | None, step: Size
+) -> Tensor:
     length = graph.result.shape[axis]
-    return x.narrow(axis, slice_start(graph, x.shape[axis], start, length, step), length, step)
+    return x.narrow(axis, slice_start(graph, x.shape[axis], start, length, step, end), length, step)
 
 
 def selected(graph: Graph, position: Size, size: Size) -> Size:
