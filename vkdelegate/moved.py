@@ -39,6 +39,7 @@ MODULES = {
 
 # The names that have left a module, by that module's present path.
 NAMES = {
+    **_moved("backend.rewrites.precision", "compatibility", "may_round"),
     **_moved("backend.ir.kernel", "backend.ir.attention_kernels", "Attention"),
     **_moved("backend.ir.kernel", "backend.ir.matmul_kernels", "Matmul Product"),
     **_moved("backend.ir.tiles", "backend.ir.matmul_kernels", "Problem"),

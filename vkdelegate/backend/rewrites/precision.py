@@ -15,6 +15,9 @@ from vkdelegate.edge import graphs
 from vkdelegate.edge.constants import constant_of
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.weights import packs_weight
+from vkdelegate.moved import forward_names
+
+forward_names(__name__)
 
 PRECISIONS = ("fp32", "fp16")
 
