@@ -80,9 +80,8 @@ class VulkanPartitioner(Partitioner):
         for target in self.targets:
             empty = Interface(target)
             try:
-                fields = dict.fromkeys(
-                    ("cooperative", "halves") * bool(target.tuning.blocked.matrices), True
-                )
+                has_matrices = bool(target.tuning.blocked.matrices)
+                fields = {"cooperative": True, "halves": True} if has_matrices else {}
                 glslang.compile(render("include/prelude.glsl", empty, **fields) + "void main() {}")
                 usable.append(target)
             except CompileError as error:

@@ -55,9 +55,8 @@ class ProductTemplate(Template):
 
     def takes(self, problem: Problem, target: Target) -> bool:
         may_use = {torch.float32, problem.types.operand}
-        may_use |= (
-            {torch.int8} if problem.quantization and problem.quantization.takes_integers else set()
-        )
+        if problem.quantization and problem.quantization.takes_integers:
+            may_use.add(torch.int8)
         return (
             self.layout.is_quantized == (problem.quantization is not None)
             and self.operand_type in may_use

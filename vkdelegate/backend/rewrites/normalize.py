@@ -5,7 +5,7 @@ import torch
 from vkdelegate.backend.ir.types import WEIGHT_NORM
 
 # Rows are worked on in pieces of so many elements, which stay in the processor's cache.
-_CHUNK = 1 << 17
+CHUNK = 1 << 17
 # A device may flush what is below 2 ** -14. The usual weight must be well above that.
 _LEAST_MEDIAN = 2**-9
 _SAMPLES = 1 << 10
@@ -30,7 +30,7 @@ def normalize(weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor] | None
     """float16 weights, and the scales along their first axis; unless a weight is not finite, or
     most are tiny beside the rest."""
     halves, scales = torch.empty(weights.shape, dtype=torch.float16), []
-    height = max(_CHUNK // weights[0].numel(), 1)
+    height = max(CHUNK // weights[0].numel(), 1)
     for piece, place in zip(weights.split(height), halves.split(height), strict=True):
         scales.append(scales_of(piece))
         unit = piece.float() / scales[-1].view(-1, *[1] * (piece.dim() - 1))

@@ -50,10 +50,8 @@ def _normalize_layers(graph_module: GraphModule) -> set[Node]:
     for layer in list(graph_module.graph.nodes):
         if not (found := matrix_of(layer)) or len(parts := traced(layer.args[found[0]]) or []) != 1:
             continue
-        users, rows = (
-            users_as_weight(layer.args[found[0]], _LEAST_NORMALIZED),
-            parts[0].permute(found[1]),
-        )
+        users = users_as_weight(layer.args[found[0]], _LEAST_NORMALIZED)
+        rows = parts[0].permute(found[1])
         if not all(map(matrix_of, users)) or not any(packs_weight(each, 1) for each in users):
             continue
         if (key := identity_of(rows)) not in known:

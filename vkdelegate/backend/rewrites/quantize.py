@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from vkdelegate.backend.rewrites.normalize import scales_of, suits_halves
+from vkdelegate.backend.rewrites.normalize import CHUNK, scales_of, suits_halves
 
 BITS = {"int8": 8, "int4": 4}
 # The lengths of int4's groups, in order of preference.
 _GROUPS = (32, 16, 8)
-# Elements that are worked on at a time, which keeps them in the processor's cache.
-_CHUNK = 1 << 17
 # Of the largest value, what is tried as the end of the range.
 _CLIPS = {8: (1.0, 0.98, 0.95, 0.9), 4: (1.0, 0.92)}
 _REFITS = 3
@@ -35,7 +33,7 @@ class Quantized:
         """As `normalize.normalize` has them."""
         is_packed = self.factors.dtype is torch.int32
         factors = (self.factors.view(torch.bfloat16) if is_packed else self.factors).float()
-        height = max(_CHUNK // self.words.shape[1], 1)
+        height = max(CHUNK // self.words.shape[1], 1)
         pieces = zip(self.words.split(height), factors.split(height), strict=True)
         scales = torch.cat([scales_of(_values(*piece, self.bits)) for piece in pieces])
         factors = factors / scales[:, None, None]
@@ -74,7 +72,7 @@ def quantize(weights: torch.Tensor, bits: int) -> Quantized | None:
     group = next((n for n in _GROUPS if depth % n == 0), None) if bits == 4 else None
     codes = torch.empty(weights.shape, dtype=torch.int8)
     factors = []
-    height = max(_CHUNK // (taps * depth), 1)
+    height = max(CHUNK // (taps * depth), 1)
     for top in range(0, rows, height):
         piece = weights[top : top + height].float().reshape(-1, group or taps * depth)
         # Errors are compared at unit size, where their squares neither overflow nor vanish.

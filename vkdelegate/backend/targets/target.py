@@ -138,11 +138,12 @@ class Target:
 
     def with_only(self, halves: bool, integers: bool) -> "Target":
         """Without the capabilities that an export has no use for, and so without need of them."""
-        unused = ["half_arithmetic", "half_texels"] * (not halves) + ["integer_dots"] * (
-            not integers
-        )
-        changes: dict[str, Any] = dict.fromkeys(unused, False)
-        return replace(self, capabilities=replace(self.capabilities, **changes))
+        able = self.capabilities
+        if not halves:
+            able = replace(able, half_arithmetic=False, half_texels=False)
+        if not integers:
+            able = replace(able, integer_dots=False)
+        return replace(self, capabilities=able)
 
     @property
     def shared_bytes(self) -> int:
