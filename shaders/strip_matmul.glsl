@@ -46,7 +46,7 @@ void finish(int batch, int top, int row_end, int quad{% for m in tile_rows %}, v
 void main() {
   {{ head | indent(2) }}
   int lane = int(gl_LocalInvocationID.x), row_end = {{ rows.first }} + {{ rows.count }};
-{% if tile.rows == 1 %}
+{% if has_one_row %}
   uint slab = uint(workgroup());
   int top = 0;
 {% else %}

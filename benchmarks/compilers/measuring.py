@@ -103,11 +103,18 @@ def measure_ours(
         kernel = kernels.setdefault(path, Kernel(title, path, listing, plan.sources[launch.key]))
         kernel.dispatches += 1
         small += launch.operations * (invocations < gpu.fill)
-        if listing.whole and launch.template in _NO_PRODUCTS:
-            kernel.slots += work.other_slots(listing, invocations, max(launch.operands))
-        elif listing.whole:
+        if not listing.whole:
+            continue
+        if launch.template in _NO_PRODUCTS:
+            # The only loop of a pointwise kernel is for what float16 has not held.
+            read = 0 if launch.template == "pointwise" else max(launch.operands)
+            kernel.slots += work.other_slots(listing, invocations, read)
+        else:
             run = max(map(int, _RUN.findall(plan.sources[launch.key])), default=0)
-            kernel.slots += work.product_slots(listing, invocations, launch.operations / 2, run)
+            nests = "attention" in launch.template
+            kernel.slots += work.product_slots(
+                listing, invocations, launch.operations / 2, run, nests
+            )
     result.kernels = _by_work(kernels)
     result.traffic = Traffic(
         len(dispatches),

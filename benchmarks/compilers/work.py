@@ -14,16 +14,18 @@ def _outside_loops(listing: Listing, invocations: int) -> float:
     return once * invocations / listing.copies
 
 
-def product_slots(listing: Listing, invocations: int, multiply_adds: float, run: int = 0) -> float:
+def product_slots(
+    listing: Listing, invocations: int, multiply_adds: float, run: int = 0, nests: bool = True
+) -> float:
     """The inner loop turns until the multiply-adds are done.
 
-    Loops inside it that multiply do as much as it does itself, as in attention. Each level of the
-    loops around it is taken to turn equally often, unless the inner loop is known to end after a
-    `run` of so many turns. Any other loop counts once.
+    If it `nests`, as attention does, loops inside it that multiply do as much as it does itself.
+    Each level of the loops around it is taken to turn equally often, unless the inner loop is known
+    to end after a `run` of so many turns. Any other loop counts once.
     """
     if (inner := listing.inner) is None:
         return other_slots(listing, invocations, 0)
-    inside = [loop for loop in listing.loops if inner.holds(loop)]
+    inside = [loop for loop in listing.loops if nests and inner.holds(loop)]
     around = sorted((loop for loop in listing.loops if loop.holds(inner)), key=lambda it: it.first)
     nested = total(loop.own for loop in inside if loop.own.multiply_adds)
     steps = max(1, inner.own.multiply_adds / nested.multiply_adds) if nested.multiply_adds else 1

@@ -1,10 +1,12 @@
 """Functions on expressions, with eager PyTorch's results. `shaders/include` has their GLSL."""
 
+import math
+import struct
 from collections.abc import Callable, Sequence
 
 import torch
 
-from vkdelegate.backend.ir.expr import Expr, Op, Operand, apply, number, test, where
+from vkdelegate.backend.ir.expr import Const, Expr, Op, Operand, apply, number, test, where
 from vkdelegate.backend.ir.operations import Operation
 
 __all__ = ["where"]
@@ -70,10 +72,16 @@ def minimum(x: Operand, y: Operand) -> Expr:
     return apply(Operation.MIN, x, y)
 
 
+def _known(bound: Operand) -> float:
+    """NaN unless it is a constant."""
+    if isinstance(bound, Const) and bound.dtype is torch.float32:
+        return float(struct.unpack("<f", bound.bits.to_bytes(4, "little"))[0])
+    return bound if isinstance(bound, int | float) else math.nan
+
+
 def clamp(x: Expr, low: Operand, high: Operand) -> Expr:
     """Either bound may be None."""
-    are_numbers = all(isinstance(bound, int | float) for bound in (low, high))
-    if x.dtype.is_floating_point and are_numbers and low <= high:
+    if x.dtype.is_floating_point and _known(low) <= _known(high):
         return apply(Operation.CLAMP, x, low, high)
     x = x if low is None else maximum(x, low)
     return x if high is None else minimum(x, high)

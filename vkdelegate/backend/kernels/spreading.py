@@ -24,6 +24,8 @@ _LONGEST, _MOST_GROUPS = 8, 36
 _GAIN = 1.15
 # And by this one to be worth more groups than its target likes.
 _NEEDED_GAIN = 2.5
+# All entries of a transform have at most so many times the loads of one.
+_TRANSFORM_LOADS = 1.5
 
 # An output, the number of a group of four elements in it, and their values.
 Group = tuple[Buffer, Index, list[Expr]]
@@ -82,6 +84,11 @@ def _can_join(spread: Spread, others: Sequence[Spread], groups: int) -> bool:
     return all(b.stride % (a.stride * a.count) == 0 for a, b in itertools.pairwise(ordered))
 
 
+def _load_count(kernel: Pointwise, spreads: Sequence[Spread]) -> int:
+    results = Layout(kernel, spreads).results(lanes=1)
+    return len(ex.loads(*(value for _, _, values in results for value in values)))
+
+
 def spreads_for(kernel: Pointwise, target: Target) -> list[Spread]:
     count, tuning = kernel.output.count, target.tuning.pointwise
     enough = len(ex.loads(kernel.result)) >= _LEAST_LOADS
@@ -94,7 +101,10 @@ def spreads_for(kernel: Pointwise, target: Target) -> list[Spread]:
         for most in (min(tuning.most_groups, filling), _MOST_GROUPS)
     )
     # The entries of a transform, each of which has most of the others' terms, stay together.
-    return widest if _NEEDED_GAIN * least < cost else usual
+    is_transform = _NEEDED_GAIN * least < cost and (
+        _load_count(kernel, widest) <= _TRANSFORM_LOADS * _load_count(kernel, [])
+    )
+    return widest if is_transform else usual
 
 
 @functools.lru_cache(maxsize=256)

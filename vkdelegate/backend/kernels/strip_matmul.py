@@ -89,7 +89,7 @@ def _width(most: int, lanes: int, panel: int) -> int:
     return max(widths, key=lambda width: (lanes * width % panel == 0, width))
 
 
-def _build(kernel: Matmul, interface: Interface, shape: _Shape) -> Dispatch:
+def _build(kernel: Matmul, interface: Interface, shape: _Shape, has_one_row: bool) -> Dispatch:
     tile = Tile(shape.tile.rows, _width(shape.tile.columns, shape.lanes, kernel.tile.columns))
     fields = _sums(kernel, interface, replace(shape, tile=tile))
     printer = Printer(interface, shared=False)
@@ -97,6 +97,7 @@ def _build(kernel: Matmul, interface: Interface, shape: _Shape) -> Dispatch:
     fields["stores"] = epilogue.stores(printer, kernel, rows, uniform=False)
     fields["epilogue"] = "\n".join(reversed([printer.leave(), printer.take()]))
     fields |= {"tile": tile, "lanes": shape.lanes, "slices": shape.slices}
+    fields["has_one_row"] = has_one_row
     source, runs = render("strip_matmul.glsl", interface, **fields), interface.split.runs
     across = sizes.ceil_divide(runs["columns"][1], tile.columns * shape.lanes)
     groups = runs["batches"][1] * across * sizes.ceil_divide(runs["rows"][1], tile.rows)
@@ -119,11 +120,11 @@ def build_for_one_row(kernel: Matmul, interface: Interface) -> Dispatch:
         and sizes.quotient(kernel.product.depth, 2 * terms) is not None
     ):
         terms *= 2
-    return _build(
-        kernel, interface, _Shape(Tile(1, strip.vector_columns), lanes, slices, terms, is_factored)
-    )
+    shape = _Shape(Tile(1, strip.vector_columns), lanes, slices, terms, is_factored)
+    return _build(kernel, interface, shape, has_one_row=True)
 
 
 def build(kernel: Matmul, interface: Interface) -> Dispatch:
     strip = interface.target.tuning.strip
-    return _build(kernel, interface, _Shape(strip.tile, strip.lanes, 1, kernel.step_terms))
+    shape = _Shape(strip.tile, strip.lanes, 1, kernel.step_terms)
+    return _build(kernel, interface, shape, has_one_row=False)

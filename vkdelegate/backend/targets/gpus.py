@@ -145,7 +145,7 @@ VIDEOCORE = _tiled(
     replace(
         _SMALL_TILES,
         tiled=TiledTuning((Tile(4, 4), Tile(2, 4, 0.7), Tile(1, 4, 0.4)), window_rows=2),
-        strip=replace(_TILED.strip, tile=Tile(2, 4)),
+        strip=replace(_TILED.strip, tile=Tile(1, 4)),
         attention=replace(
             _SMALL_TILES.attention, tiles=(Tile(1, 4),), masked_tiles=(), weighing_steps=1
         ),
@@ -266,9 +266,10 @@ AMD = replace(
         ),
         blocked=replace(
             NVIDIA.tuning.blocked,
+            blocks=(Block(64, 64, 16, Tile(8, 4, 0.9)), *NVIDIA.tuning.blocked.blocks),
             half_blocks=(
                 Block(128, 128, 32, Tile(8, 8, 1.0)),
-                Block(64, 64, 32, Tile(4, 4, 0.8)),
+                Block(64, 64, 32, Tile(8, 4, 0.88)),
                 Block(16, 64, 32, Tile(2, 4, 0.5)),
                 Block(32, 32, 32, Tile(2, 4, 0.45)),
             ),
@@ -294,6 +295,7 @@ AMD_MATRICES = _with_matrices(
     AMD,
     "amd-matrices",
     MatrixBlock(128, 128, 16, Tile(64, 64, 3.0), subgroup=64),
-    MatrixBlock(64, 64, 32, Tile(32, 32, 2.0), subgroup=64),
+    MatrixBlock(128, 64, 16, Tile(64, 64, 2.8), subgroup=64),
+    MatrixBlock(64, 64, 32, Tile(64, 32, 2.5), subgroup=64),
     MatrixBlock(32, 32, 64, Tile(16, 16, 1.0), subgroup=64),
 )

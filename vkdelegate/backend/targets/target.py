@@ -125,8 +125,8 @@ class Target:
         ):
             yield "matrices need blocks, packs_halves and preserves_specials too"
         sides = strip.lanes, strip.slices, strip.vector_columns, strip.tile.columns
-        if min(*sides, strip.tile.rows - 1) < 1 or any(n % 4 for n in sides[2:]):
-            yield "strips need lanes, slices, 2 rows or more, and columns in fours"
+        if min(*sides, strip.tile.rows) < 1 or any(n % 4 for n in sides[2:]):
+            yield "strips need lanes, slices, rows, and columns in fours"
         if tuning.rows.team < 1 or tuning.rows.team & (tuning.rows.team - 1):
             yield "team must be a power of two"
         if min(attention.queries_at_once, attention.keys_at_once) < 1 or able.width < 0:
