@@ -9,8 +9,8 @@ option(VKD_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-# The device does the work, and -O3 would only add 45 KB to the library.
-string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+# The device does the work, so most of the library is compiled to be small.
+string(REPLACE -O3 -Os CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -57,18 +57,24 @@ if(CMAKE_CROSSCOMPILING)
 endif()
 
 set(sources
-    api/api api/module api/survey
-    execute/barriers execute/bound_buffers execute/delegate execute/executor execute/launch
-    execute/memories execute/ports execute/recording execute/residents execute/stream
+    api/api api/module api/runs api/survey
+    choose/chooser choose/memo choose/trials choose/tuner
+    execute/barriers execute/delegate execute/executor execute/kernels execute/launch
+    execute/memories execute/pacer execute/placement execute/ports execute/recording
+    execute/residents execute/slots execute/staging execute/stream
     memory/buffer memory/heaps memory/host_memory memory/tensors
-    vulkan/borrowed_device vulkan/device vulkan/features vulkan/instance vulkan/matrices
-    vulkan/pipeline_cache vulkan/pipelines vulkan/process vulkan/selection vulkan/submissions
-    vulkan/timestamps vulkan/vulkan_api
+    vulkan/borrowed_device vulkan/cache_file vulkan/connection vulkan/device vulkan/features
+    vulkan/instance vulkan/listener vulkan/matrices vulkan/pipeline_cache vulkan/pipelines
+    vulkan/process vulkan/selection vulkan/submissions vulkan/timestamps vulkan/vulkan_api
     format/file format/packs format/scalars format/verify)
 list(TRANSFORM sources REPLACE ".+" "runtime/src/\\0.cpp")
 add_library(vkd_objects OBJECT ${sources} ${generated}/vkd_generated.h)
 # Most of the time for one file goes into the headers that all of them share.
-set_target_properties(vkd_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+set_target_properties(vkd_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 22)
+# These go through every byte of a file or a tensor.
+set_source_files_properties(
+  runtime/src/format/file.cpp runtime/src/format/packs.cpp runtime/src/memory/tensors.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 target_compile_definitions(vkd_objects PRIVATE VKD_BUILDING VKD_VERSION="${PROJECT_VERSION}"
                                                $<$<PLATFORM_ID:Windows>:WIN32_LEAN_AND_MEAN>)
 target_include_directories(vkd_objects PUBLIC runtime/include runtime/src)
@@ -84,7 +90,8 @@ target_include_directories(
   vkdelegate PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>
                     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 if(NOT APPLE AND NOT WIN32)
-  target_link_options(vkdelegate PRIVATE
+  target_compile_options(vkd_objects PRIVATE -ffunction-sections)
+  target_link_options(vkdelegate PRIVATE LINKER:--gc-sections
                       LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map)
 endif()
 

@@ -117,9 +117,8 @@ def _delegated(exported: Any, batch: Batch, setting: Setting) -> tuple[list[list
         if host.is_operator(node):
             reason = f"{host.operator_of(node)}: {node.meta['refusal']}"
             on_host.setdefault(Batch.sample_of(node), reason)
-    with vkd.load(
-        edge.to_program("full_dynamic" if setting.dynamic else "upper_bound"), target=setting.target
-    ) as module:
+    program = edge.to_program("full_dynamic" if setting.dynamic else "upper_bound")
+    with vkd.load(program, target=setting.target, self_check=True) as module:
         got = _run(module, batch)
     return got, [on_host.get(place, on_host.get(None, "")) for place in range(len(got))]
 

@@ -8,6 +8,7 @@ import argparse
 import functools
 import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 
 import torch
@@ -39,7 +40,9 @@ def errors_of(
     errors = []
     for driver in drivers:
         os.environ["VK_ICD_FILENAMES"] = str(drivers_to_test()[driver])
-        with vkd.load(program, device=0) as module:
+        with warnings.catch_warnings(action="error"):  # that of a false alarm
+            module = vkd.load(program, device=0, self_check=True)
+        with module:
             pairs = zip(pytree.tree_leaves(module(**inputs)), expected, strict=True)
             each = [(got - want).abs().max() / want.abs().max() for got, want in pairs]
         errors.append(float(torch.stack(each).max()))

@@ -1,8 +1,8 @@
-"""Writes the files that the fuzzers start from, into runtime/fuzz/seeds.
+"""Writes the files that the fuzzers start from, into runtime/fuzz/seeds, and one for the C++ tests.
 
 Between them, the programs use every table of the schema. Their shaders are stubs, which keeps them
-small, so only the null driver can load them. Few changes to compressed bytes survive, so only one
-program keeps its packs.
+small, so only the null driver can load them, and their trials accept any result. Few changes to
+compressed bytes survive, so only one program keeps its packs.
 """
 
 import os
@@ -20,6 +20,7 @@ from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import while_loop
 
 import vkdelegate as vkd
+from vkdelegate.backend.checking import values
 from vkdelegate.backend.emit.glslang import Glslang
 from vkdelegate.program import container
 from vkdelegate.program.packs import Packed
@@ -28,6 +29,7 @@ from vkdelegate.program.tables import schema
 _SEEDS = Path(__file__).resolve().parent.parent / "runtime/fuzz/seeds"
 _SPIRV_MAGIC, _SPIRV_1_3 = 0x07230203, 0x10300
 _PACKED = "weights"
+_SEVERAL = ["lavapipe22", "desktop", "portable"]
 
 
 class _Model(torch.nn.Module):
@@ -80,6 +82,7 @@ def _write(name: str, function: Callable[..., Any], most: int | None = 8, **opti
 
 def _write_programs() -> None:
     _write(_PACKED, lambda m, x, n: m.layer(x) * n, targets=["lavapipe26"])
+    _write("targets", lambda m, x, n: (m.layer(x) * 2).softmax(0), targets=_SEVERAL)
     _write("state", lambda m, x, n: m.total.add_(x[0]) + m.layer.bias)
     _write("branches", _branches)
     _write("loop", _loop)
@@ -104,14 +107,27 @@ def _write_arrays() -> None:
             np.lib.format.write_array(file, array, version=(index % 3 + 1, 0))
 
 
+def _write_layer() -> None:
+    layer = torch.nn.Linear(4, 4).requires_grad_(False)
+    layer.weight.copy_(2 * torch.eye(4))
+    layer.bias.fill_(1)
+    shapes = ({0: torch.export.Dim("rows", min=1, max=64)},)
+    program = vkd.export(layer, (torch.ones(3, 4),), dynamic_shapes=shapes, targets=_SEVERAL)
+    (_SEEDS.parents[1] / "tests/layer.vkd").write_bytes(_trimmed(bytes(program), True))
+
+
 def main() -> None:
     torch.manual_seed(0)
     warnings.filterwarnings("ignore", ".*stay on the host")
     for kind in ("program", "npy"):
         (_SEEDS / kind).mkdir(parents=True, exist_ok=True)
-    with mock.patch.object(Glslang, "compile", _stub):
+    with (
+        mock.patch.object(Glslang, "compile", _stub),
+        mock.patch.object(values, "_NEGLIGIBLE", 1e30),
+    ):
         _write_programs()
     _write_arrays()
+    _write_layer()
 
 
 if __name__ == "__main__":

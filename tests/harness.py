@@ -19,6 +19,8 @@ import vkdelegate as vkd
 from scripts.drivers import drivers_to_test
 from vkdelegate.backend.kernels import bounds
 from vkdelegate.backend.targets import MatrixBlock, Tile
+from vkdelegate.program.container import Reader
+from vkdelegate.program.notes import Notes
 
 r, t, INF, NAN = torch.randn, torch.tensor, float("inf"), float("nan")
 RUNNER = Path(sys.executable).parent / "vkd-run"
@@ -100,9 +102,9 @@ def export(model, inputs, shapes=None, memory_planning="upper_bound", **options)
     return edge.to_program(memory_planning)
 
 
-def load(program, driver=USUAL, target=None):
+def load(program, driver=USUAL, target=None, **options):
     with mock.patch.dict(os.environ, VK_ICD_FILENAMES=str(DRIVERS[driver])):
-        return vkd.load(program, target=target)
+        return vkd.load(program, target=target, **options)
 
 
 def assert_close(got, want, where="", tolerance=1e-4, each=False):
@@ -122,11 +124,19 @@ def assert_close(got, want, where="", tolerance=1e-4, each=False):
         torch.testing.assert_close(g, w, rtol=rtol, atol=atol, equal_nan=True, msg=message)
 
 
+def assert_one_type_per_binding(program):
+    reader = Reader(bytes(program))
+    for index in range(len(reader.program.partitions)):
+        for source in Notes.unpack(reader.blob(reader.delegate(index).notes)).sources.values():
+            bindings = re.findall(r"binding = (\d+)", source)
+            assert len(bindings) == len(set(bindings))
+
+
 def check(model, *calls, on=OWN_AND_PORTABLE, host=(), tolerance=1e-4, each=False, **options):
     """Exports with the first call's inputs, and makes all the calls in order on each driver.
 
-    Exactly the operators in `host` may stay off the device. A run of the tests that checks bounds
-    takes the targets of GPUs in place of the usual sets.
+    Exactly the operators in `host` may stay off the device, and the self-check must pass. A run of
+    the tests that checks bounds takes the targets of GPUs in place of the usual sets.
     """
     if bounds.are_checked() and on in (
         OWN_TARGET,
@@ -139,11 +149,12 @@ def check(model, *calls, on=OWN_AND_PORTABLE, host=(), tolerance=1e-4, each=Fals
     targets = list(dict.fromkeys(target for _, target in on))
     program = export(model, calls[0], targets=targets, **options)
     assert program.host_ops == list(host), program.summary()
+    assert_one_type_per_binding(program)
     after = fresh(calls)
     with torch.no_grad():
         expected = [fresh(eager(*inputs)) for inputs in after]
     for driver, target in on:
-        with load(program, driver, target) as module:
+        with load(program, driver, target, self_check=True) as module:
             given = fresh(calls)
             results = [module(*inputs) for inputs in given]
             assert module.target == target

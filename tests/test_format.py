@@ -164,7 +164,9 @@ def test_an_absurd_size_on_which_frame_and_table_agree(data, nbytes, message):
     file = Unpacked(data)
     pack = pack_of(file, file.program.partitions[0].blob)
     pack.blob = file.add(claiming(nbytes))
-    pack.members[0].nbytes = pack.members[0].codedBytes = nbytes
+    pack.members[-1].nbytes = pack.members[-1].codedBytes = nbytes - sum(
+        member.nbytes for member in pack.members[:-1]
+    )
     refused_by_all(file, message)
 
 

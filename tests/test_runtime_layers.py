@@ -5,7 +5,7 @@ from pathlib import Path
 
 SOURCES = Path(__file__).parent.parent / "runtime/src"
 # Highest first. The headers beside the folders serve all of them.
-LAYERS = ["api", "execute", "memory", "vulkan", "format", "src"]
+LAYERS = ["api", "choose", "execute", "memory", "vulkan", "format", "src"]
 
 
 def test_includes_run_one_way():

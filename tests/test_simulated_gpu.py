@@ -115,7 +115,7 @@ def test_long_work_is_split_over_submissions(load):
     for operations, submissions in [(10**8, 1), (2 * 10**9, (count + 1) // 2), (10**10, count)]:
         for dispatch in file.dispatches:
             dispatch.cost = integer(file.delegate, operations)
-        module = load(file, "discrete")
+        module = load(file, "discrete", self_check=False)
         assert_close(module(x), model(x))
         statistics = module.statistics()
         assert (statistics.dispatches, statistics.submissions) == (count, submissions)

@@ -121,6 +121,7 @@ class Lab:
                 "VK_LAYER_PATH": str(self.root / "own"),
                 "VK_INSTANCE_LAYERS": _LAYER,
                 "MESA_SHADER_CACHE_DISABLE": "true",
+                "VKD_SELF_CHECK": "0",  # these devices compute nothing
                 "STATISTICS_FOLDER": str(listings),
                 "STATISTICS_TRACE": str(trace),
                 "STATISTICS_SKIP": " ".join(map(str, skipped)),

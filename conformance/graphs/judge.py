@@ -66,7 +66,7 @@ def _run(
 ) -> Outcome | None:
     """None if all is right."""
     with mock.patch.dict(os.environ, place.environment):
-        module = vkd.load(program, place.device, target=place.target)
+        module = vkd.load(program, place.device, target=place.target, self_check=True)
     with module:
         for call, inputs in enumerate(calls):
             try:

@@ -11,7 +11,7 @@ namespace vkd {
 namespace {
 
 constexpr uint64_t kLargestTensor = 1 << 20;
-// How far sizes lie above their least. The last run is profiled.
+// How far sizes lie above their least. The second run is submitted, and the last is profiled.
 constexpr uint8_t kGrowths[] = {0, 3, 1};
 using Storage = std::list<std::vector<uint8_t>>;
 
@@ -59,7 +59,11 @@ vkd_status run_once(vkd_module* module, size_t index, uint8_t growth, bool stops
   };
   if (growth == 1) call.on_dispatch = [](void*, const vkd_dispatch_time*) {};
   if (stops) call.should_stop = [](void*) { return 1; };
-  return vkd_run(module, &call);
+  if (growth != 3) return vkd_run(module, &call);
+  int is_done = 0;
+  if (const vkd_status status = vkd_submit(module, &call)) return status;
+  const vkd_status polled = vkd_poll(module, &is_done);
+  return polled ? polled : vkd_wait(module);
 }
 
 }  // namespace
@@ -68,6 +72,7 @@ vkd_load_options exercise_options(PFN_vkGetInstanceProcAddr vulkan, const char* 
   auto options = sized<vkd_load_options>();
   options.device = device;
   options.target = options.cache_dir = "";
+  options.self_check = VKD_OFF;
   options.get_instance_proc_addr = reinterpret_cast<void (*)()>(vulkan);
   options.run_host_operator = [](void*, const vkd_host_call* call) {
     if (call->argument_count == 0) return 1;

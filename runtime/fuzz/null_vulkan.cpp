@@ -267,6 +267,9 @@ std::map<std::string_view, PFN_vkVoidFunction> all_functions() {
     return VK_SUCCESS;
   })
   VKD_SET(CmdDispatch, [](auto, auto x, auto y, auto z) { VKD_INSIST(std::max({x, y, z}) < 65536); })
+  VKD_SET(CmdDispatchBase, [](auto, auto left, auto top, auto, auto x, auto y, auto) {
+    VKD_INSIST(std::max(left + x, top + y) < 65536);
+  })
   VKD_SET(ResetFences, [](auto, auto, auto fence) {
     VKD_INSIST(!as<NullFence>(*fence).is_pending);
     as<NullFence>(*fence) = {};

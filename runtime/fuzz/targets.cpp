@@ -27,8 +27,14 @@ std::string fuzz_program(std::string_view bytes) {
   };
   try {
     File file(bytes.data(), bytes.size(), Checksums::kIgnore);
-    // The checksum is free to choose the device.
-    vkd_module module(file, exercise_options(null_vulkan, kNullDevices[bytes[32] & 1]));
+    // The checksum is free to choose the device and the options.
+    const char mode = bytes[32];
+    vkd_load_options options = exercise_options(null_vulkan, kNullDevices[mode & 1]);
+    options.self_check = mode & 2 ? VKD_ON : VKD_OFF;
+    options.tune = mode & 4;
+    options.tune_budget_ms = 200;
+    options.max_submission_ms = mode & 8;
+    vkd_module module(file, options);
     // A loop may be endless by right. Whatever else is slow, the fuzzer reports.
     exercise(&module, /*stops=*/true, [&](vkd_status status) { note(status, vkd_last_error()); });
   } catch (const Error& error) {

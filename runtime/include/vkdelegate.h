@@ -40,7 +40,7 @@ typedef enum vkd_status {
   VKD_DEVICE_ERROR = 8, /* the device was lost or timed out; the module must be loaded again */
   VKD_HOST_OPERATOR_FAILED = 9,
   VKD_INTERNAL_ERROR = 10,
-  VKD_CANCELLED = 11 /* by should_stop */
+  VKD_CANCELLED = 11 /* by should_stop or on_progress */
 } vkd_status;
 
 /* A few words for it, such as "out of memory". Never NULL. */
@@ -83,13 +83,21 @@ typedef struct vkd_tensor {
   const int64_t* strides; /* in elements, one per axis; NULL for row-major */
   void* data;
   /* In place of `data`, for a module on a vkd_vulkan_device: a VkBuffer of that device, its size,
-   * and where the tensor starts in it. The tensor is copied on the device, so it must be dense in
-   * its port's dim_order, and the buffer needs TRANSFER_SRC usage for an input and TRANSFER_DST
-   * for an output. Work that was submitted to the queue before vkd_run is seen by the run, and
-   * work that is submitted after it sees the outputs. The buffer is not used after the run. */
+   * and where the tensor starts in it. The tensor must be dense in its port's dim_order, and the
+   * buffer needs TRANSFER_SRC usage for an input and TRANSFER_DST for an output. Work that was
+   * submitted to the queue before the run is seen by it, and work that is submitted after it sees
+   * the outputs. The buffer is not used after the run. */
   uint64_t buffer;
   uint64_t buffer_nbytes;
   uint64_t buffer_offset;
+  /* The buffer's VkBufferUsageFlags. Shaders use the tensor in place if these include the port's
+   * in_place_usage, the offset is a multiple of 256, and the buffer has room for the tensor's
+   * bytes rounded up to 16, all of which an output may overwrite. Otherwise, and for an output
+   * that overlaps an input, the tensor is copied on the device. */
+  uint64_t buffer_usage;
+  /* Any number below 2^63 that changes whenever `buffer` names a new VkBuffer. It lets recorded
+   * commands be replayed. 0: they are recorded for each run. */
+  uint64_t buffer_id;
 } vkd_tensor;
 
 /* ---- Devices ---- */
@@ -157,6 +165,8 @@ typedef struct vkd_host_call {
   size_t result_count;
 } vkd_host_call;
 
+typedef enum vkd_switch { VKD_DEFAULT = 0, VKD_OFF = 1, VKD_ON = 2 } vkd_switch;
+
 typedef struct vkd_load_options {
   size_t struct_size;
   /* An index or part of a name. NULL: $VKD_DEVICE, or else the best device, real GPUs first. */
@@ -168,10 +178,11 @@ typedef struct vkd_load_options {
   void (*log)(void* user, vkd_log_level level, const char* message);
   /* Returns 0 on success. Without it, a program that has host operators is refused. */
   int (*run_host_operator)(void* user, const vkd_host_call* call);
-  /* A folder for the driver's compiled pipelines, in UTF-8; "" for none. NULL: $VKD_CACHE_DIR, or
-   * else the user's cache folder, where the system has one. */
+  /* A folder for compiled pipelines and the results of checks and tuning, in UTF-8; "" for none.
+   * NULL: $VKD_CACHE_DIR, or else the user's cache folder, where the system has one. */
   const char* cache_dir;
-  /* The application's own device, which takes the place of `device`. NULL: the module opens one. */
+  /* The application's own device, which takes the place of `device`. NULL: the runtime opens one,
+   * which all modules on that GPU share. */
   const vkd_vulkan_device* vulkan_device;
   /* A PFN_vkGetInstanceProcAddr, cast, through which all of Vulkan is reached; for a driver that is
    * linked in. NULL: the system's loader is opened. */
@@ -179,6 +190,20 @@ typedef struct vkd_load_options {
   /* How long one submission may take. 0: $VKD_TIMEOUT_MS, or else a minute, and no limit on a
    * software driver. */
   uint64_t timeout_ms;
+  /* A vkd_switch: whether a program's first load on a device checks its target's results, and
+   * falls back to another if they are wrong. By default $VKD_SELF_CHECK, which is 0 or 1, decides;
+   * without it, software drivers are not checked and all others are. */
+  int32_t self_check;
+  /* Unless 0, the load times the program's targets and kernels, and takes the fastest. Later loads
+   * take those too. What does not fit into the budget is left for the next load that tunes. */
+  int32_t tune;
+  uint64_t tune_budget_ms; /* 0: a minute */
+  /* Unless 0, runs are cut into submissions of about this time or less, as measured on the device,
+   * so that other work such as the display's can come between them. */
+  double max_submission_ms;
+  /* Called on the loading thread, with a fraction that never falls and ends at 1. Anything but 0
+   * ends the load with VKD_CANCELLED. */
+  int (*on_progress)(void* user, double fraction);
 } vkd_load_options;
 
 typedef struct vkd_module vkd_module;
@@ -188,8 +213,12 @@ VKD_API vkd_status vkd_load_file(const char* path, const vkd_load_options* optio
                                  vkd_module** module);
 VKD_API vkd_status vkd_load_memory(const void* data, size_t nbytes, const vkd_load_options* options,
                                    vkd_module** module);
+/* The same for `nbytes` at `offset` of an open file, such as an Android asset. The descriptor stays
+ * open, and except on Windows its position stays where it is. */
+VKD_API vkd_status vkd_load_descriptor(int descriptor, uint64_t offset, uint64_t nbytes,
+                                       const vkd_load_options* options, vkd_module** module);
 /* Frees the module and its device memory. No call on it may be under way. NULL is ignored.
- * It first waits for work that a stopped or failed run left on the device. If that times out, the
+ * It first waits for work that is left on the device. If that times out, the
  * memory cannot safely be freed; it is left, and a warning is logged. */
 VKD_API void vkd_destroy(vkd_module* module);
 
@@ -216,6 +245,12 @@ VKD_API vkd_status vkd_survey_file(const char* path, const vkd_load_options* opt
 
 /* ---- Asking a module. Strings last as long as it does. ---- */
 
+typedef enum vkd_verdict {
+  VKD_UNCHECKED = 0, /* the check is off, or the program has nothing to check with */
+  VKD_PASSED = 1,
+  VKD_PASSED_EARLIER = 2 /* as the cache folder remembers */
+} vkd_verdict;
+
 typedef struct vkd_module_info {
   size_t struct_size;
   const vkd_device_info* device;
@@ -227,6 +262,9 @@ typedef struct vkd_module_info {
   uint64_t recordings;     /* of command buffers, since the load began */
   uint64_t dispatches;     /* that runs have executed on the device */
   uint64_t submissions;    /* to the queue, since the load began */
+  uint64_t copied_bytes;   /* of inputs and outputs, that runs have copied on the device */
+  uint64_t tuned_kernels;  /* dispatches that tuning has given another target's kernel */
+  int32_t self_check;      /* a vkd_verdict */
 } vkd_module_info;
 
 typedef struct vkd_method_info {
@@ -245,6 +283,13 @@ typedef struct vkd_port_info {
   int64_t min_shape[VKD_MAX_RANK];
   int64_t max_shape[VKD_MAX_RANK]; /* -1 where there is no bound */
   uint8_t dim_order[VKD_MAX_RANK]; /* the layout that is a plain copy, outermost axis first */
+  /* The VkBufferUsageFlags that let shaders use this port's buffer in place; 0 if none would. */
+  uint64_t in_place_usage;
+  /* On a device that shares the host's memory, where shaders use this port, or else NULL. It has
+   * room for max_shape, and lasts as long as the module. A tensor that has this `data` must be
+   * dense in dim_order, and is not copied at all. Leave the memory alone while a run is under way.
+   */
+  void* memory;
 } vkd_port_info;
 
 VKD_API vkd_status vkd_get_module_info(vkd_module* module, vkd_module_info* info);
@@ -267,6 +312,12 @@ typedef struct vkd_dispatch_time {
   uint64_t nbytes;   /* of all its operands */
 } vkd_dispatch_time;
 
+/* A VkSemaphore of the module's vkd_vulkan_device. */
+typedef struct vkd_semaphore {
+  uint64_t handle;
+  uint64_t value; /* for a timeline semaphore; 0 for a binary one */
+} vkd_semaphore;
+
 typedef struct vkd_call {
   size_t struct_size;
   size_t method;
@@ -285,12 +336,31 @@ typedef struct vkd_call {
    * VKD_CANCELLED. Up to two submissions may then still be running, which the next call waits for;
    * a run that is copying to or from buffers waits for them itself. */
   int (*should_stop)(void* user);
+  /* The device waits for the first before the run, and signals the second after it. It does so
+   * even for a call that fails, unless the failure is VKD_DEVICE_ERROR, or is about the module or
+   * the semaphores themselves. */
+  const vkd_semaphore* wait_semaphores;
+  size_t wait_count;
+  const vkd_semaphore* signal_semaphores;
+  size_t signal_count;
 } vkd_call;
 
 /* Runs a method and waits for it. Inputs, and outputs of a fixed shape, are checked before anything
  * runs. A later failure may leave mutable buffers partly updated, which vkd_reset mends; after any
  * but VKD_DEVICE_ERROR, the module can be run again. */
 VKD_API vkd_status vkd_run(vkd_module* module, const vkd_call* call);
+
+/* Starts a run, and returns once the device has been given all of it. That takes a wait only where
+ * the host needs a value from the device, as for a branch or a host operator. The outputs' shapes
+ * are then filled in, and `call` and the inputs' `data` are no longer needed. Buffers and the
+ * outputs' `data` are in use until the run has ended.
+ *
+ * The run ends in vkd_wait, in a vkd_poll that finds it done, or at the start of the module's next
+ * run or reset. That call stores the outputs, or reports the run's failure and does no more. */
+VKD_API vkd_status vkd_submit(vkd_module* module, const vkd_call* call);
+/* Never waits. With no run under way, `is_done` becomes 1. */
+VKD_API vkd_status vkd_poll(vkd_module* module, int* is_done);
+VKD_API vkd_status vkd_wait(vkd_module* module);
 
 /* Puts mutable buffers back to their exported values. */
 VKD_API vkd_status vkd_reset(vkd_module* module);

@@ -48,11 +48,16 @@ ExitCode run(const Options& options) {
   const auto start = std::chrono::steady_clock::now();
   Session session(options, std::move(inputs));
   const std::chrono::duration<double> load = std::chrono::steady_clock::now() - start;
+  if (options.only_tunes()) {
+    std::puts(session.place().c_str());
+    session.close();
+    return kDone;
+  }
   require_one_for_each_output(expected.size(), session.output_count());
 
   const double first = session.run();
   const std::vector<npy::Array> outputs = session.take_outputs();
-  if (options.repeats || options.profile) std::puts(session.place().c_str());
+  if (options.repeats || options.profile || options.tune) std::puts(session.place().c_str());
   if (options.repeats) {
     std::vector<double> seconds;
     for (int i = 0; i < options.repeats; ++i) seconds.push_back(session.run());

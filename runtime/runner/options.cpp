@@ -7,6 +7,7 @@ namespace vkd::runner {
 
 const char kUsage[] = R"(usage: vkd-run MODEL.vkd [--input A.npy]... --output-dir DIR [options]
        vkd-run MODEL.vkd --report FILE.json [options]
+       vkd-run MODEL.vkd --tune [options]
 
 Runs the model and writes DIR/output_0.npy, DIR/output_1.npy, ...
 
@@ -21,6 +22,11 @@ Runs the model and writes DIR/output_0.npy, DIR/output_1.npy, ...
   --report FILE     checks and times every target that fits the device, and writes that as JSON,
                     with no paths, names or values; without --input, it makes the inputs up
   --timeout N       the seconds that one load or run of a report may take (default: 120)
+  --tune            times the file's targets and kernels on the device, and remembers the fastest
+                    for every later load
+  --tune-seconds X  the time that tuning may take (default: 60); a later --tune goes on from there
+  --max-submission-ms X
+                    cuts a run into submissions of about X ms or less
   --method NAME     the method to run (default: forward)
   --device DEVICE   an index or part of a name (default: $VKD_DEVICE, or else the best)
   --target NAME     force a target (default: $VKD_TARGET, or else the one that suits)
@@ -47,6 +53,12 @@ double tolerance_in(const std::string& flag, const std::string& text) {
   throw UsageError(flag + " needs a number that is not negative, not '" + text + "'");
 }
 
+double amount_in(const std::string& flag, const std::string& text) {
+  const double value = number_in(text);
+  if (value >= 1e-3 && value <= 1e8) return value;
+  throw UsageError(flag + " needs a number from 0.001 to 100000000, not '" + text + "'");
+}
+
 int count_in(const std::string& flag, const std::string& text) {
   const double value = number_in(text);
   if (value >= 1 && value <= 1e8 && value == std::floor(value)) return static_cast<int>(value);
@@ -56,7 +68,10 @@ int count_in(const std::string& flag, const std::string& text) {
 void require_work(const Options& options) {
   if (options.help || options.version || options.list_devices) return;
   if (!options.model) throw UsageError("no model was given");
-  if (options.report) return;
+  if (options.tune && options.report) {
+    throw UsageError("--report shows each target as it is, so it cannot be given with --tune");
+  }
+  if (options.report || options.only_tunes()) return;
   if (!options.output_dir && options.expected.empty() && !options.repeats && !options.profile) {
     throw UsageError("--output-dir is missing");
   }
@@ -86,6 +101,13 @@ Options parse_options(const std::vector<std::string>& words) {
       options.version = true;
     } else if (word == "--profile") {
       options.profile = true;
+    } else if (word == "--tune") {
+      options.tune = true;
+    } else if (flag == "--tune-seconds") {
+      options.tune = true;
+      options.tune_seconds = amount_in(flag, value());
+    } else if (flag == "--max-submission-ms") {
+      options.max_submission_ms = amount_in(flag, value());
     } else if (flag == "--input") {
       options.inputs.push_back(value());
     } else if (flag == "--output-dir") {

@@ -1,6 +1,7 @@
 #include "session.h"
 
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <utility>
 
@@ -24,7 +25,13 @@ Session::Session(const Options& options, std::vector<npy::Array> inputs) {
   auto load = sized<vkd_load_options>();
   load.device = options.device ? options.device->c_str() : nullptr;
   load.target = options.target ? options.target->c_str() : nullptr;
-  if (options.report) load.cache_dir = "";  // so that every report has the time of a first load
+  if (options.report) {
+    load.cache_dir = "";        // so that every report has the time of a first load
+    load.self_check = VKD_OFF;  // a report says how a target fails, and by how much
+  }
+  load.tune = options.tune;
+  load.tune_budget_ms = static_cast<uint64_t>(std::ceil(options.tune_seconds * 1000));
+  load.max_submission_ms = options.max_submission_ms;
   load.user = &errors_;
   load.log = print_log;
   vkd_module* module = nullptr;
@@ -110,7 +117,9 @@ void Session::close() {
 std::string Session::place() const {
   auto info = sized<vkd_module_info>();
   require_ok(vkd_get_module_info(module_.get(), &info));
-  return std::string(info.device->name) + ", target " + info.target;
+  const std::string place = std::string(info.device->name) + ", target " + info.target;
+  if (info.tuned_kernels == 0) return place;
+  return place + ", with " + std::to_string(info.tuned_kernels) + " tuned kernels";
 }
 
 }  // namespace vkd::runner

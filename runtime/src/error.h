@@ -1,4 +1,4 @@
-// The one exception of the runtime. api.cpp turns it into a status and a message.
+// The exceptions of the runtime. api.cpp turns them into a status and a message.
 #pragma once
 
 #include <functional>
@@ -16,6 +16,21 @@ using Log = std::function<void(vkd_log_level, const std::string&)>;
 struct Error : std::runtime_error {
   Error(vkd_status code, const std::string& message) : std::runtime_error(message), status(code) {}
   vkd_status status;
+};
+
+// The device was lost, or does not answer.
+struct DeviceLost : Error {
+  explicit DeviceLost(const std::string& message) : Error(VKD_DEVICE_ERROR, message) {}
+};
+
+// The driver cannot build a shader, or gets a wrong result from it. Another target may do.
+struct Defect : Error {
+  using Error::Error;
+};
+
+// A tensor is larger than the device can bind.
+struct BeyondDevice : Error {
+  explicit BeyondDevice(const std::string& message) : Error(VKD_UNSUPPORTED, message) {}
 };
 
 template <typename Part>

@@ -12,6 +12,9 @@ constexpr uint64_t kAlignment = 256;
 // The largest allocation that every device must allow.
 constexpr uint64_t kMaxAllocation = uint64_t{1} << 30;
 
+// What shaders read and write at once.
+constexpr uint64_t kVectorBytes = 16;
+
 constexpr uint64_t align_up(uint64_t nbytes, uint64_t unit = kAlignment) {
   return (nbytes + unit - 1) / unit * unit;
 }

@@ -4,7 +4,8 @@ find_package(GTest REQUIRED)
 add_executable(vkd_unit_tests barriers_test.cpp damage_test.cpp devices_test.cpp heaps_test.cpp
                               launch_test.cpp npy_test.cpp scalars_test.cpp selection_test.cpp
                               tensors_test.cpp)
-add_executable(vkd_device_tests api_test.cpp faults_test.cpp faulty_vulkan.cpp own_device_test.cpp)
+add_executable(vkd_device_tests api_test.cpp faults_test.cpp faulty_vulkan.cpp frame_test.cpp
+                                loading_test.cpp own_device_test.cpp)
 foreach(tests vkd_unit_tests vkd_device_tests)
   set_target_properties(${tests} PROPERTIES UNITY_BUILD ON)
   target_compile_definitions(${tests} PRIVATE VKD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

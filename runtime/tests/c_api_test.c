@@ -34,8 +34,8 @@ int main(int argc, char** argv) {
   float x[4] = {1, 2, 3, 4}, total[4];
   /* A caller that was built before tensors had buffers and calls could be stopped. */
   const size_t old_size = offsetof(vkd_tensor, buffer);
-  vkd_tensor input = {old_size, VKD_FLOAT32, 1, {4}, NULL, x, 7, 7, 7};
-  vkd_tensor output = {old_size, VKD_FLOAT32, 1, {4}, NULL, total, 7, 7, 7};
+  vkd_tensor input = {old_size, VKD_FLOAT32, 1, {4}, NULL, x, 7, 7, 7, 7, 7};
+  vkd_tensor output = {old_size, VKD_FLOAT32, 1, {4}, NULL, total, 7, 7, 7, 7, 7};
   call.struct_size = offsetof(vkd_call, should_stop);
   const vkd_tensor* inputs[] = {&input};
   vkd_tensor* outputs[] = {&output};

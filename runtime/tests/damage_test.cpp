@@ -65,14 +65,14 @@ int for_each_file(const char* folder, Test test) {
 
 TEST(Fuzzing, TheSeedsAreSound) {
   const auto runs = [](std::string file) {
-    for (const char device : {'\0', '\1'}) {
-      file[32] = device;
+    for (const char mode : {'\0', '\3', '\16'}) {
+      file[32] = mode;
       const std::string refusal = fuzz_program(file);
       // On a busy machine, a run may last until it is asked to stop.
       EXPECT_TRUE(refusal.empty() || refusal == "the run was stopped") << refusal;
     }
   };
-  EXPECT_EQ(for_each_file("seeds/program", runs), 8);
+  EXPECT_EQ(for_each_file("seeds/program", runs), 9);
   EXPECT_EQ(for_each_file("seeds/npy", [](const auto& file) { EXPECT_EQ(fuzz_npy(file), ""); }), 4);
 }
 

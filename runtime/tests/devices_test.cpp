@@ -150,6 +150,7 @@ PFN_vkVoidFunction described_vulkan(VkInstance instance, const char* name) {
 vkd_load_options options_for(const Gpu& described, const char* target = nullptr) {
   gpu = &described;
   vkd_load_options options = strict_options();
+  options.self_check = VKD_OFF;  // the null driver computes nothing
   options.get_instance_proc_addr = reinterpret_cast<void (*)()>(described_vulkan);
   options.target = target;
   return options;

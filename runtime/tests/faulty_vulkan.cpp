@@ -99,10 +99,10 @@ PFN_vkVoidFunction FaultyVulkan::find(VkInstance instance, const char* name) {
 
 VkResult FaultyVulkan::fault_of(const std::string& name) {
   const std::lock_guard<std::mutex> lock(mutex_);
-  const size_t index = calls.size();
   const bool is_status = name == "GetFenceStatus", is_wait = name == "WaitForFences";
   // Polling asks as often as time allows, which must not shift the calls after it.
   if (!is_status || calls.empty() || calls.back() != name) calls.push_back(name);
+  const size_t index = calls.size() - 1;
   if (index < failing_ || fault_ == VK_SUCCESS) return VK_SUCCESS;
   const bool is_first = failed.empty();
   if (fault_ == VK_TIMEOUT) {

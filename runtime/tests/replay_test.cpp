@@ -33,10 +33,14 @@ TEST(Replay, RecordsAndAllocatesNothing) {
   ASSERT_GT(runtime_allocations, 0) << "allocations are not being counted";
 
   float x[4] = {1, 2, 3, 4}, total[4];
-  vkd_tensor input{sizeof input, VKD_FLOAT32, 1, {4}, nullptr, x, 0, 0, 0}, output = input;
+  vkd_tensor input{sizeof input, VKD_FLOAT32, 1, {4}, nullptr, x, 0, 0, 0, 0, 0}, output = input;
   output.data = total;
   vkd_tensor* tensors[] = {&input, &output};
-  vkd_call call{sizeof call, 0, &tensors[0], 1, &tensors[1], 1, nullptr, nullptr, nullptr, nullptr};
+  vkd_call call{};
+  call.struct_size = sizeof call;
+  call.inputs = &tensors[0];
+  call.outputs = &tensors[1];
+  call.input_count = call.output_count = 1;
   ASSERT_EQ(vkd_find_method(module, "accumulate", &call.method), VKD_OK);
   ASSERT_EQ(vkd_run(module, &call), VKD_OK);
 
@@ -44,7 +48,9 @@ TEST(Replay, RecordsAndAllocatesNothing) {
   before.struct_size = after.struct_size = sizeof before;
   ASSERT_EQ(vkd_get_module_info(module, &before), VKD_OK);
   runtime_allocations = 0;
-  for (int run = 0; run < 10; ++run) ASSERT_EQ(vkd_run(module, &call), VKD_OK);
+  for (int run = 0; run < 9; ++run) ASSERT_EQ(vkd_run(module, &call), VKD_OK);
+  ASSERT_EQ(vkd_submit(module, &call), VKD_OK);
+  ASSERT_EQ(vkd_wait(module), VKD_OK);
   EXPECT_EQ(runtime_allocations, 0);
   ASSERT_EQ(vkd_get_module_info(module, &after), VKD_OK);
   EXPECT_EQ(after.allocations, before.allocations);

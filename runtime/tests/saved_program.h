@@ -19,6 +19,8 @@ using Row = std::array<float, 4>;
 
 inline const std::filesystem::path kRoot = VKD_SOURCE_DIR;
 inline const std::string kSavedProgram = kRoot / "tests/formats/v1.vkd";
+// From scripts/fuzz_seeds.py. Its "forward" takes up to 64 rows, doubles them, and adds 1.
+inline const std::string kLayerProgram = kRoot / "runtime/tests/layer.vkd";
 
 inline std::string contents_of(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
@@ -59,13 +61,14 @@ inline vkd_tensor tensor_of(void* data, std::vector<int64_t> shape, int32_t dtyp
 }
 
 inline vkd_status run(vkd_module* module, const char* method, std::vector<const vkd_tensor*> inputs,
-                      vkd_tensor* output, vkd_call call = sized<vkd_call>()) {
+                      vkd_tensor* output, vkd_call call = sized<vkd_call>(),
+                      decltype(&vkd_run) start = vkd_run) {
   if (const vkd_status status = vkd_find_method(module, method, &call.method)) return status;
   call.inputs = inputs.data();
   call.input_count = inputs.size();
   call.outputs = &output;
   call.output_count = 1;
-  return vkd_run(module, &call);
+  return start(module, &call);
 }
 
 // Adds `x` to the state, which starts as ones, and gives the sum.
@@ -88,6 +91,11 @@ inline vkd_status forward(vkd_module* module, float value, std::vector<Row>& res
 // What that gives in the first state. The weights' columns add up to -1, -0.5, 0 and 0.5.
 inline std::vector<Row> forwarded(float value, size_t rows) {
   return std::vector<Row>(rows, {value - 1, value / 2 - 1, -1, -value / 2 - 1});
+}
+
+inline vkd_status layer(vkd_module* module, Row x, Row& y, decltype(&vkd_run) start = vkd_run) {
+  vkd_tensor input = tensor_of(x.data(), {1, 4}), output = tensor_of(y.data(), {1, 4});
+  return run(module, "forward", {&input}, &output, sized<vkd_call>(), start);
 }
 
 inline bool error_says(const char* words) {

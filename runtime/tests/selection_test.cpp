@@ -43,7 +43,7 @@ class Targets : public testing::Test {
   std::string choose(int64_t subgroup, int64_t version, const char* wanted = "") const {
     const DeviceDescription device{
         "GPU", "", VKD_DEVICE_OTHER, {{"subgroupSize", subgroup}, {"driverVersion", version}}};
-    return choose_variant(*variants_, device, wanted).target()->str();
+    return fitting_variants(*variants_, device, wanted)[0]->target()->str();
   }
 
   DelegateBuilder table_;

@@ -4,17 +4,22 @@
 //
 // SIMULATED_DRIVER is the library that does the work. SIMULATED_GPU has the word "discrete" or
 // "unified", and may name a fault: "forgets-flushes", "forgets-invalidations", "crowded" or
-// "miscompiles". With "phone", it has the extensions and the bindings of a usual phone.
+// "miscompiles". With "phone", it has the extensions and the bindings of a usual phone. It opens
+// two devices at a time. SIMULATED_CORRUPTION has two numbers: which of a device's shaders is
+// changed, and a seed for how.
 #include <dlfcn.h>
 #include <unistd.h>
 #include <vulkan/vulkan.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <random>
 #include <string_view>
 #include <vector>
 
@@ -185,12 +190,61 @@ VkResult InvalidateMappedMemoryRanges(VkDevice, uint32_t count, const VkMappedMe
   return synchronize(count, ranges, false);
 }
 
+std::atomic<int> open_devices{0}, shader_count{0};
+std::atomic<VkDevice> doomed_device{nullptr}, lost_device{nullptr};
+
+VkResult CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo* info,
+                      const VkAllocationCallbacks* allocator, VkDevice* device) {
+  if (open_devices == 2) return VK_ERROR_TOO_MANY_OBJECTS;
+  const VkResult result = real<CreateDevice>(physical, info, allocator, device);
+  open_devices += result == VK_SUCCESS;
+  shader_count = 0;
+  return result;
+}
+
+void DestroyDevice(VkDevice device, const VkAllocationCallbacks* allocator) {
+  --open_devices;
+  if (doomed_device == device) doomed_device = lost_device = nullptr;
+  real<DestroyDevice>(device, allocator);
+}
+
+void CmdDispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
+  lost_device = doomed_device.load();
+  real<CmdDispatch>(commands, x, y, z);
+}
+
+VkResult WaitForFences(VkDevice device, uint32_t count, const VkFence* fences, VkBool32 all,
+                       uint64_t nanoseconds) {
+  const VkResult result = real<WaitForFences>(device, count, fences, all, nanoseconds);
+  return result == VK_SUCCESS && device == lost_device ? VK_ERROR_DEVICE_LOST : result;
+}
+
+// One instruction becomes another, or two of its operands change places.
+void corrupt(std::vector<uint32_t>& words, unsigned seed) {
+  enum : uint32_t { kExtended = 12, kIAdd = 128, kFAdd, kISub, kFSub, kIMul, kFMul, kFDiv = 136 };
+  enum : uint32_t { kSelect = 169, kSLess = 177, kSLessOrEqual = 179, kFma = 50 };
+  const std::map<uint32_t, uint32_t> others = {
+      {kIAdd, kISub}, {kFAdd, kFSub}, {kISub, kIAdd}, {kFSub, kFAdd},
+      {kIMul, kIAdd}, {kFMul, kFAdd}, {kFDiv, kFMul}, {kSLess, kSLessOrEqual}};
+  std::vector<size_t> places;
+  for (size_t at = 5; at < words.size(); at += words[at] >> 16) {
+    const uint32_t code = words[at] & 0xFFFF;
+    if (others.count(code) || code == kSelect || (code == kExtended && words[at + 4] == kFma)) {
+      places.push_back(at);
+    }
+  }
+  const size_t at = places[std::mt19937(seed)() % places.size()], end = at + (words[at] >> 16);
+  const auto other = others.find(words[at] & 0xFFFF);
+  if (other == others.end()) return std::swap(words[end - 1], words[end - 2]);
+  words[at] += other->second - other->first;
+}
+
 // The width of a shader's workgroup says what goes wrong with it.
 VkResult CreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo* info,
                             const VkAllocationCallbacks* allocator, VkShaderModule* handle) {
   constexpr uint32_t kOpExecutionMode = 6 << 16 | 16, kLocalSize = 17;
   constexpr uint32_t kOpFAdd = 5 << 16 | 129, kOpFSub = 5 << 16 | 131;
-  enum : uint32_t { kCrashes = 1, kHangs = 2, kGivesUp = 4, kSubtracts = 8 };
+  enum : uint32_t { kCrashes = 1, kHangs = 2, kGivesUp = 4, kSubtracts = 8, kLosesDevice = 32 };
   uint32_t width = 0;
   std::vector<uint32_t> words(info->pCode, info->pCode + info->codeSize / 4);
   for (size_t at = 5; is("miscompiles") && at < words.size(); at += words[at] >> 16) {
@@ -200,6 +254,12 @@ VkResult CreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo* inf
   if (width == kCrashes) std::raise(SIGSEGV);
   if (width == kHangs) pause();
   if (width == kGivesUp) return VK_INCOMPLETE;
+  if (width == kLosesDevice) doomed_device = device;
+  int shader = -1;
+  unsigned seed = 0;
+  if (const char* both = std::getenv("SIMULATED_CORRUPTION"))
+    std::sscanf(both, "%d %u", &shader, &seed);
+  if (shader_count++ == shader) corrupt(words, seed);
   VkShaderModuleCreateInfo changed = *info;
   changed.pCode = words.data();
   return real<CreateShaderModule>(device, &changed, allocator, handle);
@@ -225,6 +285,10 @@ PFN_vkVoidFunction hooked(PFN_vkVoidFunction function, std::string_view wanted) 
   HOOK(GetPhysicalDeviceMemoryProperties2)
   HOOK(EnumerateDeviceExtensionProperties)
   HOOK(GetBufferMemoryRequirements)
+  HOOK(CreateDevice)
+  HOOK(DestroyDevice)
+  HOOK(CmdDispatch)
+  HOOK(WaitForFences)
   HOOK(CreateShaderModule)
   HOOK(AllocateMemory)
   HOOK(FreeMemory)

@@ -39,7 +39,7 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
   {% if operand.has_texels %}
 layout(binding = {{ binding }}) uniform {{ "u" if operand.binding == "WordTexels" }}samplerBuffer {{ operand.name }};
   {% endif %}
-  {% for type in operand.views if operand.binding == "Storage" %}
+  {% for type in declared(operand) if operand.binding == "Storage" %}
     {% set access = "readonly" if not operand.written else "" if operand.read else "writeonly" %}
 layout(binding = {{ binding }}, std430) {{ access }} buffer Block_{{ operand.name }}_{{ type }} {
   {{ type }} {{ operand.name }}_{{ type }}[];
@@ -89,6 +89,7 @@ int pick(ivec4 four, int i) {
 f16vec4 as_halves(uvec2 bits) { return f16vec4(unpackFloat2x16(bits.x), unpackFloat2x16(bits.y)); }
 {% endif %}
 
+{% include "include/views.glsl" %}
 {% include "include/float32.glsl" %}
 
 {% include "include/halves.glsl" %}

@@ -28,7 +28,8 @@ class VulkanPartitioner(Partitioner):
     `activations="int8"` quantizes the inputs of such layers too, on GPUs with integer dot products.
     `targets` are names, `Target`s, target files, or the sets "phones", "pcs" and "software"; the
     default set runs on every device, and fast on each known family. `skip_ops` are operators to
-    leave on the host. `require_full` raises if any stays there.
+    leave on the host. `require_full` raises if any stays there. `self_check=False` leaves out
+    what a device needs to check and tune itself, which takes a few eager runs to make.
     """
 
     backend = device = "vulkan"
@@ -41,6 +42,7 @@ class VulkanPartitioner(Partitioner):
         skip_ops: Iterable[Any] = (),
         require_full: bool = False,
         activations: str | None = None,
+        self_check: bool = True,
     ) -> None:
         if precision not in PRECISIONS:
             raise ExportError(
@@ -56,7 +58,7 @@ class VulkanPartitioner(Partitioner):
         self.targets = resolve_targets(targets, precision == "fp16", activations is not None)
         alone = isinstance(skip_ops, str) or callable(skip_ops)
         self.skip_ops = (skip_ops,) if alone else tuple(skip_ops or ())
-        self.require_full = require_full
+        self.require_full, self.self_check = require_full, self_check
         self._refusals: dict[Hashable, str | None] = {}
 
     def refusal(self, node: Node, ranges: Ranges) -> str | None:
@@ -71,7 +73,8 @@ class VulkanPartitioner(Partitioner):
 
     @functools.cached_property
     def _compiler(self) -> Compiler:
-        return Compiler(self._toolchain[0], self.precision, self.weights, self.activations)
+        options = self.precision, self.weights, self.activations, self.self_check
+        return Compiler(self._toolchain[0], *options)
 
     @functools.cached_property
     def _toolchain(self) -> tuple[list[Target], Glslang]:

@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from vkdelegate.backend.emit.glslang import Glslang
+from vkdelegate.backend.emit.self_check import Layout, Plan, SelfCheck
 from vkdelegate.backend.emit.serialize import DelegateWriter
 from vkdelegate.backend.emit.variants import Schedule, VariantBuilder
 from vkdelegate.backend.ir.calls import Catalog
@@ -40,9 +41,11 @@ class Compiler:
         precision: str = "fp32",
         weights: str | None = None,
         activations: str | None = None,
+        self_check: bool = True,
     ) -> None:
         self._catalog, self._weights = Catalog(), weights
         self._halves, self._integers = precision == "fp16", activations is not None
+        self._check = SelfCheck(self._halves, self._integers) if self_check else None
         self._builders = [
             VariantBuilder(self._catalog, target.with_only(self._halves, self._integers))
             for target in targets
@@ -95,7 +98,8 @@ class Compiler:
                 f"{reason.label} cannot be compiled: {reason}; leave it on the host with "
                 "skip_ops, or lower the bounds of the dynamic sizes"
             ) from reason
-        return _serialized(lowered, schedules, glslang)
+        plan = Plan(self._check, program, lowered, schedules) if self._check else None
+        return _serialized(lowered, schedules, glslang, plan)
 
 
 def preprocess(
@@ -109,24 +113,28 @@ def preprocess(
     return Compiler(targets, precision, weights).compile(partition, glslang)
 
 
-def _serialized(lowered: Lowered, schedules: Sequence[Schedule], glslang: Glslang) -> Preprocessed:
+def _serialized(
+    lowered: Lowered, schedules: Sequence[Schedule], glslang: Glslang, check: Plan | None
+) -> Preprocessed:
     dispatches = [d for each in schedules for d in (*each.dispatches, *each.prepacks.values())]
     writer = DelegateWriter(glslang.compile_all(dispatch.source for dispatch in dispatches))
     blocks = itertools.zip_longest(*(each.scratch.blocks for each in schedules), fillvalue=0)
     scratch = [(f"intermediates {i}", greatest_size(each)) for i, each in enumerate(blocks)]
-    data = writer.write(schedules, len(scratch))
     counts = ", ".join(f"{each.target.name} {each.kernel_count}" for each in schedules)
     first = lowered.input_count
     bases = {at - first: base for each in schedules for at, base in each.bases.items()}
+    overwrites = _overwrites(lowered, schedules, bases)
+    data = writer.write(schedules, Layout([n for _, n in scratch], bases, overwrites), check)
+    remark = f"no self-check, since {check.omission}; " if check and check.omission else ""
     return Preprocessed(
         data,
         scratch,
         writer.symbols,
         writer.blobs,
-        _overwrites(lowered, schedules, bases),
+        overwrites,
         lowered.assumptions,
         max(each.scratch.live_bytes for each in schedules),
-        f"kernels by target: {counts}",
+        f"{remark}kernels by target: {counts}",
         bases,
     )
 

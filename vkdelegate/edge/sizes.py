@@ -291,3 +291,11 @@ def minimum(a: Size, b: Size) -> Size:
 @_cached
 def maximum(a: Size, b: Size) -> Size:
     return b if known_le(a, b) else a if known_le(b, a) else sympy_functions.Max(a, b)
+
+
+def at(value: Any, point: Mapping[str, Any]) -> Any:
+    """The number or truth that `value` has where the symbols of these names have these values."""
+    value = expression(value)
+    if not isinstance(value, sympy.Basic):
+        return value
+    return expression(value.xreplace({s: sympy.sympify(point[s.name]) for s in value.free_symbols}))

@@ -50,6 +50,7 @@ class Builder:
     def __init__(self, shared: Shared, memories: Sequence[int], ranges: Ranges) -> None:
         self.shared, self.scalar, self.ranges = shared, shared.scalars, ranges
         self.dedicated: dict[TensorSpec, Place] = {}
+        self.movable: dict[TensorSpec, int] = {}  # the numbers of those ports
         # The symbols that have their values at this point of the method.
         self.known: set[Any] = set()
         self._memories = memories
@@ -81,6 +82,12 @@ class Builder:
             memory, start = self._memories[spec.mem_obj_id], spec.mem_offset
         nbytes = spec.nbytes if nbytes is None else nbytes
         return self.shared.memory.range(memory, start + offset, nbytes)
+
+    def argument(self, spec: TensorSpec) -> Any:
+        """The range of an argument of a delegate's call."""
+        place = self.range(spec)
+        place.port = self.movable.get(spec, 0)
+        return place
 
     def reserve(self, specs: Sequence[TensorSpec]) -> None:
         for spec in specs:
@@ -137,6 +144,7 @@ class Builder:
             max_shape=[-1 if high >= 1 << 63 else int(high) for high in highs],
             dim_order=list(spec.dim_order),
             place=self.range(spec),
+            movable=spec in self.movable,
         )
 
     def number_port(self, name: str, example: Any, value: Any) -> Any:

@@ -21,6 +21,7 @@ from vkdelegate.program.arrivals import Observed, arrival, bind
 from vkdelegate.program.builder import Builder, Shared
 from vkdelegate.program.control_flow import ControlFlowEmitter, operand, truth
 from vkdelegate.program.host_calls import describe_call
+from vkdelegate.program.movable import movable_ports
 from vkdelegate.program.program import MemoryReport, MethodReport, Program
 from vkdelegate.program.tables import table
 
@@ -68,6 +69,7 @@ class _MethodEmitter:
     def emit(self, name: str) -> Any:
         builder, graph_module = self._builder, self._method.graph_module
         self._place_dedicated(graph_module)
+        builder.movable = {} if self._plan.guarded else movable_ports(graph_module)
         named = [(port, operand(node)) for node, port in input_names(graph_module).items()]
         inputs = arrival(builder, "input", named, self._method.guards)
         updates = [(operand(state), operand(new)) for state, new in state_updates(graph_module)]
@@ -150,7 +152,7 @@ class _MethodEmitter:
         builder.add(
             "Call",
             delegate=len(self._shared.partitions) - 1,
-            arguments=[builder.range(spec) for spec in (*specs_of(node.args), *written)],
+            arguments=[builder.argument(spec) for spec in (*specs_of(node.args), *written)],
             scalars=[builder.scalar(symbol) for symbol in delegate.compiled.symbols],
             scratch_labels=[spec.label for spec in scratch],
         )

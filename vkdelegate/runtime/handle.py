@@ -10,8 +10,10 @@ from typing import Any, NoReturn
 from vkdelegate.errors import Error, LoadError, warn
 from vkdelegate.runtime import host
 from vkdelegate.runtime.native import check, ffi, library, new, text
+from vkdelegate.runtime.options import LoadOptions
 
 logger = logging.getLogger("vkdelegate")
+_DEFAULTS = LoadOptions()
 _HANDLES: "weakref.WeakSet[Handle]" = weakref.WeakSet()
 
 
@@ -22,7 +24,13 @@ class Handle:
     Python, and leave it held.
     """
 
-    def __init__(self, source: str | bytes, device: str | None, target: str | None) -> None:
+    def __init__(
+        self,
+        source: str | bytes,
+        device: str | None,
+        target: str | None,
+        settings: LoadOptions = _DEFAULTS,
+    ) -> None:
         """`source` is a path, or a program's bytes."""
         lib = library()
         self.lock = threading.RLock()
@@ -43,6 +51,11 @@ class Handle:
             alive[:] = host.run_operator(call)
             return 0
 
+        def report(_: object, fraction: float) -> int:
+            if settings.progress:
+                settings.progress(fraction)
+            return len(failures)
+
         # Python handles a pending signal on entering any function, and Ctrl-C's handler raises.
         self.should_stop = self.callback("int(void*)", lambda _: len(failures))
         callbacks = (
@@ -51,8 +64,11 @@ class Handle:
         )
         names = [ffi.NULL if n is None else ffi.new("char[]", _c_text(n)) for n in (device, target)]
         options, loaded = new("vkd_load_options"), ffi.new("vkd_module**")
+        on_progress = self.callback("int(void*, double)", report)
+        settings.fill(options)
         options.device, options.target = names
         options.log, options.run_host_operator = callbacks
+        options.on_progress = on_progress
         try:
             if isinstance(source, str):
                 status = lib.vkd_load_file(_c_text(source), options, loaded)

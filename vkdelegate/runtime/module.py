@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, BinaryIO, Self, SupportsBytes
 
@@ -10,6 +11,7 @@ from vkdelegate.runtime.devices import Device
 from vkdelegate.runtime.handle import Handle
 from vkdelegate.runtime.method import DispatchTime, Method
 from vkdelegate.runtime.native import check, ffi, library, new, text
+from vkdelegate.runtime.options import LoadOptions
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Statistics:
     recordings: int
     dispatches: int
     submissions: int = 0
+    copied_bytes: int = 0
+    tuned_kernels: int = 0
 
 
 class _Methods(dict[str, Method]):
@@ -37,6 +41,8 @@ class Module:
         info = self._info()
         self.device = Device.from_info(info.device)
         self.target = text(info.target)
+        # "passed", "passed earlier" or "unchecked".
+        self.self_check = ("unchecked", "passed", "passed earlier")[info.self_check]
         methods = [Method(handle, index) for index in range(info.method_count)]
         self.methods: dict[str, Method] = _Methods((method.name, method) for method in methods)
 
@@ -91,11 +97,22 @@ def load(
     device: int | str | Device | None = None,
     *,
     target: str | None = None,
+    self_check: bool | None = None,
+    tune: bool = False,
+    tune_seconds: float | None = None,
+    max_submission_ms: float | None = None,
+    progress: Callable[[float], object] | None = None,
 ) -> Module:
     """Loads a path, a program's bytes, a `Program` or a binary file object.
 
     `device` is an index or part of a name; without it, `VKD_DEVICE` or else the best device is
     taken. `target` forces a target, as `VKD_TARGET` does.
+
+    `self_check` says whether a first load checks the target's results on the device; without it,
+    `VKD_SELF_CHECK` does, or else all but software drivers are checked. `tune` times the file's
+    alternatives for up to `tune_seconds`, by default 60, and later loads take the winners too.
+    `max_submission_ms` cuts runs into submissions of about that time. `progress` is called with
+    fractions from 0 to 1, and cancels the load by raising.
     """
     data: str | bytes
     if isinstance(source, str | os.PathLike):
@@ -114,4 +131,5 @@ def load(
         )
     if isinstance(device, Device):
         device = device.index
-    return Module(Handle(data, None if device is None else str(device), target))
+    options = LoadOptions(self_check, tune, tune_seconds, max_submission_ms, progress)
+    return Module(Handle(data, None if device is None else str(device), target, options))

@@ -1,8 +1,8 @@
 // The C API: argument checks, struct versions, and exceptions turned into statuses.
 #include <algorithm>
 #include <cstdio>
-#include <cstring>
 
+#include "api/arguments.h"
 #include "api/module.h"
 #include "api/survey.h"
 
@@ -33,47 +33,13 @@ vkd_status guarded(Work work) noexcept {
   }
 }
 
-template <typename T>
-T& given(T* pointer, const char* name) {
-  if (!pointer) fail(VKD_INVALID_ARGUMENT, name, " is NULL");
-  return *pointer;
-}
-
-// The bytes that the caller's version of a struct shares with ours.
-template <typename Struct>
-size_t shared_size(const Struct* theirs, const char* name) {
-  const size_t size = given(theirs, name).struct_size;
-  if (size <= sizeof size) fail(VKD_INVALID_ARGUMENT, "the struct_size of ", name, " is not set");
-  return std::min(size, sizeof(Struct));
-}
-
-template <typename Struct>
-Struct read_struct(const Struct* theirs, const char* name) {
-  Struct ours{};
-  std::memcpy(&ours, theirs, shared_size(theirs, name));
-  return ours;
-}
-
-template <typename Struct>
-void write_struct(Struct ours, Struct* theirs, const char* name) {
-  const size_t size = shared_size(theirs, name);
-  ours.struct_size = theirs->struct_size;
-  std::memcpy(theirs, &ours, size);
-}
-
-template <typename Table>
-const Table& numbered(const Tables<Table>& tables, size_t index, const char* kind) {
-  if (index >= tables.size()) {
-    fail(VKD_INVALID_ARGUMENT, "there is no ", kind, " ", index, "; there are ", tables.size());
-  }
-  return *tables.Get(static_cast<uint32_t>(index));
-}
-
 const schema::Method& method_of(vkd_module* module, size_t index) {
   return numbered(*given(module, "module").program.methods(), index, "method");
 }
 
-void describe(const schema::Port& port, vkd_port_info* theirs) {
+void describe(vkd_module* module, size_t method, size_t position, vkd_port_info* theirs) {
+  const Placement& placement = module->executor->boundary(method).placement;
+  const schema::Port& port = placement.port(position);
   vkd_port_info info{};
   info.name = port.name()->c_str();
   info.dtype = static_cast<int32_t>(port.dtype());
@@ -81,6 +47,10 @@ void describe(const schema::Port& port, vkd_port_info* theirs) {
   std::copy(port.min_shape()->begin(), port.min_shape()->end(), info.min_shape);
   std::copy(port.max_shape()->begin(), port.max_shape()->end(), info.max_shape);
   std::copy(port.dim_order()->begin(), port.dim_order()->end(), info.dim_order);
+  info.in_place_usage = placement.in_place_usages[position];
+  if (const Span& slot = placement.slots[position]; slot.buffer) {
+    info.memory = slot.buffer->mapped + slot.offset;
+  }
   write_struct(info, theirs, "info");
 }
 
@@ -103,52 +73,12 @@ void load(const vkd_load_options* options, vkd_module** module, Source... source
   *module = new vkd_module(file, ours);
 }
 
-void check_count(const Tables<schema::Port>& ports, const void* array, size_t count,
-                 const char* kind) {
-  if (count != ports.size()) {
-    std::string names;
-    for (const schema::Port* port : ports) list_item(names, text(port->name()));
-    fail(VKD_INVALID_INPUT, "expected ", ports.size(), " ", kind, " (", names, "), got ", count);
-  }
-  if (count != 0 && !array) fail(VKD_INVALID_ARGUMENT, "the array of ", kind, " is NULL");
-}
-
-void deliver(const vkd_tensor& result, const vkd_call& call, size_t index) {
-  vkd_tensor output = read_struct(call.outputs[index], "an output");
-  if (!output.data) {
-    output.dtype = result.dtype;
-    output.rank = result.rank;
-    std::copy_n(result.shape, result.rank, output.shape);
-    write_struct(output, call.outputs[index], "an output");
-    if (output.buffer) return;
-    if (call.allocate && call.allocate(call.user, index, call.outputs[index]) != 0) {
-      fail(VKD_OUT_OF_MEMORY, "output ", index, " could not be allocated");
-    }
-    output = read_struct(call.outputs[index], "an output");
-  }
-  require_match(output, result, index);
-  copy_elements(result, output);
-}
-
-void run(vkd_module* module, const vkd_call& call) {
-  const schema::Method& method = method_of(module, call.method);
-  check_count(*method.inputs()->ports(), call.inputs, call.input_count, "inputs");
-  check_count(*method.outputs(), call.outputs, call.output_count, "outputs");
-  Observer observer;
-  if (call.on_dispatch) {
-    observer = [&call](const vkd_dispatch_time& time) { call.on_dispatch(call.user, &time); };
-  }
-  module->use_device([&] {
-    Executor& executor = *module->executor;
-    for (size_t i = 0; i < call.input_count; ++i) {
-      executor.inputs(call.method)[i] = read_struct(call.inputs[i], "an input");
-    }
-    for (size_t i = 0; i < call.output_count; ++i) {
-      executor.outputs(call.method)[i] = read_struct(call.outputs[i], "an output");
-    }
-    const std::vector<vkd_tensor>& results =
-        executor.run(call.method, observer, Interruption(call));
-    for (size_t i = 0; i < results.size(); ++i) deliver(results[i], call, i);
+template <typename Work>
+void perform(vkd_module* module, const vkd_call* theirs, Work work) {
+  const vkd_call call = read_struct(theirs, "call");
+  given(module, "module").use_device([&] {
+    verify_semaphores(call, *module->chosen.device);
+    work(*module->runs, call);
   });
 }
 
@@ -185,7 +115,7 @@ size_t vkd_dtype_size(int32_t dtype) { return dtype_info(dtype).nbytes; }
 vkd_status vkd_list_devices(void (*visit)(void*, const vkd_device_info*), void* user) {
   return guarded([&] {
     given(visit, "visit");
-    const Instance instance([](vkd_log_level, const std::string&) {});
+    const Instance instance;
     for (size_t i = 0; i < instance.devices.size(); ++i) {
       const vkd_device_info info = info_of(instance, i);
       visit(user, &info);
@@ -205,6 +135,12 @@ vkd_status vkd_load_memory(const void* data, size_t nbytes, const vkd_load_optio
     if (!data && nbytes != 0) fail(VKD_INVALID_ARGUMENT, "data is NULL");
     load(options, module, data, nbytes);
   });
+}
+
+vkd_status vkd_load_descriptor(int descriptor, uint64_t offset, uint64_t nbytes,
+                               const vkd_load_options* options, vkd_module** module) {
+  if (module) *module = nullptr;
+  return guarded([&] { load(options, module, descriptor, offset, nbytes); });
 }
 
 vkd_status vkd_survey_file(const char* path, const vkd_load_options* options,
@@ -227,14 +163,19 @@ vkd_status vkd_get_module_info(vkd_module* module, vkd_module_info* theirs) {
     const std::lock_guard<Turn> lock(given(module, "module").turn);
     vkd_module_info info{};
     info.device = &module->device_info;
-    info.target = module->executor->target();
+    const Kernels& kernels = *module->chosen.kernels;
+    const Counters& counters = kernels.device.counters;
+    info.target = kernels.targets().empty() ? "none" : kernels.targets()[0].c_str();
     info.method_count = module->program.methods()->size();
-    info.constant_bytes = module->executor->constant_bytes();
+    info.constant_bytes = kernels.constant_bytes();
     info.memory_bytes = module->executor->memory_bytes();
-    info.allocations = module->device->counters.allocations;
-    info.recordings = module->device->counters.recordings;
-    info.dispatches = module->device->counters.dispatches;
-    info.submissions = module->device->counters.submissions;
+    info.allocations = counters.allocations;
+    info.recordings = counters.recordings;
+    info.dispatches = counters.dispatches;
+    info.submissions = counters.submissions;
+    info.copied_bytes = counters.copied_bytes;
+    info.tuned_kernels = kernels.substitute_count();
+    info.self_check = module->chosen.verdict;
     write_struct(info, theirs, "info");
   });
 }
@@ -254,14 +195,18 @@ vkd_status vkd_get_method_info(vkd_module* module, size_t index, vkd_method_info
 vkd_status vkd_get_input_info(vkd_module* module, size_t method, size_t index,
                               vkd_port_info* info) {
   return guarded([&] {
-    describe(numbered(*method_of(module, method).inputs()->ports(), index, "input"), info);
+    numbered(*method_of(module, method).inputs()->ports(), index, "input");
+    describe(module, method, index, info);
   });
 }
 
 vkd_status vkd_get_output_info(vkd_module* module, size_t method, size_t index,
                                vkd_port_info* info) {
-  return guarded(
-      [&] { describe(numbered(*method_of(module, method).outputs(), index, "output"), info); });
+  return guarded([&] {
+    const schema::Method& its = method_of(module, method);
+    numbered(*its.outputs(), index, "output");
+    describe(module, method, its.inputs()->ports()->size() + index, info);
+  });
 }
 
 vkd_status vkd_find_method(vkd_module* module, const char* name, size_t* method) {
@@ -282,7 +227,7 @@ vkd_status vkd_find_method(vkd_module* module, const char* name, size_t* method)
 
 vkd_status vkd_get_device_property(vkd_module* module, const char* name, int64_t* value) {
   return guarded([&] {
-    const auto& properties = given(module, "module").device->description.properties;
+    const auto& properties = given(module, "module").chosen.device->description.properties;
     const auto found = properties.find(std::string_view(&given(name, "name")));
     if (found == properties.end()) fail(VKD_INVALID_ARGUMENT, "there is no property '", name, "'");
     given(value, "value") = found->second;
@@ -290,9 +235,24 @@ vkd_status vkd_get_device_property(vkd_module* module, const char* name, int64_t
 }
 
 vkd_status vkd_run(vkd_module* module, const vkd_call* call) {
-  return guarded([&] { run(module, read_struct(call, "call")); });
+  return guarded([&] { perform(module, call, std::mem_fn(&Runs::run)); });
+}
+
+vkd_status vkd_submit(vkd_module* module, const vkd_call* call) {
+  return guarded([&] { perform(module, call, std::mem_fn(&Runs::submit)); });
+}
+
+vkd_status vkd_poll(vkd_module* module, int* is_done) {
+  return guarded([&] {
+    given(is_done, "is_done") = 0;
+    given(module, "module").use_device([&] { *is_done = module->runs->poll(); });
+  });
+}
+
+vkd_status vkd_wait(vkd_module* module) {
+  return guarded([&] { given(module, "module").use_device([&] { module->runs->wait(); }); });
 }
 
 vkd_status vkd_reset(vkd_module* module) {
-  return guarded([&] { given(module, "module").use_device([&] { module->executor->reset(); }); });
+  return guarded([&] { given(module, "module").use_device([&] { module->runs->reset(); }); });
 }

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <set>
 
+#include "choose/tuner.h"
 #include "format/verify.h"
-#include "vulkan/pipeline_cache.h"
 
 namespace vkd {
 namespace {
@@ -28,6 +28,32 @@ uint64_t timeout_ms(const vkd_load_options& options) {
          "', expected a whole number above 0");
   }
   return value;
+}
+
+bool checks_itself(const vkd_load_options& options, const DeviceDescription& device) {
+  if (options.self_check < VKD_DEFAULT || options.self_check > VKD_ON) {
+    fail(VKD_INVALID_ARGUMENT, "self_check is ", options.self_check, ", which is no vkd_switch");
+  }
+  if (options.self_check != VKD_DEFAULT) return options.self_check == VKD_ON;
+  const std::string setting = environment("VKD_SELF_CHECK");
+  if (setting.empty()) return device.type != VKD_DEVICE_SOFTWARE;
+  if (setting != "0" && setting != "1") {
+    fail(VKD_INVALID_ARGUMENT, "VKD_SELF_CHECK is '", setting, "', expected 0 or 1");
+  }
+  return setting == "1";
+}
+
+double max_submission_ms(const vkd_load_options& options) {
+  if (options.max_submission_ms >= 0) return options.max_submission_ms;
+  fail(VKD_INVALID_ARGUMENT, "max_submission_ms is ", options.max_submission_ms,
+       ", expected 0 or more");
+}
+
+Log log_of(const vkd_load_options& options) {
+  if (!options.log) return {};
+  return [log = options.log, user = options.user](vkd_log_level level, const std::string& message) {
+    log(user, level, message.c_str());
+  };
 }
 
 void refuse_host_operators(const schema::Program& program) {
@@ -55,12 +81,11 @@ std::string aside(const Instance& instance) {
   return instance.too_old.empty() ? "" : concat(" (", instance.too_old, ")");
 }
 
-void warn_once_about_software(const DeviceDescription& device, const Instance& instance) {
+void warn_once_about_software(const Device& device) {
   static std::atomic<bool> warned{false};
-  if (device.type != VKD_DEVICE_SOFTWARE || warned.exchange(true)) return;
-  instance.log(VKD_LOG_WARNING,
-               concat("no GPU was found, so the software driver ", device.name,
-                      " is used; set VKD_DEVICE to ask for it by name", aside(instance)));
+  if (device.description.type != VKD_DEVICE_SOFTWARE || warned.exchange(true)) return;
+  device.warn(concat("no GPU was found, so the software driver ", device.description.name,
+                     " is used; set VKD_DEVICE to ask for it by name", aside(*device.instance())));
 }
 
 }  // namespace
@@ -78,13 +103,11 @@ void require_runnable(const schema::Program& program, Scalars& scalars,
   if (!options.run_host_operator) refuse_host_operators(program);
 }
 
-size_t find_device(const vkd_load_options& options, std::optional<Instance>& instance) {
-  const Log log = [options](vkd_log_level level, const std::string& message) {
-    if (options.log) options.log(options.user, level, message.c_str());
-  };
+size_t find_device(const vkd_load_options& options, std::shared_ptr<Instance>& instance) {
   const vkd_vulkan_device* const lent = options.vulkan_device;
-  instance.emplace(log, reinterpret_cast<PFN_vkGetInstanceProcAddr>(options.get_instance_proc_addr),
-                   lent ? std::optional(*lent) : std::nullopt);
+  instance = std::make_shared<Instance>(
+      reinterpret_cast<PFN_vkGetInstanceProcAddr>(options.get_instance_proc_addr),
+      lent ? std::optional(*lent) : std::nullopt);
   try {
     return choose_device(instance->descriptions, wanted_device(options));
   } catch (const Error& error) {
@@ -97,17 +120,47 @@ size_t find_device(const vkd_load_options& options, std::optional<Instance>& ins
 vkd_module::vkd_module(vkd::File& file, const vkd_load_options& options)
     : bytes(file.take_program()),
       program(*vkd::schema::GetProgram(bytes.data())),
-      scalars(*program.scalars(), program.variable_count()) {
+      scalars(*program.scalars(), program.variable_count()),
+      listener(vkd::log_of(options)) {
   using namespace vkd;
   require_runnable(program, scalars, options);
+  DeviceSettings settings{cache_folder(options.cache_dir), timeout_ms(options),
+                          max_submission_ms(options), listener.log};
+  std::shared_ptr<Instance> instance;
   const size_t index = find_device(options, instance);
-  device_info = info_of(*instance, index);
-  device.emplace(*instance, index, cache_folder(options.cache_dir), timeout_ms(options));
-  executor.emplace(program, scalars, *device, file,
-                   option_or_environment(options.target, "VKD_TARGET"),
-                   [options](const vkd_host_call& call) {
-                     return options.run_host_operator(options.user, &call);
-                   });
+  chosen.device.emplace(std::move(instance), index, std::move(settings));
+  try {
+    load(file, options);
+  } catch (const DeviceLost&) {
+    if (chosen.device) chosen.device->retire();
+    throw;
+  }
+  device_info = info_of(*chosen.device->instance(), index);
+  if (wanted_device(options).empty()) warn_once_about_software(*chosen.device);
+}
+
+void vkd_module::load(vkd::File& file, const vkd_load_options& options) {
+  using namespace vkd;
+  constexpr uint64_t kTuningMs = 60'000;
+  Progress progress(options.on_progress, options.user);
+  progress.reach(0.0);
+  const bool checks = checks_itself(options, chosen.device->description) || options.tune;
+  Chooser chooser(program, file, chosen, progress,
+                  option_or_environment(options.target, "VKD_TARGET"), checks);
+  if (options.tune) progress.limit_to(0.2);
+  chooser.settle();
+  if (options.tune) {
+    progress.limit_to(0.99);
+    const uint64_t budget = options.tune_budget_ms ? options.tune_budget_ms : kTuningMs;
+    tune(chooser, static_cast<double>(budget) / 1000);
+  }
+  file.release_packs();
+  Stream& stream = chosen.kernels->stream;
+  executor.emplace(program, scalars, *chosen.kernels, file, [options](const vkd_host_call& call) {
+    return options.run_host_operator(options.user, &call);
+  });
+  stream.forget_caller();
+  runs.emplace(program, *executor, stream);
   file.check_unread_blobs();
-  if (wanted_device(options).empty()) warn_once_about_software(device->description, *instance);
+  progress.finish();
 }

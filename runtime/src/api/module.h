@@ -3,8 +3,10 @@
 
 #include <optional>
 
+#include "api/runs.h"
 #include "api/turn.h"
-#include "execute/executor.h"
+#include "choose/chooser.h"
+#include "vulkan/listener.h"
 
 struct vkd_module {
   // `options.vulkan_device`, if it is set, has all the fields of this version.
@@ -14,6 +16,7 @@ struct vkd_module {
   template <typename Work>
   void use_device(Work work) {
     const std::lock_guard<vkd::Turn> lock(turn);
+    std::optional<vkd::Device>& device = chosen.device;
     if (has_failed || !device->handle) {
       vkd::fail(VKD_DEVICE_ERROR, "the device failed earlier; load the module again");
     }
@@ -22,6 +25,7 @@ struct vkd_module {
     } catch (const vkd::Error& error) {
       if (error.status != VKD_DEVICE_ERROR && device->handle) throw;
       has_failed = true;
+      device->retire();
       vkd::fail(VKD_DEVICE_ERROR, error.what(), "; load the module again");
     }
   }
@@ -29,13 +33,17 @@ struct vkd_module {
   const std::vector<uint8_t> bytes;
   const vkd::schema::Program& program;
   vkd::Scalars scalars;
+  const vkd::Listener listener;
   // Made once the program is known to be sound, and destroyed in reverse.
-  std::optional<vkd::Instance> instance;
-  std::optional<vkd::Device> device;
+  vkd::Chosen chosen;
   std::optional<vkd::Executor> executor;
+  std::optional<vkd::Runs> runs;
   vkd_device_info device_info{};
   vkd::Turn turn;
   bool has_failed = false;
+
+ private:
+  void load(vkd::File& file, const vkd_load_options& options);
 };
 
 namespace vkd {
@@ -48,6 +56,6 @@ void require_runnable(const schema::Program& program, Scalars& scalars,
 
 // Makes the instance that the options describe, and gives the index of the device that they ask
 // for.
-size_t find_device(const vkd_load_options& options, std::optional<Instance>& instance);
+size_t find_device(const vkd_load_options& options, std::shared_ptr<Instance>& instance);
 
 }  // namespace vkd

@@ -32,7 +32,7 @@ TargetFits fit_targets(const schema::Program& program, File& file,
       has_fit |= fits.obstacles[at].empty();
     }
     if (has_fit && fits.chosen.empty())
-      fits.chosen = choose_variant(variants, device, "").target()->str();
+      fits.chosen = fitting_variants(variants, device, "")[0]->target()->str();
   }
   return fits;
 }
@@ -47,7 +47,7 @@ void survey(File& file, const vkd_load_options& options,
   const schema::Program& program = *schema::GetProgram(bytes.data());
   Scalars scalars(*program.scalars(), program.variable_count());
   require_runnable(program, scalars, options);
-  std::optional<Instance> instance;
+  std::shared_ptr<Instance> instance;
   const size_t index = find_device(options, instance);
   const DeviceDescription& device = instance->descriptions[index];
   const TargetFits fits = fit_targets(program, file, device);

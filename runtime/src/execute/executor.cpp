@@ -3,71 +3,97 @@
 #include <algorithm>
 
 namespace vkd {
+namespace {
 
-Executor::Executor(const schema::Program& program, Scalars& scalars, Device& device, File& file,
-                   const std::string& target, HostCallback host)
+constexpr size_t kMostRecordings = 4;
+
+}  // namespace
+
+Executor::Executor(const schema::Program& program, Scalars& scalars, Kernels& kernels, File& file,
+                   HostCallback host)
     : program_(program),
       scalars_(scalars),
-      device_(device),
+      kernels_(kernels),
+      device_(kernels.device),
+      stream_(kernels.stream),
       host_(std::move(host)),
-      stream_(device),
-      pipelines_(device),
-      memories_(program, scalars, device, stream_) {
-  load_delegates(file, target);
+      pacer_(kernels),
+      slots_(program, device_),
+      staging_(device_, stream_, slots_.staging_bytes()),
+      memories_(program, scalars, device_, staging_) {
   memories_.initialize(file);
   for (const schema::Block* block : *program.blocks()) {
     std::vector<Site>& sites = sites_.emplace_back();
     for (const schema::Instruction* step : *block->instructions()) sites.push_back(prepare(*step));
   }
-  for (const schema::Method* method : *program.methods()) {
-    methods_.emplace_back(
-        new Boundary{{*method->inputs()->ports(), "input", device}, {*method->outputs(), device}});
-  }
-  device.counters.dispatches = 0;  // prepacking is no part of a run
-}
-
-void Executor::load_delegates(File& file, const std::string& target) {
-  for (const schema::Partition* partition : *program_.partitions()) {
-    delegates_.push_back(
-        std::make_unique<Delegate>(file.read_table(partition->blob()), device_, target));
-    delegates_.back()->prepare(pipelines_, residents_, file);
-  }
-  require_room(device_, residents_.nbytes() + memories_.planned_device_bytes());
-  pipelines_.build();
-  residents_.load(device_, stream_, file);
+  for (uint32_t block = 0; block < sites_.size(); ++block) record_fixed_calls(block);
+  for (size_t method = 0; method < program.methods()->size(); ++method) prepare_method(method);
+  // Loading is no part of a run.
+  device_.counters.dispatches = device_.counters.copied_bytes = 0;
 }
 
 Executor::Site Executor::prepare(const schema::Instruction& instruction) {
   Site site(device_);
   if (const auto* call = instruction.action_as_Call()) {
-    delegates_[call->delegate()]->verify_call(*call);
-    if (is_fixed(*call)) record(*call, site.recording);
+    kernels_.delegates[call->delegate()]->verify_call(*call);
   } else if (const auto* host = instruction.action_as_HostCall()) {
-    site.boundary.reset(
-        new Boundary{{*host->results()->ports(), concat(text(host->name()), "'s result"), device_},
-                     {*host->arguments(), device_}});
+    site.boundary =
+        std::make_unique<Boundary>(transport_, *host->results()->ports(), *host->arguments(),
+                                   concat(text(host->name()), "'s result"));
   }
   return site;
+}
+
+void Executor::prepare_method(size_t index) {
+  const schema::Method& method = *program_.methods()->Get(static_cast<uint32_t>(index));
+  methods_.push_back(std::make_unique<Boundary>(transport_, *method.inputs()->ports(),
+                                                *method.outputs(), "input"));
+  placement_ = &methods_.back()->placement;
+  placement_->slots = slots_.of(index);
+  for (const auto* step : *program_.blocks()->Get(method.body())->instructions()) {
+    const auto* call = step->action_as_Call();
+    if (!call) continue;
+    const auto usages = kernels_.delegates[call->delegate()]->argument_usages();
+    for (uint32_t i = 0; i < usages.size(); ++i) {
+      const uint32_t port = call->arguments()->Get(i)->port();
+      expect(port <= placement_->tensors.size(), "a range names a port that is missing");
+      if (port != 0) placement_->in_place_usages[port - 1] |= usages[i];
+    }
+  }
+  record_fixed_calls(method.body());
+}
+
+void Executor::record_fixed_calls(uint32_t block) {
+  const auto& instructions = *program_.blocks()->Get(block)->instructions();
+  for (uint32_t i = 0; i < instructions.size() && !pacer_.is_on(); ++i) {
+    const auto* call = instructions[i]->action_as_Call();
+    if (!call || !is_fixed(*call)) continue;
+    resolve_arguments(*call);
+    Recording& recording = sites_[block][i].recordings.front();
+    if (!recording.matches(fingerprint_)) recording.record(fingerprint_, {}, launches_of(*call));
+  }
 }
 
 bool Executor::is_fixed(const schema::Call& call) const {
   const auto fixed = [&](const schema::Range* range) {
     return scalars_.is_constant(range->offset()) && scalars_.is_constant(range->nbytes()) &&
-           !program_.memories()->Get(range->memory())->growable();
+           !program_.memories()->Get(range->memory())->growable() &&
+           (placement_ || range->port() == 0);
   };
   return call.scalars()->size() == 0 &&
          std::all_of(call.arguments()->begin(), call.arguments()->end(), fixed);
 }
 
-const std::vector<vkd_tensor>& Executor::run(size_t index, Observer observer,
-                                             Interruption interruption) {
+void Executor::start(size_t index, Observer observer) {
   observer_ = std::move(observer);
   const schema::Method& method = *program_.methods()->Get(static_cast<uint32_t>(index));
-  methods_[index]->exit.verify_fixed_destinations();
-  stream_.begin(interruption);
-  receive(*method.inputs(), methods_[index]->entrance);
+  Boundary& boundary = *methods_[index];
+  placement_ = &boundary.placement;
+  placement_->begin();
+  boundary.exit.verify_fixed_destinations();
+  receive(*method.inputs(), boundary.entrance);
   execute(method.body());
-  return methods_[index]->exit.fetch(scalars_, memories_);
+  boundary.exit.send();
 }
 
 void Executor::reset() {
@@ -76,9 +102,9 @@ void Executor::reset() {
 }
 
 void Executor::receive(const schema::Arrival& arrival, Entrance& entrance) {
-  entrance.admit(scalars_);
+  entrance.admit();
   execute(arrival.checks());
-  entrance.store(memories_);
+  entrance.store();
 }
 
 void Executor::execute(uint32_t block) {
@@ -89,23 +115,22 @@ void Executor::execute(uint32_t block) {
 
 void Executor::execute(const schema::Instruction& instruction, Site& site) {
   const auto holds = [&](uint32_t scalar) { return scalars_.get(scalar).as_bool(); };
+  Recording& recording = site.recordings.front();
   if (const auto* call = instruction.action_as_Call()) {
-    if (observer_) return profile(*call);
-    record(*call, site.recording);
-    stream_.enqueue(site.recording);
+    observer_ ? profile(*call) : call_delegate(*call, site.recordings);
   } else if (const auto* host = instruction.action_as_HostCall()) {
     call_host(*host, *site.boundary);
   } else if (const auto* copy = instruction.action_as_Copy()) {
     transfers_.assign(
         1, {memories_.resolve(*copy->source()), memories_.resolve(*copy->destination())});
-    stream_.copy(site.recording, transfers_);
+    stream_.copy(recording, transfers_);
   } else if (const auto* reserve = instruction.action_as_Reserve()) {
     memories_.reserve(*reserve->place());
   } else if (const auto* item = instruction.action_as_Read()) {
     const auto dtype = static_cast<int32_t>(item->dtype());
     const Span span = memories_.resolve(*item->source());
     expect(span.nbytes == dtype_info(dtype).nbytes, "a scalar is read from a larger tensor");
-    scalars_.set(item->variable(), read_number(dtype, read(span, site.recording)));
+    scalars_.set(item->variable(), read_number(dtype, staging_.read(span, recording)));
   } else if (const auto* assign = instruction.action_as_Assign()) {
     scalars_.set(assign->variable(), scalars_.get(assign->scalar()));
   } else if (const auto* check = instruction.action_as_Check()) {
@@ -117,7 +142,7 @@ void Executor::execute(const schema::Instruction& instruction, Site& site) {
       execute(loop->body());
     }
   } else {
-    poison(*instruction.action_as_Poison(), site.recording);
+    poison(*instruction.action_as_Poison(), recording);
   }
 }
 
@@ -126,7 +151,9 @@ void Executor::resolve_arguments(const schema::Call& call) {
   spans_.clear();
   numbers_.clear();
   for (const schema::Range* argument : *call.arguments()) {
-    fingerprint_.add(spans_.emplace_back(memories_.resolve(*argument)));
+    Span span = memories_.resolve(*argument);
+    if (argument->port() != 0) span = placement_->place(argument->port() - 1, span);
+    fingerprint_.add(spans_.emplace_back(span));
   }
   for (const uint32_t scalar : *call.scalars()) {
     fingerprint_.add(numbers_.emplace_back(scalars_.get(scalar)).bits());
@@ -134,42 +161,47 @@ void Executor::resolve_arguments(const schema::Call& call) {
 }
 
 std::vector<Launch> Executor::launches_of(const schema::Call& call) {
-  return delegates_[call.delegate()]->launches(spans_, numbers_, pipelines_, residents_,
-                                               stream_.status());
+  return kernels_.launches(*kernels_.delegates[call.delegate()], spans_, numbers_, numbers_);
 }
 
-void Executor::record(const schema::Call& call, Recording& recording) {
+void Executor::call_delegate(const schema::Call& call, std::list<Recording>& recordings) {
   resolve_arguments(call);
-  if (recording.matches(fingerprint_)) return;
-  stream_.release(recording);
-  recording.record(fingerprint_, {}, launches_of(call));
+  auto found = std::find_if(recordings.begin(), recordings.end(),
+                            [&](const Recording& each) { return each.matches(fingerprint_); });
+  if (found == recordings.end()) {
+    std::vector<Launch> launches = launches_of(call);
+    if (pacer_.is_on() && !pacer_.knows(launches)) return pacer_.run_measuring(launches);
+    if (pacer_.is_on()) launches = pacer_.cut(launches);
+    if (recordings.front().borrows_buffers() && recordings.size() < kMostRecordings) {
+      recordings.emplace_back(device_);
+    }
+    found = std::prev(recordings.end());
+    stream_.release(*found);
+    found->record(fingerprint_, {}, launches);
+  }
+  recordings.splice(recordings.begin(), recordings, found);
+  stream_.enqueue(recordings.front());
 }
 
 void Executor::profile(const schema::Call& call) {
   resolve_arguments(call);
   const std::vector<Launch> launches = launches_of(call);
-  const Timestamps clock(device_, launches.size() + 1);
-  Recording recording(device_);
-  const Stream::Guard guard{stream_};
-  recording.record({}, {}, launches, &clock);
-  stream_.enqueue(recording);
-  stream_.finish();
-  const std::vector<double> seconds = clock.intervals();
+  const std::vector<double> seconds = kernels_.time_each(launches);
   for (size_t i = 0; i < launches.size(); ++i) {
-    vkd_dispatch_time time{sizeof time, launches[i].label, seconds[i], launches[i].cost, 0};
-    for (const Access& access : launches[i].accesses) time.nbytes += access.span.nbytes;
-    observer_(time);
+    const Launch& launch = launches[i];
+    observer_({sizeof(vkd_dispatch_time), launch.label, seconds[i], launch.cost, launch.nbytes()});
   }
 }
 
 void Executor::call_host(const schema::HostCall& call, Boundary& boundary) {
   host_arguments_.clear();
   host_results_.clear();
-  for (const vkd_tensor& argument : boundary.exit.fetch(scalars_, memories_)) {
-    host_arguments_.push_back(&argument);
-  }
-  for (vkd_tensor& result : boundary.entrance.tensors) {
-    result = {};
+  boundary.exit.send();
+  boundary.exit.await();
+  for (const vkd_tensor& argument : boundary.exit.values) host_arguments_.push_back(&argument);
+  boundary.placement.begin();
+  for (size_t i = 0; i < boundary.placement.incoming_count(); ++i) {
+    vkd_tensor& result = boundary.placement.tensors[i] = {};
     result.struct_size = sizeof result;
     host_results_.push_back(&result);
   }
@@ -181,15 +213,10 @@ void Executor::call_host(const schema::HostCall& call, Boundary& boundary) {
   receive(*call.results(), boundary.entrance);
 }
 
-const uint8_t* Executor::read(const Span& span, Recording& recording) {
-  spans_.assign(1, span);
-  return memories_.read(spans_, recording)[0];
-}
-
 void Executor::poison(const schema::Poison& poison, Recording& recording) {
   const Span span = memories_.resolve(*poison.place());
-  if (!poison.verify()) return memories_.fill(span, std::vector<uint8_t>(kAlignment, 0xFF));
-  const uint8_t* bytes = read(span, recording);
+  if (!poison.verify()) return staging_.fill(span, std::vector<uint8_t>(kAlignment, 0xFF));
+  const uint8_t* bytes = staging_.read(span, recording);
   if (std::any_of(bytes, bytes + span.nbytes, [](uint8_t byte) { return byte != 0xFF; })) {
     fail(VKD_INTERNAL_ERROR, "the guard bytes at offset ", span.offset, " were overwritten");
   }

@@ -2,8 +2,11 @@
 // it.
 #pragma once
 
-#include "execute/delegate.h"
+#include <list>
+
+#include "execute/pacer.h"
 #include "execute/ports.h"
+#include "execute/slots.h"
 
 namespace vkd {
 
@@ -12,62 +15,60 @@ using Observer = std::function<void(const vkd_dispatch_time&)>;
 
 class Executor {
  public:
-  // `program` has passed verify_program. Builds pipelines, prepacks, and records what it can.
-  Executor(const schema::Program& program, Scalars& scalars, Device& device, File& file,
-           const std::string& target, HostCallback host);
+  // `program` has passed verify_program, and `kernels` are built. Records what it can.
+  Executor(const schema::Program& program, Scalars& scalars, Kernels& kernels, File& file,
+           HostCallback host);
 
-  // Where the caller puts a method's inputs, and the destinations of its outputs, before `run`.
-  std::vector<vkd_tensor>& inputs(size_t method) { return methods_[method]->entrance.tensors; }
-  std::vector<vkd_tensor>& outputs(size_t method) { return methods_[method]->exit.destinations; }
-  // The outputs last until the next run or reset. With an observer, each dispatch is timed.
-  const std::vector<vkd_tensor>& run(size_t method, Observer observer, Interruption interruption);
+  // The caller sets its placement's tensors before `start`, and finds the outputs in its exit.
+  Boundary& boundary(size_t method) { return *methods_[method]; }
+  // On a stream that has begun: queues the method's work, up to sending its outputs. With an
+  // observer, each dispatch is timed.
+  void start(size_t method, Observer observer);
   void reset();
 
-  const char* target() const { return delegates_.empty() ? "none" : delegates_[0]->target(); }
-  uint64_t constant_bytes() const { return residents_.nbytes(); }
   uint64_t memory_bytes() const { return memories_.nbytes(); }
 
  private:
-  // A method or a host operator: values cross it both ways.
-  struct Boundary {
-    Entrance entrance;
-    Exit exit;
-  };
   // What one instruction keeps between runs.
   struct Site {
-    explicit Site(Device& device) : recording(device) {}
-    Recording recording;
+    explicit Site(Device& device) { recordings.emplace_back(device); }
+    // The latest first. A call has more than one only for the application's buffers, which tend to
+    // take turns.
+    std::list<Recording> recordings;
     std::unique_ptr<Boundary> boundary;
   };
 
-  void load_delegates(File& file, const std::string& target);
   Site prepare(const schema::Instruction& instruction);
+  void prepare_method(size_t index);
+  void record_fixed_calls(uint32_t block);
   bool is_fixed(const schema::Call& call) const;
 
   void execute(uint32_t block);
   void execute(const schema::Instruction& instruction, Site& site);
   void resolve_arguments(const schema::Call& call);
   std::vector<Launch> launches_of(const schema::Call& call);
-  void record(const schema::Call& call, Recording& recording);
+  void call_delegate(const schema::Call& call, std::list<Recording>& recordings);
   void profile(const schema::Call& call);
   void call_host(const schema::HostCall& call, Boundary& boundary);
   void receive(const schema::Arrival& arrival, Entrance& entrance);
-  const uint8_t* read(const Span& span, Recording& recording);
   void poison(const schema::Poison& poison, Recording& recording);
   [[noreturn]] void refuse(const schema::Check& check);
 
   const schema::Program& program_;
   Scalars& scalars_;
+  Kernels& kernels_;
   Device& device_;
+  Stream& stream_;
   const HostCallback host_;
   Observer observer_;
-  Stream stream_;
-  Pipelines pipelines_;
-  Residents residents_;
+  Pacer pacer_;
+  Slots slots_;
+  Staging staging_;
   Memories memories_;
-  std::vector<std::unique_ptr<Delegate>> delegates_;
+  const Transport transport_{device_, stream_, staging_, memories_, scalars_};
   std::vector<std::vector<Site>> sites_;  // by block and instruction
   std::vector<std::unique_ptr<Boundary>> methods_;
+  Placement* placement_ = nullptr;  // of the method that is running
 
   // Kept between instructions so that a run allocates nothing.
   Fingerprint fingerprint_;

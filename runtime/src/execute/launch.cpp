@@ -11,7 +11,6 @@ namespace {
 using schema::Binding;
 using schema::Encoding;
 
-constexpr uint64_t kVectorBytes = 16;
 constexpr uint64_t kMaxAxis = 65535;
 
 uint32_t encode(Number value, Encoding encoding) {
@@ -34,7 +33,10 @@ Span window(const schema::Operand& operand, const Span& whole, Scalars& scalars)
   const uint64_t nbytes = scalars.size(operand.nbytes());
   expect(lies_within(offset, nbytes, whole.nbytes), "an operand lies outside its memory");
   expect((whole.offset + offset) % kAlignment == 0, "an operand is not aligned");
-  return {whole.buffer, whole.offset + offset, align_up(nbytes, kVectorBytes)};
+  if (nbytes != 0) return {whole.buffer, whole.offset + offset, align_up(nbytes, kVectorBytes)};
+  // Vulkan cannot bind an empty range. A shader discards what it reads from one.
+  const bool has_room = lies_within(whole.offset + offset, kVectorBytes, whole.buffer->capacity);
+  return {whole.buffer, has_room ? whole.offset + offset : 0, kVectorBytes};
 }
 
 struct Texel {
@@ -55,8 +57,9 @@ void check_limit(const Device& device, const schema::Dispatch& dispatch, Texel t
   const uint64_t limit = texel.nbytes ? device.property("maxTexelBufferElements") * texel.nbytes
                                       : device.property("maxStorageBufferRange");
   if (nbytes > limit) {
-    fail(VKD_UNSUPPORTED, text(dispatch.label()), " has a tensor of ", nbytes, " bytes, and ",
-         device.description.name, " binds at most ", limit, "; use smaller inputs");
+    throw BeyondDevice(concat(text(dispatch.label()), " has a tensor of ", nbytes, " bytes, and ",
+                              device.description.name, " binds at most ", limit,
+                              "; use smaller inputs"));
   }
 }
 
@@ -98,9 +101,22 @@ void verify_dispatch(const schema::Dispatch& dispatch, const Scalars& scalars,
          "a dispatch has too many operands");
 }
 
-void resolve(const schema::Dispatch& dispatch, const Pipelines& pipelines, const Device& device,
-             Scalars& scalars, const Locate& locate, std::vector<Launch>& launches) {
-  if (!scalars.get(dispatch.condition()).as_bool()) return;
+uint64_t Launch::nbytes() const {
+  uint64_t total = 0;
+  for (const Access& access : accesses) total += access.span.nbytes;
+  return total;
+}
+
+const schema::Operand* counterpart(const schema::Operand& operand, const schema::Dispatch& own) {
+  for (const schema::Operand* each : *own.operands()) {
+    if (each->role() == operand.role() && each->written() == operand.written()) return each;
+  }
+  return nullptr;
+}
+
+void resolve(const schema::Dispatch& dispatch, const schema::Dispatch& own,
+             const Pipelines& pipelines, const Device& device, Scalars& scalars,
+             const Locate& locate, std::vector<Launch>& launches) {
   const uint64_t repeats = scalars.size(dispatch.repeats());
   kLaunches.enforce(launches.size() + repeats);
   for (uint64_t repetition = 0; repetition < repeats; ++repetition) {
@@ -109,15 +125,17 @@ void resolve(const schema::Dispatch& dispatch, const Pipelines& pipelines, const
     if (workgroups == 0) continue;
 
     Launch& launch = launches.emplace_back();
-    launch.label = dispatch.label()->c_str();
+    launch.label = own.label()->c_str();
+    launch.own_shader = own.shader();
     launch.pipeline = &pipelines.of(dispatch);
     launch.grid = fold_grid(workgroups);
     launch.cost = scalars.get(dispatch.cost()).as_real();
+    launch.share = launch.cost / kSubmissionCost;
     auto word = launch.push.begin();
     for (const schema::Operand* operand : *dispatch.operands()) {
-      Span span = window(*operand, locate(*operand), scalars);
-      // Vulkan cannot bind an empty range. A shader discards what it reads from one.
-      span.nbytes = std::max(span.nbytes, kVectorBytes);
+      const schema::Operand& place = &dispatch == &own ? *operand : *counterpart(*operand, own);
+      const Span span = window(place, locate(place), scalars);
+      if (place.tap() != 0) launch.taps.push_back({place.tap(), span});
       launch.accesses.push_back({span, operand->written()});
       if (operand->binding() == Binding::Address) {
         const VkDeviceAddress address = span.buffer->address + span.offset;

@@ -18,18 +18,21 @@ std::string expected_shape(const schema::Port& port) {
 
 }  // namespace
 
-Entrance::Entrance(const Tables<schema::Port>& ports, std::string role, Device& device)
-    : tensors(ports.size()),
-      ports_(ports),
+Entrance::Entrance(const Transport& transport, Placement& placement, std::string role)
+    : with_(transport),
+      placement_(placement),
       role_(std::move(role)),
-      site_(device),
-      bound_(device, role_) {}
+      site_(transport.device),
+      buffer_site_(transport.device) {}
 
-void Entrance::admit(Scalars& scalars) {
-  for (uint32_t i = 0; i < ports_.size(); ++i) admit(*ports_.Get(i), tensors[i], scalars);
+void Entrance::admit() {
+  for (size_t i = 0; i < placement_.incoming_count(); ++i) admit(i);
 }
 
-void Entrance::admit(const schema::Port& port, const vkd_tensor& tensor, Scalars& scalars) const {
+void Entrance::admit(size_t index) const {
+  const schema::Port& port = placement_.port(index);
+  const vkd_tensor& tensor = placement_.tensors[index];
+  Scalars& scalars = with_.scalars;
   const auto refuse = [&](const auto&... parts) {
     fail(VKD_INVALID_INPUT, role_, " '", text(port.name()), "' has ", parts...);
   };
@@ -48,7 +51,7 @@ void Entrance::admit(const schema::Port& port, const vkd_tensor& tensor, Scalars
            (scalars.bind(scalar, Number::of(size)) || scalars.get(scalar).as_integer() == size);
   }
   if (!fits) refuse("shape ", shape_text(tensor), ", expected ", expected_shape(port));
-  if (tensor.buffer) return bound_.verify(port, tensor, tensor);
+  if (tensor.buffer) return placement_.verify_buffer(index, role_, tensor);
   if (nbytes_of(tensor) != 0 && !tensor.data) refuse("no data");
   if (!port.place()) {
     expect(scalars.bind(port.scalar(), read_number(dtype, tensor.data)),
@@ -56,43 +59,54 @@ void Entrance::admit(const schema::Port& port, const vkd_tensor& tensor, Scalars
   }
 }
 
-void Entrance::store(Memories& memories) {
-  for (const schema::Port* port : ports_) {
-    if (port->place()) memories.reserve(*port->place());
+void Entrance::put(size_t index, uint8_t* place) const {
+  vkd_tensor stored = placement_.tensors[index];
+  const Strides strides = dense_strides(stored, placement_.port(index).dim_order()->data());
+  stored.strides = strides.data();
+  stored.data = place;
+  copy_elements(placement_.tensors[index], stored);
+}
+
+void Entrance::store() {
+  const size_t count = placement_.incoming_count();
+  for (size_t i = 0; i < count; ++i) {
+    if (const auto* range = placement_.port(i).place()) with_.memories.reserve(*range);
   }
+  staged_.clear();
   spans_.clear();
-  bound_.clear();
-  for (uint32_t i = 0; i < ports_.size(); ++i) {
-    if (!ports_.Get(i)->place()) continue;
-    const Span span = memories.resolve(*ports_.Get(i)->place());
-    expect(span.nbytes == nbytes_of(tensors[i]), "a tensor does not match its range");
-    if (tensors[i].buffer) {
-      bound_.add_input(tensors[i], span);
+  transfers_.clear();
+  for (size_t i = 0; i < count; ++i) {
+    if (!placement_.port(i).place()) continue;
+    const Span planned = with_.memories.resolve(*placement_.port(i).place());
+    expect(planned.nbytes == nbytes_of(placement_.tensors[i]), "a tensor does not match its range");
+    const Span span = placement_.place(i, planned);
+    if (span.buffer->is_borrowed()) continue;
+    if (placement_.tensors[i].buffer) {
+      transfers_.push_back({placement_.borrow(i, span.nbytes), span});
+      with_.device.counters.copied_bytes += span.nbytes;
+    } else if (span.buffer != planned.buffer) {
+      // Not through staging, which would discard what the caller has put into the slot.
+      put(i, span.buffer->mapped + span.offset);
+      span.buffer->after_host_write(span.offset, span.nbytes);
     } else {
+      staged_.push_back(i);
       spans_.push_back(span);
     }
   }
-  auto pointer = memories.begin_write(spans_).begin();
-  for (uint32_t i = 0; i < ports_.size(); ++i) {
-    if (!ports_.Get(i)->place() || tensors[i].buffer) continue;
-    vkd_tensor stored = tensors[i];
-    const Strides strides = dense_strides(stored, ports_.Get(i)->dim_order()->data());
-    stored.strides = strides.data();
-    stored.data = *pointer++;
-    copy_elements(tensors[i], stored);
-  }
-  memories.end_write(spans_, site_);
-  bound_.enqueue(memories.stream());
+  const std::vector<uint8_t*>& places = with_.staging.begin_write(spans_);
+  for (size_t n = 0; n < staged_.size(); ++n) put(staged_[n], places[n]);
+  with_.staging.end_write(spans_, site_);
+  with_.stream.copy(buffer_site_, transfers_);
 }
 
-Exit::Exit(const Tables<schema::Port>& ports, Device& device)
-    : destinations(ports.size()),
-      ports_(ports),
-      tensors_(ports.size()),
-      strides_(ports.size()),
-      numbers_(ports.size()),
-      site_(device),
-      bound_(device, "output") {}
+Exit::Exit(const Transport& transport, Placement& placement)
+    : values(placement.tensors.size() - placement.incoming_count()),
+      with_(transport),
+      placement_(placement),
+      strides_(values.size()),
+      numbers_(values.size()),
+      site_(transport.device),
+      buffer_site_(transport.device) {}
 
 void require_match(const vkd_tensor& output, const vkd_tensor& value, size_t index) {
   const bool matches = output.dtype == value.dtype && output.rank == value.rank &&
@@ -103,62 +117,77 @@ void require_match(const vkd_tensor& output, const vkd_tensor& value, size_t ind
   }
 }
 
-void Exit::verify_destination(uint32_t index, const vkd_tensor& value) const {
-  const vkd_tensor& destination = destinations[index];
+void Exit::verify_destination(size_t index, const vkd_tensor& value) const {
+  const vkd_tensor& destination = placement_.tensors[position_of(index)];
   if (destination.buffer) {
-    bound_.verify(*ports_.Get(index), destination, value);
+    placement_.verify_buffer(position_of(index), "output", value);
   } else if (destination.data) {
     require_match(destination, value, index);
   }
 }
 
 void Exit::verify_fixed_destinations() const {
-  for (uint32_t i = 0; i < ports_.size(); ++i) {
-    const auto &low = *ports_.Get(i)->min_shape(), &high = *ports_.Get(i)->max_shape();
+  for (size_t i = 0; i < values.size(); ++i) {
+    const schema::Port& port = placement_.port(position_of(i));
+    const auto &low = *port.min_shape(), &high = *port.max_shape();
     if (!std::equal(low.begin(), low.end(), high.begin())) continue;
     vkd_tensor value{};
-    value.dtype = static_cast<int32_t>(ports_.Get(i)->dtype());
+    value.dtype = static_cast<int32_t>(port.dtype());
     value.rank = low.size();
     std::copy(low.begin(), low.end(), value.shape);
     verify_destination(i, value);
   }
 }
 
-const std::vector<vkd_tensor>& Exit::fetch(Scalars& scalars, Memories& memories) {
+void Exit::send_to_buffer(size_t index, const Span& place) {
+  Span span = placement_.borrow(position_of(index), place.nbytes);
+  if (place.buffer->is_borrowed()) {
+    span.nbytes = align_up(span.nbytes, kVectorBytes);
+  } else {
+    transfers_.push_back({place, span});
+    with_.device.counters.copied_bytes += span.nbytes;
+  }
+  for (const Span& other : lent_) {
+    if (other.buffer->handle() == span.buffer->handle() &&
+        span.overlaps({span.buffer, other.offset, other.nbytes})) {
+      fail(VKD_INVALID_ARGUMENT, "two outputs overlap in their buffer");
+    }
+  }
+  lent_.push_back(span);
+}
+
+void Exit::send() {
   spans_.clear();
-  bound_.clear();
-  for (uint32_t i = 0; i < ports_.size(); ++i) {
-    const schema::Port& port = *ports_.Get(i);
-    vkd_tensor& tensor = tensors_[i];
-    tensor.struct_size = sizeof tensor;
-    tensor.dtype = static_cast<int32_t>(port.dtype());
-    tensor.rank = port.shape()->size();
-    for (uint32_t axis = 0; axis < tensor.rank; ++axis) {
-      tensor.shape[axis] = static_cast<int64_t>(scalars.size(port.shape()->Get(axis)));
+  lent_.clear();
+  transfers_.clear();
+  const auto is_lent = [&](size_t i) { return placement_.tensors[position_of(i)].buffer != 0; };
+  for (size_t i = 0; i < values.size(); ++i) {
+    const schema::Port& port = placement_.port(position_of(i));
+    vkd_tensor& value = values[i];
+    value.struct_size = sizeof value;
+    value.dtype = static_cast<int32_t>(port.dtype());
+    value.rank = port.shape()->size();
+    for (uint32_t axis = 0; axis < value.rank; ++axis) {
+      value.shape[axis] = static_cast<int64_t>(with_.scalars.size(port.shape()->Get(axis)));
     }
-    tensor.data = nullptr;
-    verify_destination(i, tensor);
+    value.data = nullptr;
+    verify_destination(i, value);
     if (port.place()) {
-      const Span span = memories.resolve(*port.place());
-      expect(span.nbytes == nbytes_of(tensor), "a tensor does not match its range");
-      if (destinations[i].buffer) {
-        bound_.add_output(destinations[i], span);
-      } else {
-        spans_.push_back(span);
-      }
+      const Span span = placement_.place(position_of(i), with_.memories.resolve(*port.place()));
+      expect(span.nbytes == nbytes_of(value), "a tensor does not match its range");
+      is_lent(i) ? send_to_buffer(i, span) : spans_.push_back(span);
     } else {
-      tensor.data = &numbers_[i];
-      write_number(tensor.dtype, scalars.get(port.scalar()), tensor.data);
+      value.data = &numbers_[i];
+      write_number(value.dtype, with_.scalars.get(port.scalar()), value.data);
     }
-    strides_[i] = dense_strides(tensor, port.dim_order()->data());
-    tensor.strides = strides_[i].data();
+    strides_[i] = dense_strides(value, port.dim_order()->data());
+    value.strides = strides_[i].data();
   }
-  bound_.enqueue(memories.stream());
-  auto pointer = memories.read(spans_, site_).begin();
-  for (uint32_t i = 0; i < ports_.size(); ++i) {
-    if (ports_.Get(i)->place() && !destinations[i].buffer) tensors_[i].data = *pointer++;
+  with_.stream.copy(buffer_site_, transfers_);
+  auto pointer = with_.staging.begin_read(spans_, site_).begin();
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (placement_.port(position_of(i)).place() && !is_lent(i)) values[i].data = *pointer++;
   }
-  return tensors_;
 }
 
 }  // namespace vkd

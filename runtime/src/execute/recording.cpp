@@ -12,6 +12,11 @@ void Recording::record(const Fingerprint& fingerprint, const std::vector<Transfe
   borrows_buffers_ = std::any_of(transfers.begin(), transfers.end(), [](const Transfer& it) {
     return it.source.buffer->is_borrowed() || it.destination.buffer->is_borrowed();
   });
+  for (const Launch& launch : launches) {
+    for (const Access& access : launch.accesses) {
+      borrows_buffers_ |= access.span.buffer->is_borrowed();
+    }
+  }
   if (borrows_buffers_) full_barrier();
   BarrierTracker tracker;
   for (const auto& [source, destination] : transfers) {
@@ -26,11 +31,11 @@ void Recording::record(const Fingerprint& fingerprint, const std::vector<Transfe
   size_t done = 0;
   if (clock) clock->mark(current(), done);
   for (const Launch& launch : launches) {
-    if (is_too_long(parts_[part_count_ - 1].cost, launch.cost)) {
+    if (is_too_long(parts_[part_count_ - 1].share, launch.share)) {
       end_part();
       begin_part();
     }
-    parts_[part_count_ - 1].cost += launch.cost;
+    parts_[part_count_ - 1].share += launch.share;
     if (tracker.admit(launch.accesses) || clock) barrier();
     dispatch(launch);
     if (clock) clock->mark(current(), ++done);
@@ -83,7 +88,7 @@ void Recording::begin_part() {
     });
     parts_.push_back({commands, 0});
   }
-  parts_[part_count_++].cost = 0;
+  parts_[part_count_++].share = 0;
   const auto info = blank<VkCommandBufferBeginInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO);
   check(device_.vk.BeginCommandBuffer(current(), &info), "begin recording");
 }
@@ -121,7 +126,9 @@ void Recording::dispatch(const Launch& launch) {
                            nullptr);
   vk.CmdPushConstants(current(), layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, kPushBytes,
                       launch.push.data());
-  vk.CmdDispatch(current(), launch.grid[0], launch.grid[1], 1);
+  const auto [x, y] = launch.first;
+  if (x == 0 && y == 0) return vk.CmdDispatch(current(), launch.grid[0], launch.grid[1], 1);
+  vk.CmdDispatchBase(current(), x, y, 0, launch.grid[0], launch.grid[1], 1);
 }
 
 VkDescriptorSet Recording::bind(const Launch& launch) {

@@ -12,10 +12,9 @@ struct Transfer {
   Span destination;
 };
 
-// Whether work of this cost, in operations, should go into a submission after one that has `cost`.
-// Windows resets a device after 2 s, and the limit here takes a weak GPU a tenth of that.
-inline bool is_too_long(double cost, double more) {
-  return cost > 0 && more > 0 && cost + more > 4e9;
+// Whether work that has `more` of a submission should go into one after that which has `share`.
+inline bool is_too_long(double share, double more) {
+  return share > 0 && more > 0 && share + more > 1;
 }
 
 // Everything that a recording depends on, as numbers.
@@ -24,7 +23,8 @@ class Fingerprint {
   void clear() { words_.clear(); }
   void add(uint64_t word) { words_.push_back(word); }
   void add(const Span& span) {
-    words_.insert(words_.end(), {span.buffer->serial, span.offset, span.nbytes});
+    const auto handle = reinterpret_cast<uint64_t>(span.buffer->handle());
+    words_.insert(words_.end(), {span.buffer->serial, handle, span.offset, span.nbytes});
   }
   bool operator==(const Fingerprint& other) const { return words_ == other.words_; }
 
@@ -36,7 +36,7 @@ class Recording {
  public:
   struct Part {
     VkCommandBuffer commands;
-    double cost;
+    double share;
   };
 
   explicit Recording(Device& device) : device_(device) {}

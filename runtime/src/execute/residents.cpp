@@ -7,7 +7,6 @@
 namespace vkd {
 namespace {
 
-constexpr uint64_t kBlockBytes = uint64_t{256} << 20;
 constexpr uint64_t kBatchBytes = uint64_t{2} << 20;
 
 std::vector<uint64_t> blobs_of(const schema::Resident& resident) {
@@ -58,7 +57,8 @@ class Filler {
       return stage(operand.index());
     };
     for (const schema::Dispatch* dispatch : *recipe.prepacks()) {
-      resolve(*dispatch, pipelines_, device_, scalars, locate, launches_);
+      if (!scalars.get(dispatch->condition()).as_bool()) continue;
+      resolve(*dispatch, *dispatch, pipelines_, device_, scalars, locate, launches_);
     }
   }
 
@@ -105,16 +105,10 @@ void Residents::want(const schema::Resident& resident, Scalars& scalars) {
 }
 
 void Residents::allocate(Device& device) {
-  for (auto next = in_order_.begin(); next != in_order_.end();) {
-    const auto first = next;
-    uint64_t used = 0;
-    do {
-      (*next)->span = {nullptr, used, (*next)->recipe->nbytes()};
-      used += align_up((*next)->span.nbytes);
-    } while (++next != in_order_.end() && used + (*next)->recipe->nbytes() <= kBlockBytes);
-    blocks_.push_back(std::make_unique<Buffer>(device, used, Home::kDevice));
-    std::for_each(first, next, [&](Entry* entry) { entry->span.buffer = blocks_.back().get(); });
-  }
+  std::vector<uint64_t> sizes;
+  for (const Entry* entry : in_order_) sizes.push_back(entry->recipe->nbytes());
+  const std::vector<Span> spans = blocks_.allocate(device, sizes);
+  for (size_t i = 0; i < spans.size(); ++i) in_order_[i]->span = spans[i];
 }
 
 // For a small program, this could take longer than the load.
@@ -122,12 +116,12 @@ void Residents::make_room() const {
   if (nbytes() > kBatchBytes) release_free_memory();
 }
 
-void Residents::load(Device& device, Stream& stream, File& file) {
-  fill(device, stream, file);
+void Residents::load(Device& device, Stream& stream, File& file, Progress& progress) {
+  fill(device, stream, file, progress);
   make_room();
 }
 
-void Residents::fill(Device& device, Stream& stream, File& file) {
+void Residents::fill(Device& device, Stream& stream, File& file, Progress& progress) {
   Pipelines pipelines(device);
   // The largest first, so that staging has shrunk by the time that the constants fill memory.
   std::multimap<uint64_t, const Entry*, std::greater<>> by_size;
@@ -140,9 +134,12 @@ void Residents::fill(Device& device, Stream& stream, File& file) {
     left += by_size.emplace(staged_bytes(*entry->recipe, file), entry)->first;
   }
   file.release_packs();
-  pipelines.build();
+  progress.begin_stage(0.2);
+  pipelines.build(progress);
   make_room();
   allocate(device);
+  progress.begin_stage(0.6);
+  const uint64_t all = left;
   for (auto next = by_size.begin(); next != by_size.end();) {
     make_room();
     const uint64_t staging = std::max(next->first, std::min(left, kBatchBytes));
@@ -150,6 +147,7 @@ void Residents::fill(Device& device, Stream& stream, File& file) {
     do {
       filler.fill(*next->second->recipe, *next->second->scalars, next->second->span);
       left -= next->first;
+      progress.reach(all - left, all);
     } while (++next != by_size.end() && (staging <= kBatchBytes || next->first > staging / 2));
     filler.flush();
   }

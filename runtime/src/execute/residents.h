@@ -2,6 +2,7 @@
 #pragma once
 
 #include "execute/stream.h"
+#include "memory/blocks.h"
 
 namespace vkd {
 
@@ -10,7 +11,7 @@ class Residents {
   // Notes that a delegate needs this resident. `scalars` are that delegate's.
   void want(const schema::Resident& resident, Scalars& scalars);
   // Allocates and fills all that were wanted.
-  void load(Device& device, Stream& stream, File& file);
+  void load(Device& device, Stream& stream, File& file, Progress& progress);
 
   Span find(uint64_t key) const { return entries_.at(key).span; }
   uint64_t nbytes() const;  // of all that were wanted
@@ -23,12 +24,12 @@ class Residents {
   };
 
   void allocate(Device& device);
-  void fill(Device& device, Stream& stream, File& file);
+  void fill(Device& device, Stream& stream, File& file, Progress& progress);
   void make_room() const;
 
   std::map<uint64_t, Entry> entries_;
   std::vector<Entry*> in_order_;
-  std::vector<std::unique_ptr<Buffer>> blocks_;
+  Blocks blocks_;
 };
 
 }  // namespace vkd

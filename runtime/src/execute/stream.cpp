@@ -13,7 +13,9 @@ Stream::Stream(Device& device)
 void Stream::begin(Interruption interruption) {
   interruption_ = interruption;
   queued_.clear();
+  submitted_ = 0;
   submissions_.wait(interruption_);
+  borrows_buffers_ = false;
   if (!status_is_clear_) clear_status();
 }
 
@@ -39,39 +41,61 @@ void Stream::copy(Recording& site, const std::vector<Transfer>& transfers) {
 }
 
 void Stream::finish() {
+  submit_queued(false, false);
+  submissions_.wait(interruption_);
+  borrows_buffers_ = false;
   if (queued_.empty()) return;
-  status_is_clear_ = false;
-  try {
-    submit_queued();
-    submissions_.wait(interruption_);
-  } catch (...) {
-    // The application may free its buffers as soon as the run returns.
-    const auto borrows = [](const Recording* recording) { return recording->borrows_buffers(); };
-    if (std::any_of(queued_.begin(), queued_.end(), borrows)) submissions_.drain();
-    throw;
-  }
   queued_.clear();
+  submitted_ = 0;
   raise_faults();
 }
 
-void Stream::submit_queued() {
+void Stream::submit_last(bool hurried) { submit_queued(hurried, true); }
+
+void Stream::give_up() {
+  interruption_ = {};
+  queued_.clear();
+  submitted_ = 0;
+  const auto let_go = [&] {
+    if (std::exchange(borrows_buffers_, false)) submissions_.drain();
+  };
+  try {
+    if (device_.handle) submit_last(true);
+  } catch (const Error& error) {
+    let_go();
+    fail(VKD_DEVICE_ERROR, "the semaphores are not signalled: ", error.what());
+  }
+  let_go();
+}
+
+void Stream::submit_queued(bool hurried, bool is_last) {
   batch_.clear();
-  double cost = 0;
-  for (const Recording* recording : queued_) {
-    for (size_t index = 0; index < recording->part_count(); ++index) {
-      const Recording::Part& part = recording->part(index);
-      if (is_too_long(cost, part.cost)) {
-        submissions_.submit(batch_, interruption_);
-        batch_.clear();
-        cost = 0;
+  double share = 0;
+  for (; submitted_ < queued_.size(); ++submitted_) {
+    const Recording& recording = *queued_[submitted_];
+    status_is_clear_ = false;
+    borrows_buffers_ |= recording.borrows_buffers();
+    for (size_t index = 0; index < recording.part_count(); ++index) {
+      const Recording::Part& part = recording.part(index);
+      if (is_too_long(share, part.share)) {
+        submit_batch(hurried, false);
+        share = 0;
         poll();
       }
       batch_.push_back(part.commands);
-      cost += part.cost;
+      share += part.share;
     }
-    device_.counters.dispatches += recording->dispatch_count();
+    device_.counters.dispatches += recording.dispatch_count();
   }
-  submissions_.submit(batch_, interruption_);
+  const bool has_semaphores = waits.size() + signals.size() != 0;
+  if (!batch_.empty() || (is_last && has_semaphores)) submit_batch(hurried, is_last);
+}
+
+void Stream::submit_batch(bool hurried, bool is_last) {
+  if (!hurried) submissions_.wait(interruption_, 1);
+  Semaphores none;
+  submissions_.submit(batch_, waits, is_last ? signals : none);
+  batch_.clear();
 }
 
 void Stream::clear_status() {

@@ -18,7 +18,7 @@ struct Ceiling {
 constexpr Ceiling kFileBytes{uint64_t{1} << 40, "bytes in its file"};
 constexpr Ceiling kTableBytes{1 << 30, "bytes in one table"};
 constexpr Ceiling kPackBytes{1 << 30, "bytes in one pack"};
-constexpr Ceiling kUnpackedBytes{uint64_t{1} << 31, "bytes in the packs that one load reads"};
+constexpr Ceiling kUnpackedBytes{uint64_t{1} << 31, "bytes in the packs of one target"};
 constexpr Ceiling kShaderBytes{64 << 20, "bytes in one shader"};
 constexpr Ceiling kMemoryBytes{uint64_t{1} << 36, "bytes in one tensor or arena"};
 constexpr Ceiling kRank{VKD_MAX_RANK, "axes in one tensor"};
@@ -27,6 +27,9 @@ constexpr Ceiling kMemories{2048, "memories"};
 constexpr Ceiling kMethods{4096, "methods"};
 constexpr Ceiling kPorts{65536, "inputs or outputs in one call"};
 constexpr Ceiling kPartitions{65536, "partitions"};
+constexpr Ceiling kTargets{256, "targets"};
+constexpr Ceiling kTrials{64, "runs in the self-check of one partition"};
+constexpr Ceiling kPatternBytes{1 << 16, "bytes in a pattern of its self-check"};
 constexpr Ceiling kInstructions{1 << 20, "instructions"};
 constexpr Ceiling kLaunches{1 << 17, "dispatches in one call of a partition"};
 constexpr Ceiling kVariables{1 << 20, "variables"};

@@ -7,6 +7,12 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#ifdef _WIN32
+#include <io.h>
+#else
+#include <unistd.h>
+#endif
+
 #include "format/packs.h"
 #include "span.h"
 
@@ -25,6 +31,17 @@ struct Header {
   uint64_t checksum;  // XXH3 of the program
 };
 
+// The count of bytes that were read, or -1.
+int64_t read_at(int descriptor, uint64_t offset, uint64_t nbytes, void* destination) {
+  const auto most = static_cast<unsigned>(std::min<uint64_t>(nbytes, 1 << 30));
+#ifdef _WIN32
+  if (_lseeki64(descriptor, static_cast<int64_t>(offset), SEEK_SET) < 0) return -1;
+  return _read(descriptor, destination, most);
+#else
+  return pread(descriptor, destination, most, static_cast<off_t>(offset));
+#endif
+}
+
 }  // namespace
 
 File::File(const char* path) : name_(concat("'", path, "'")) {
@@ -34,6 +51,18 @@ File::File(const char* path) : name_(concat("'", path, "'")) {
   if (error) fail(VKD_IO_ERROR, "cannot read ", name_, ": ", error.message());
   stream_.open(native, std::ios::binary);
   if (!stream_) fail(VKD_IO_ERROR, "cannot read ", name_, ": ", std::strerror(errno));
+  open();
+}
+
+File::File(int descriptor, uint64_t offset, uint64_t nbytes)
+    : name_(concat("descriptor ", descriptor, " from byte ", offset)),
+      descriptor_(descriptor),
+      start_(offset),
+      size_(nbytes) {
+  if (descriptor < 0) fail(VKD_INVALID_ARGUMENT, "the descriptor is ", descriptor);
+  if (!lies_within(offset, nbytes, INT64_MAX)) {
+    fail(VKD_INVALID_ARGUMENT, "no file has ", nbytes, " bytes from byte ", offset);
+  }
   open();
 }
 
@@ -71,6 +100,7 @@ void File::open() {
   if (verifies_ && XXH3_64bits(program_.data(), program_.size()) != header.checksum) {
     fail(VKD_INVALID_PROGRAM, name_, " is damaged: the program's checksum does not match");
   }
+  checksum_ = header.checksum;
   const schema::Program& program = verified_root<schema::Program>(program_);
   expect((header.version == 1) == !program.packs(), "its header has a wrong format version");
   index_blobs(*program.blobs(), sizeof header + header.program_bytes);
@@ -106,6 +136,19 @@ void File::read(uint64_t offset, uint64_t nbytes, void* destination) {
   if (nbytes == 0) return;
   if (memory_) {
     std::memcpy(destination, memory_ + offset, nbytes);
+    return;
+  }
+  if (descriptor_ >= 0) {
+    for (uint64_t done = 0; done < nbytes;) {
+      const int64_t count = read_at(descriptor_, start_ + offset + done, nbytes - done,
+                                    static_cast<uint8_t*>(destination) + done);
+      if (count < 0 && errno == EINTR) continue;
+      if (count <= 0) {
+        fail(VKD_IO_ERROR, "cannot read ", name_, ": ",
+             count < 0 ? std::strerror(errno) : "the file ends before the given length");
+      }
+      done += static_cast<uint64_t>(count);
+    }
     return;
   }
   stream_.seekg(static_cast<std::streamoff>(offset));

@@ -26,23 +26,29 @@ void require_room(const Device& device, uint64_t nbytes) {
   if (!lies_within(device.counters.device_bytes, nbytes, capacity)) lack_room(device, nbytes, "");
 }
 
-Buffer::Buffer(Device& device, uint64_t size, VkBuffer borrowed)
-    : nbytes(size), serial(++device.counters.buffers), device_(device), handle_(borrowed) {}
+Buffer::Buffer(Device& device, const vkd_tensor& lent, bool is_addressed)
+    : nbytes(lent.buffer_nbytes),
+      serial(lent.buffer_id ? lent.buffer_id | uint64_t{1} << 63 : ++device.counters.buffers),
+      capacity(nbytes),
+      device_(device),
+      handle_(handle_from<VkBuffer>(lent.buffer)) {
+  if (is_addressed) find_address();
+}
 
 Buffer::Buffer(Device& device, uint64_t size, Home home)
     : nbytes(size), serial(++device.counters.buffers), device_(device) {
-  // Shaders use whole vectors, and even an empty range at the very end is bound with one.
-  const uint64_t spare = device.has_addresses ? kOverreadBytes : kAlignment;
-  const uint64_t padded = std::max(size, align_up(size) + spare);
   const uint64_t limit = device.property("maxMemoryAllocationSize");
-  if (padded > limit) {
-    fail(VKD_OUT_OF_MEMORY, "the program needs ", amount(padded), " in one piece, and ",
+  if (size > limit / kAlignment * kAlignment) {
+    fail(VKD_OUT_OF_MEMORY, "the program needs ", amount(size), " in one piece, and ",
          device.description.name, " allows ", amount(limit));
   }
+  // Shaders use whole vectors.
+  capacity = std::max(align_up(size), kAlignment) + (device.has_addresses ? kOverreadBytes : 0);
+  capacity = std::min(capacity, limit);
   if (home != Home::kHost) require_room(device, size);
   const DeviceFunctions& vk = device.vk;
   auto info = blank<VkBufferCreateInfo>(VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO);
-  info.size = padded;
+  info.size = capacity;
   info.usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT |
                VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
   if (device.has_addresses) info.usage |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
@@ -57,15 +63,17 @@ Buffer::Buffer(Device& device, uint64_t size, Home home)
     }));
     is_coherent_ = flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
   }
-  if (device.has_addresses) {
-    auto query = blank<VkBufferDeviceAddressInfo>(VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO);
-    query.buffer = handle_;
-    address = vk.GetBufferDeviceAddress(device.handle, &query);
-    check_given(address != 0, "find a buffer's address");
-  }
+  if (device.has_addresses) find_address();
   ++device.counters.allocations;
   counted_ = home == Home::kHost ? 0 : size;
   device.counters.device_bytes += counted_;
+}
+
+void Buffer::find_address() {
+  auto query = blank<VkBufferDeviceAddressInfo>(VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO);
+  query.buffer = handle_;
+  address = device_.vk.GetBufferDeviceAddress(device_.handle, &query);
+  check_given(address != 0, "find a buffer's address");
 }
 
 VkMemoryPropertyFlags Buffer::allocate(Home home) {
@@ -99,22 +107,23 @@ Span Buffer::span(uint64_t offset, uint64_t length) const {
   return {this, offset, length};
 }
 
-VkMappedMemoryRange Buffer::whole_mapping() const {
+VkMappedMemoryRange Buffer::mapping(uint64_t offset, uint64_t length) const {
   auto range = blank<VkMappedMemoryRange>(VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE);
   range.memory = *memory_;
-  range.size = VK_WHOLE_SIZE;
+  range.offset = offset / kAlignment * kAlignment;
+  range.size = length < nbytes - offset ? align_up(offset + length) - range.offset : VK_WHOLE_SIZE;
   return range;
 }
 
-void Buffer::after_host_write() const {
-  if (is_coherent_) return;
-  const VkMappedMemoryRange range = whole_mapping();
+void Buffer::after_host_write(uint64_t offset, uint64_t length) const {
+  if (is_coherent_ || length == 0) return;
+  const VkMappedMemoryRange range = mapping(offset, length);
   check(device_.vk.FlushMappedMemoryRanges(device_.handle, 1, &range), "flush memory");
 }
 
-void Buffer::before_host_read() const {
-  if (is_coherent_) return;
-  const VkMappedMemoryRange range = whole_mapping();
+void Buffer::before_host_read(uint64_t offset, uint64_t length) const {
+  if (is_coherent_ || length == 0) return;
+  const VkMappedMemoryRange range = mapping(offset, length);
   check(device_.vk.InvalidateMappedMemoryRanges(device_.handle, 1, &range), "invalidate memory");
 }
 

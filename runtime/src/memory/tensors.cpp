@@ -89,9 +89,21 @@ Strides dense_strides(const vkd_tensor& tensor, const uint8_t* dim_order) {
   return strides;
 }
 
+bool has_layout(const vkd_tensor& tensor, const int64_t* strides) {
+  const Strides own = strides_of(tensor);
+  for (uint32_t axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.shape[axis] != 1 && own[axis] != strides[axis]) return nbytes_of(tensor) == 0;
+  }
+  return true;
+}
+
 void copy_elements(const vkd_tensor& source, const vkd_tensor& destination) {
   if (nbytes_of(source) == 0) return;
   const Strides from = strides_of(source), to = strides_of(destination);
+  if (source.data == destination.data) {
+    if (has_layout(source, to.data())) return;
+    fail(VKD_INVALID_ARGUMENT, "a tensor in its port's memory must be dense in its dim_order");
+  }
   auto run = static_cast<int64_t>(dtype_info(source.dtype).nbytes);
   // In the order of the destination, so that writes are consecutive.
   std::array<Axis, VKD_MAX_RANK> axes;

@@ -23,7 +23,10 @@ std::string shape_text(const vkd_tensor& tensor);
 
 // For a dense tensor with its axes in `dim_order`, or row-major if that is null.
 Strides dense_strides(const vkd_tensor& tensor, const uint8_t* dim_order);
-// The two have one dtype and shape, and any strides.
+// Whether the elements of `tensor` lie as these strides would have them.
+bool has_layout(const vkd_tensor& tensor, const int64_t* strides);
+// The two have one dtype and shape, and any strides. If they start at one address, nothing is
+// copied, and they must have one layout.
 void copy_elements(const vkd_tensor& source, const vkd_tensor& destination);
 
 Number read_number(int32_t dtype, const void* element);

@@ -1,10 +1,10 @@
-// A logical device with its one queue: the runtime's own, or one that the application lends.
+// One module's use of a logical device.
 #pragma once
 
 #include <chrono>
 #include <filesystem>
 
-#include "vulkan/instance.h"
+#include "vulkan/connection.h"
 
 namespace vkd {
 
@@ -13,17 +13,26 @@ struct Counters {
   uint64_t recordings = 0;
   uint64_t dispatches = 0;
   uint64_t submissions = 0;
+  uint64_t copied_bytes = 0;
   uint64_t buffers = 0;       // the application's too
   uint64_t device_bytes = 0;  // held now
 };
 
+struct DeviceSettings {
+  std::filesystem::path cache_folder;
+  uint64_t timeout_ms = 0;       // 0 is the default for the type of device
+  double max_submission_ms = 0;  // 0 for no bound
+  Log log;                       // may be empty
+};
+
 class Device {
+  bool was_open_ = false;
+  const std::shared_ptr<Connection> connection_;
+
  public:
-  // A `timeout_ms` of 0 is the default for the type of device.
-  Device(Instance& instance, size_t index, std::filesystem::path cache, uint64_t timeout_ms);
+  Device(std::shared_ptr<Instance> found_by, size_t index, DeviceSettings chosen);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
-  ~Device();
 
   // Calls a vkCreate* function that has the usual arguments.
   template <typename Info, typename Handle>
@@ -36,29 +45,28 @@ class Device {
   }
 
   VkResult submit(const VkSubmitInfo& info, VkFence fence);
+  // After a failure of the device, so that later modules open a new one.
+  void retire() { connection_->retire(); }
   // For a device that may still be working: from now on, nothing that it made is destroyed.
   void abandon() noexcept;
 
+  void warn(const std::string& message) const;
   uint64_t property(const char* name) const;
-  bool is_borrowed() const { return instance_.borrowed.has_value(); }
+  const std::shared_ptr<Instance>& instance() const { return connection_->instance; }
+  size_t index() const { return connection_->index; }
+  bool is_borrowed() const { return instance()->borrowed.has_value(); }
+  // Whether another module has used it before this one.
+  bool was_open() const { return was_open_; }
 
+  const DeviceSettings settings;
   const DeviceDescription& description;
   const PhysicalDevice& physical;
-  const std::filesystem::path cache_folder;
+  const DeviceFunctions& vk;
   const bool has_addresses;
   const std::chrono::milliseconds timeout;  // for one submission
-  VkDevice handle = VK_NULL_HANDLE;         // null again once it is abandoned
-  DeviceFunctions vk;
+  VkDevice handle;                          // null once it is abandoned
   VkPhysicalDeviceMemoryProperties memory{};
   Counters counters;
-
- private:
-  void open();
-  void load_functions();
-  void close() noexcept;
-
-  Instance& instance_;
-  VkQueue queue_ = VK_NULL_HANDLE;
 };
 
 }  // namespace vkd

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "vulkan/listener.h"
 #include "vulkan/matrices.h"
 #include "vulkan/validation.h"
 
@@ -37,9 +38,9 @@ std::string only_1_0(std::string_view what) {
 
 VKAPI_ATTR VkBool32 VKAPI_CALL
 on_validation_message(VkDebugUtilsMessageSeverityFlagBitsEXT, VkDebugUtilsMessageTypeFlagsEXT,
-                      const VkDebugUtilsMessengerCallbackDataEXT* data, void* log) {
+                      const VkDebugUtilsMessengerCallbackDataEXT* data, void*) {
   try {
-    (*static_cast<Log*>(log))(VKD_LOG_ERROR, concat("validation: ", data->pMessage));
+    Listener::tell_latest(concat("validation: ", data->pMessage));
   } catch (...) {  // nothing may unwind through the driver
   }
   return VK_FALSE;
@@ -146,8 +147,8 @@ std::string environment(const char* name) {
 #endif
 }
 
-Instance::Instance(Log sink, PFN_vkGetInstanceProcAddr find, std::optional<vkd_vulkan_device> lent)
-    : log(std::move(sink)), borrowed(lent) {
+Instance::Instance(PFN_vkGetInstanceProcAddr find, std::optional<vkd_vulkan_device> lent)
+    : borrowed(lent) {
   const bool uses_loader = !find;
   if (uses_loader) find = open_loader();
   if (borrowed) {
@@ -247,7 +248,6 @@ void Instance::listen_to_validation() {
                          VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT;
   info.messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT;
   info.pfnUserCallback = on_validation_message;
-  info.pUserData = const_cast<Log*>(&log);
   handles_.messenger =
       obtain<VkDebugUtilsMessengerEXT>("listen to the validation layer", [&](auto* made) {
         return vk.CreateDebugUtilsMessengerEXT(handles_.instance, &info, nullptr, made);

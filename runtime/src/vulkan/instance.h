@@ -28,17 +28,17 @@ std::string environment(const char* name);
 class Instance {
  public:
   // Vulkan is reached through `find`, or else the system's loader. With VKD_VALIDATE=1, an instance
-  // of the runtime's own has the Khronos validation layer, and logs its messages as errors.
-  explicit Instance(Log sink, PFN_vkGetInstanceProcAddr find = nullptr,
+  // of the runtime's own has the Khronos validation layer, whose messages go to a Listener.
+  explicit Instance(PFN_vkGetInstanceProcAddr find = nullptr,
                     std::optional<vkd_vulkan_device> lent = {});
   Instance(const Instance&) = delete;
   Instance& operator=(const Instance&) = delete;
 
   VkInstance handle() const { return handles_.instance; }
+  bool is_validated() const { return handles_.messenger != VK_NULL_HANDLE; }
   // For when a device of it cannot be destroyed.
   void abandon() { handles_.is_owned = false; }
 
-  const Log log;
   const std::optional<vkd_vulkan_device> borrowed;
   InstanceFunctions vk;
   // Side by side, and never empty.

@@ -25,6 +25,17 @@ std::vector<VkDescriptorType> bindings_of(const schema::Dispatch& dispatch) {
   return bindings;
 }
 
+template <typename Step>
+void blaming(const Pipeline& pipeline, Step step) {
+  try {
+    step(concat("build the shader of ", pipeline.label).c_str());
+  } catch (const DeviceLost&) {
+    throw;
+  } catch (const Error& error) {
+    throw Defect(error.status, error.what());
+  }
+}
+
 void load_shader(const Device& device, File& file, uint64_t key, Pipeline& pipeline) {
   const uint64_t nbytes = file.blob_size(key);
   kShaderBytes.enforce(nbytes);
@@ -38,8 +49,10 @@ void load_shader(const Device& device, File& file, uint64_t key, Pipeline& pipel
   pipeline.full_subgroups = uses_matrices(words);
   expect(!pipeline.full_subgroups || device.property("cooperativeMatrix"),
          "a target uses cooperative matrices without asking for them");
-  pipeline.shader = device.create(device.vk.CreateShaderModule, device.vk.DestroyShaderModule, info,
-                                  "load a shader");
+  blaming(pipeline, [&](const char* action) {
+    pipeline.shader =
+        device.create(device.vk.CreateShaderModule, device.vk.DestroyShaderModule, info, action);
+  });
 }
 
 }  // namespace
@@ -57,24 +70,38 @@ void Pipelines::want(const schema::Dispatch& dispatch, File& file) {
   by_shader_.emplace(dispatch.shader(), std::move(pipeline));
 }
 
-void Pipelines::build() {
+// A dispatch is cut by starting it at another workgroup than the first.
+VkPipelineCreateFlags Pipelines::flags() const {
+  return device_.settings.max_submission_ms > 0 ? VK_PIPELINE_CREATE_DISPATCH_BASE : 0;
+}
+
+void Pipelines::build(Progress& progress) {
   std::vector<uint64_t> shaders;
-  for (const auto& entry : by_shader_) shaders.push_back(entry.first);
+  for (const auto& [key, pipeline] : by_shader_) {
+    if (!*pipeline.handle) shaders.push_back(key);
+  }
   if (shaders.empty()) return;
-  const PipelineCache cache(device_, shaders);
-  std::atomic<size_t> next{0};
-  const auto work = [&] {
-    for (size_t i = next++; i < shaders.size(); i = next++) {
-      compile(by_shader_.at(shaders[i]), cache.handle());
+  const PipelineCache cache(device_, shaders, flags());
+  std::atomic<size_t> next{0}, done{0};
+  const auto work = [&](bool reports) {
+    try {
+      for (size_t i = next++; i < shaders.size(); i = next++) {
+        compile(by_shader_.at(shaders[i]), cache.handle());
+        ++done;
+        if (reports) progress.reach(done, shaders.size());
+      }
+    } catch (...) {
+      next = shaders.size();
+      throw;
     }
   };
   // A future waits for its thread when it is destroyed, so an error leaves none behind.
   std::vector<std::future<void>> helpers;
   const size_t threads = std::min<size_t>(std::thread::hardware_concurrency(), shaders.size());
   while (helpers.size() + 1 < threads) {
-    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work, false));
   }
-  work();
+  work(true);
   for (std::future<void>& helper : helpers) helper.get();
   cache.save();
 }
@@ -88,17 +115,14 @@ void Pipelines::compile(Pipeline& pipeline, VkPipelineCache cache) const {
   info.stage.module = *pipeline.shader;
   info.stage.pName = "main";
   info.layout = *pipeline.layout;
-  const std::string action = concat("build the shader of ", pipeline.label);
+  info.flags = flags();
   const auto call = [&](VkPipeline* made) {
     return device_.vk.CreateComputePipelines(device_.handle, cache, 1, &info, nullptr, made);
   };
-  try {
-    pipeline.handle = {&device_.handle, obtain<VkPipeline>(action.c_str(), call),
+  blaming(pipeline, [&](const char* action) {
+    pipeline.handle = {&device_.handle, obtain<VkPipeline>(action, call),
                        device_.vk.DestroyPipeline};
-  } catch (const Error& error) {
-    if (error.status != VKD_DEVICE_ERROR) throw;
-    fail(error.status, error.what(), "; another target may work (VKD_TARGET picks one)");
-  }
+  });
   pipeline.shader = {};
 }
 

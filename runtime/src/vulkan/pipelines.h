@@ -2,6 +2,7 @@
 #pragma once
 
 #include "format/file.h"
+#include "progress.h"
 #include "vulkan/device.h"
 
 namespace vkd {
@@ -24,13 +25,15 @@ class Pipelines {
   explicit Pipelines(const Device& device) : device_(device) {}
 
   void want(const schema::Dispatch& dispatch, File& file);
-  // Compiles all that is wanted, on several threads.
-  void build();
+  // Compiles what is wanted and not yet built, on several threads. Throws a Defect if the driver
+  // fails to.
+  void build(Progress& progress);
   const Pipeline& of(const schema::Dispatch& dispatch) const {
     return by_shader_.at(dispatch.shader());
   }
 
  private:
+  VkPipelineCreateFlags flags() const;
   void lay_out(Pipeline& pipeline) const;
   void compile(Pipeline& pipeline, VkPipelineCache cache) const;
 

@@ -102,9 +102,11 @@ size_t choose_device(const std::vector<DeviceDescription>& devices, const std::s
   return best;
 }
 
-const schema::Variant& choose_variant(const Tables<schema::Variant>& variants,
-                                      const DeviceDescription& device, const std::string& wanted) {
-  const schema::Variant* fallback = nullptr;
+std::vector<const schema::Variant*> fitting_variants(const Tables<schema::Variant>& variants,
+                                                     const DeviceDescription& device,
+                                                     const std::string& wanted) {
+  kTargets.enforce(variants.size());
+  std::vector<const schema::Variant*> suited, others;
   std::string known, refusals;
   for (const schema::Variant* variant : variants) {
     const std::string_view name = text(variant->target());
@@ -112,13 +114,12 @@ const schema::Variant& choose_variant(const Tables<schema::Variant>& variants,
     if (!wanted.empty() && name != wanted) continue;
     if (const std::string reason = obstacle(*variant, device); !reason.empty()) {
       list_item(refusals, concat("target '", name, "' (", reason, ")"));
-    } else if (unmet(*variant->suits(), device).empty()) {
-      return *variant;
     } else {
-      fallback = variant;
+      (unmet(*variant->suits(), device).empty() ? suited : others).push_back(variant);
     }
   }
-  if (fallback) return *fallback;
+  suited.insert(suited.end(), others.rbegin(), others.rend());
+  if (!suited.empty()) return suited;
   if (refusals.empty()) {
     fail(VKD_UNSUPPORTED, "the program has no target '", wanted, "'; it has ", known);
   }

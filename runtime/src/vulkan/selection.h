@@ -24,9 +24,10 @@ std::string obstacle(const schema::Variant& variant, const DeviceDescription& de
 // `wanted` is an index, part of a name or of a driver's name, or empty for the best device.
 size_t choose_device(const std::vector<DeviceDescription>& devices, const std::string& wanted);
 
-// The first variant that fits and suits the device, or else the last that fits; or the one whose
-// target is `wanted`, if that is not empty.
-const schema::Variant& choose_variant(const Tables<schema::Variant>& variants,
-                                      const DeviceDescription& device, const std::string& wanted);
+// The variants that fit the device, or the one whose target is `wanted` if that is not empty. Those
+// that suit it come first, and then the others from the last. Throws if there is none.
+std::vector<const schema::Variant*> fitting_variants(const Tables<schema::Variant>& variants,
+                                                     const DeviceDescription& device,
+                                                     const std::string& wanted);
 
 }  // namespace vkd

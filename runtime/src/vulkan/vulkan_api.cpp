@@ -79,7 +79,7 @@ void check(VkResult result, const char* action) {
       fail(VKD_OUT_OF_MEMORY, "Vulkan could not ", action, ": the driver has no room (VkResult ",
            static_cast<int>(result), ")");
     case VK_ERROR_DEVICE_LOST:
-      fail(VKD_DEVICE_ERROR, "Vulkan could not ", action, ": the device was lost");
+      throw DeviceLost(concat("Vulkan could not ", action, ": the device was lost"));
     default:
       fail(VKD_DEVICE_ERROR, "Vulkan could not ", action, ": VkResult ", static_cast<int>(result));
   }

@@ -6,6 +6,8 @@
 #endif
 #include <vulkan/vulkan.h>
 
+#include <cstdint>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -32,7 +34,7 @@
   X(UpdateDescriptorSets) X(CreateCommandPool) X(DestroyCommandPool) X(ResetCommandPool) \
   X(AllocateCommandBuffers) X(BeginCommandBuffer) X(EndCommandBuffer) \
   X(CmdBindPipeline) X(CmdBindDescriptorSets) X(CmdPushConstants) X(CmdDispatch) \
-  X(CmdCopyBuffer) X(CmdPipelineBarrier) \
+  X(CmdDispatchBase) X(CmdCopyBuffer) X(CmdPipelineBarrier) \
   X(CreatePipelineCache) X(DestroyPipelineCache) X(GetPipelineCacheData) \
   X(CreateQueryPool) X(DestroyQueryPool) X(GetQueryPoolResults) \
   X(CmdResetQueryPool) X(CmdWriteTimestamp)
@@ -100,6 +102,14 @@ Struct blank(VkStructureType type) {
   Struct value{};
   value.sType = type;
   return value;
+}
+
+// The C API passes handles as integers. They are pointers or integers by platform, and 64 bits.
+template <typename Handle>
+Handle handle_from(uint64_t bits) {
+  Handle handle;
+  std::memcpy(&handle, &bits, sizeof bits);
+  return handle;
 }
 
 // Owns one handle that a device made. It is left alone if `*device` has become null.

@@ -5,6 +5,8 @@ from typing import Any
 
 import xxhash
 
+from vkdelegate.backend.emit.jobs import Jobs
+from vkdelegate.backend.emit.self_check import Layout, Plan
 from vkdelegate.backend.emit.variants import Schedule
 from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.kernels.interface import Dispatch, Operand, bundle_offsets
@@ -40,30 +42,35 @@ class DelegateWriter:
         self._shaders = shaders
         self._shader_keys: dict[str, int] = {}
         self._stored: dict[int, int] = {}
+        self._jobs = Jobs()
 
     @property
     def symbols(self) -> list[Any]:
         """What a call must pass, once `write` is done."""
         return self._scalar.symbols[1:]
 
-    def write(self, schedules: Sequence[Schedule], block_count: int) -> bytes:
+    def write(self, schedules: Sequence[Schedule], layout: Layout, check: Plan | None) -> bytes:
         self._store_shaders(schedules)
-        variants = [self._variant(schedule) for schedule in schedules]
+        taps = check.taps if check else [{} for _ in schedules]
+        variants = list(map(self._variant, schedules, taps))
+        self._jobs.number()
+        trials = check and check.tables(layout, self._scalar, self.blobs)
         return serialize(
             table(
                 "Delegate",
                 scalars=self._scalar.tables,
                 variable_count=len(self._scalar.variables),
-                argument_count=schedules[0].tensor_count + block_count,
+                argument_count=schedules[0].tensor_count + len(layout.scratch),
                 variants=variants,
                 notes=self.blobs.add_packed(self._notes(schedules).pack(), "notes"),
+                trials=trials,
             )
         )
 
     def _notes(self, schedules: Sequence[Schedule]) -> Notes:
         sources = {d.source: None for each in schedules for d in each.dispatches}
         return Notes(
-            {each.target.name: each.operators for each in schedules},
+            {each.target.name: [c.origin.operators for c in each.calls] for each in schedules},
             {self._shader_keys[source]: source for source in sources},
         )
 
@@ -79,15 +86,17 @@ class DelegateWriter:
         }
         self._shader_keys = {source: keys[code] for source, code in self._shaders.items()}
 
-    def _variant(self, schedule: Schedule) -> Any:
-        residents: dict[tuple[Buffer, ...], int] = {}
+    def _variant(self, schedule: Schedule, taps: Mapping[Buffer, int]) -> Any:
+        indices: dict[tuple[Buffer, ...], int] = {}
+        residents: list[tuple[int, Any]] = []
 
         def locate(operand: Operand) -> _Location:
             if not operand.buffers:
                 return _STATUS
             buffer = operand.buffers[0]
             if buffer.role is Role.RESIDENT:
-                index = residents.setdefault(operand.buffers, len(residents))
+                if (index := indices.setdefault(operand.buffers, len(indices))) == len(residents):
+                    residents.append(self._resident(operand.buffers, schedule.prepacks))
                 last = bundle_offsets(operand.buffers)[-2]
                 return schema.Space.Resident, index, 0, last + operand.buffers[-1].nbytes
             if buffer.role is Role.SCRATCH:
@@ -99,13 +108,18 @@ class DelegateWriter:
 
         every = (*schedule.dispatches, *schedule.prepacks.values())
         version = max((spirv.version(self._shaders[each.source]) for each in every), default=0)
-        dispatches = [self._dispatch(d, list(map(locate, d.operands))) for d in schedule.dispatches]
+        dispatches = []
+        for dispatch, call in zip(schedule.dispatches, schedule.calls, strict=True):
+            locations = list(map(locate, dispatch.operands))
+            roles, alike = self._jobs.join(dispatch, call, lambda b: residents[indices[b]][0])
+            dispatches.append(self._dispatch(dispatch, locations, roles, taps))
+            alike.append(dispatches[-1])
         return table(
             "Variant",
             target=schedule.target.name,
             needs=_conditions({**schedule.needs, "spirvVersion": (version, ANY)}),
             suits=_conditions(schedule.target.suits),
-            residents=[self._resident(buffers, schedule.prepacks) for buffers in residents],
+            residents=[resident for _, resident in residents],
             dispatches=dispatches,
         )
 
@@ -124,7 +138,10 @@ class DelegateWriter:
             return schema.Space.Resident, 0, offset, buffer.nbytes
         return schema.Space.Stored, self._blob(buffer), 0, buffer.nbytes
 
-    def _resident(self, buffers: Sequence[Buffer], prepacks: Mapping[Buffer, Dispatch]) -> Any:
+    def _resident(
+        self, buffers: Sequence[Buffer], prepacks: Mapping[Buffer, Dispatch]
+    ) -> tuple[int, Any]:
+        """Its key and its table."""
         offsets = bundle_offsets(buffers)
         uploads, dispatches, recipe = [], [], []
         for buffer, offset in zip(buffers, offsets, strict=False):
@@ -137,13 +154,13 @@ class DelegateWriter:
                 continue
             dispatch = prepacks[buffer]
             locations = [self._while_prepacking(each, offset) for each in dispatch.operands]
-            dispatches.append(self._dispatch(dispatch, locations))
+            dispatches.append(self._dispatch(dispatch, locations, [0] * len(locations), {}))
             recipe.append(
                 repr((self._shader_keys[dispatch.source], dispatch.parameters, locations))
             )
         key = xxhash.xxh3_64_intdigest("\n".join(recipe).encode())
         make = table if dispatches else self._shared
-        return make(
+        return key, make(
             "Resident",
             key=key,
             nbytes=offsets[-1],
@@ -151,11 +168,18 @@ class DelegateWriter:
             prepacks=tuple(dispatches),
         )
 
-    def _dispatch(self, dispatch: Dispatch, locations: Sequence[_Location]) -> Any:
+    def _dispatch(
+        self,
+        dispatch: Dispatch,
+        locations: Sequence[_Location],
+        roles: Sequence[int],
+        taps: Mapping[Buffer, int],
+    ) -> Any:
         scalar, operands = self._scalar, []
-        for operand, (space, index, offset, nbytes) in zip(
-            dispatch.operands, locations, strict=True
+        for operand, (space, index, offset, nbytes), role in zip(
+            dispatch.operands, locations, roles, strict=True
         ):
+            is_whole = operand.written and operand.buffers and dispatch.repeats == 1
             skipped, nbytes = operand.window or (0, nbytes)
             operands.append(
                 self._shared(
@@ -166,6 +190,8 @@ class DelegateWriter:
                     nbytes=scalar(nbytes),
                     binding=getattr(schema.Binding, operand.binding),
                     written=operand.written,
+                    tap=taps.get(operand.buffers[0], 0) if is_whole and not operand.window else 0,
+                    role=role,
                 )
             )
         return table(

@@ -25,7 +25,7 @@ class Schedule:
     tensor_count: int  # of the call's inputs and outputs
     kernel_count: int
     dispatches: list[Dispatch]
-    operators: list[tuple[str, ...]]  # that each dispatch computes
+    calls: list[Call]  # that each dispatch belongs to
     prepacks: dict[Buffer, Dispatch]
     scratch: ScratchPlan
     inputs_in_use: dict[int, set[int]]
@@ -65,7 +65,7 @@ class VariantBuilder:
             lowered.input_count + lowered.output_count,
             count,
             [dispatch for dispatch, _ in built],
-            [call.origin.operators for _, call in built],
+            [call for _, call in built],
             {
                 call.outputs[0]: self._dispatches(call, f"prepack for {call.origin.label}")[0]
                 for call in prepacks

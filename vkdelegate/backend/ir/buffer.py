@@ -42,6 +42,8 @@ class Buffer:
     # For a stored constant: its value. For its plain copy on the device: the stored buffer.
     data: torch.Tensor | None = None
     copy_of: Buffer | None = None
+    # For one that a target stores in 16 bits: the buffer that it takes the place of.
+    wide: Buffer | None = None
 
     @cached_property
     def nbytes(self) -> Size:

@@ -15,6 +15,7 @@ from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.ir.term import remembered
 from vkdelegate.backend.ir.types import Format, Quantization
 from vkdelegate.edge import sizes
+from vkdelegate.edge.dim_order import DimOrder, order_by_stride
 from vkdelegate.edge.sizes import Shape, Size
 
 Coordinates = Sequence[Index]
@@ -169,6 +170,16 @@ class NormalizedTensor(Tensor):
 
     unit: Tensor
     scales: Tensor
+
+
+def dense_order(x: Tensor) -> DimOrder | None:
+    """The order of its axes in its buffer, if it lies at the start of one and has no gaps."""
+    if not isinstance(load := x.body, Load):
+        return None
+    own, strides = axes(x.shape), load.index.strides
+    order = order_by_stride([strides.get(axis.atom) if axis.atom else None for axis in own])
+    dense = ix.flatten([own[a] for a in order], tuple(x.shape[a] for a in order))
+    return order if load.index is dense else None
 
 
 def numbered(shape: Shape, axis: int) -> Tensor:

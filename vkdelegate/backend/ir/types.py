@@ -8,6 +8,8 @@ import torch
 # With this, a product can tell from its results whether float16 has served it.
 # See docs/precision.md.
 WEIGHT_NORM = 8.0
+# As in `shaders/include/activations.glsl`.
+ACTIVATION_SCALE = 64.0
 
 
 class Format(enum.Enum):

@@ -7,6 +7,8 @@ loads through a device address are not.
 import os
 import re
 
+from vkdelegate.backend.kernels.views import end_of_argument
+
 # With an array's name as the group, where it is not being declared.
 _ACCESS = r"(?<![\w.])({})\[(?!\])"
 _BUFFER = re.compile(r"^  \w+ (b\d+_\w+)\[\];$", re.MULTILINE)
@@ -18,21 +20,12 @@ def are_checked() -> bool:
     return os.environ.get("VKD_CHECK_BOUNDS") == "1"
 
 
-def _end_of_argument(source: str, start: int) -> int:
-    depth = 0
-    for position in range(start, len(source)):
-        depth += (source[position] in "([") - (source[position] in ")]")
-        if depth < 0:
-            return position
-    raise AssertionError("a bracket of the shader is not closed")
-
-
 def _wrap_indices(source: str, access: re.Pattern[str], length: str) -> str:
     # From the end, so that the places of the earlier ones stay.
     for match in reversed(list(access.finditer(source))):
         start = match.end()
         if not source.startswith("shared ", source.rfind("\n", 0, start) + 1):
-            end = _end_of_argument(source, start)
+            end = end_of_argument(source, start)
             checked = f"in_bounds(int({source[start:end]}), {length.format(match[1])})"
             source = source[:start] + checked + source[end:]
     return source

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 import vkdelegate
-from vkdelegate.backend.kernels import bounds
+from vkdelegate.backend.kernels import bounds, views
 from vkdelegate.backend.kernels.interface import PUSH_WORDS, Interface
 from vkdelegate.errors import ExportError
 from vkdelegate.program.tables import schema
@@ -30,7 +30,9 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(zip=zip, names=_names)
+    environment.globals.update(
+        zip=zip, names=_names, declared=views.declared, words_of=views.words_of
+    )
     return environment
 
 
@@ -56,7 +58,7 @@ def _checking_bounds(source: str, status: str) -> str:
 
 def _fill(template: str, interface: Interface, fields: Mapping[str, Any]) -> str:
     operands = interface.operands
-    return (
+    source = (
         _environment()
         .get_template(template)
         .render(
@@ -69,3 +71,4 @@ def _fill(template: str, interface: Interface, fields: Mapping[str, Any]) -> str
             **fields,
         )
     )
+    return views.through_functions(source, operands)

@@ -13,7 +13,7 @@ from vkdelegate.backend.ops.registry import lowers
 from vkdelegate.edge.constants import PREPACK
 from vkdelegate.edge.dim_order import library
 
-# These exist only between the rewrites and the lowering, so nothing ever runs them.
+# These exist only between the rewrites and the lowering. `checking/reference.py` evaluates them.
 library.define(
     "dequantize(Tensor words, Tensor scales, int bits, ScalarType holds, bool takes_integers, "
     "int[] order) -> Tensor"

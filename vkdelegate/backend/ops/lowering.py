@@ -1,8 +1,8 @@
 """Runs the registry's lowerings: on one call to see if it is supported, or on a whole partition."""
 
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -11,13 +11,13 @@ from torch.fx import Node
 
 from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import expr as ex
-from vkdelegate.backend.ir.buffer import Role
+from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.calls import Call, Catalog, Origin
 from vkdelegate.backend.ir.graph import Graph, Result, Unsupported, require
-from vkdelegate.backend.ir.tensor import Source, Tensor
+from vkdelegate.backend.ir.tensor import Source, Tensor, dense_order
 from vkdelegate.backend.ops.registry import IMPLIED, REGISTRY, why_absent
 from vkdelegate.edge import constants, graphs, sizes
-from vkdelegate.edge.dim_order import aten_form
+from vkdelegate.edge.dim_order import DimOrder, aten_form
 from vkdelegate.edge.sizes import Ranges, Shape
 from vkdelegate.edge.spec import DEDICATED, TensorSpec, specs_of
 from vkdelegate.edge.torch_private import pytree
@@ -35,6 +35,8 @@ class Lowered:
     output_count: int
     # What a run must check before it starts, and the message if that fails.
     assumptions: dict[Any, str]
+    # The scratch that holds all of a node's result, and the order of its axes there.
+    contents: Mapping[Buffer, tuple[Node, DimOrder]] = field(default_factory=dict)
 
 
 def _described(node: Node) -> Any:
@@ -122,6 +124,16 @@ class _Lowering:
             if not source.in_memory and source not in read:
                 source.operators = (graph.label,) if made else origin.operators
 
+    def contents(self) -> dict[Buffer, tuple[Node, DimOrder]]:
+        found: dict[Buffer, tuple[Node, DimOrder]] = {}
+        for node, x in self.values.items():
+            if isinstance(x, Tensor) and isinstance(whole := x.source.body, ex.Load):
+                buffer = self.graph.replacements.get(whole.buffer, whole.buffer)
+                is_new = buffer.role is Role.SCRATCH and buffer not in found
+                if is_new and x.count == buffer.count and (order := dense_order(x)) is not None:
+                    found[buffer] = node, order
+        return found
+
     def finished(self, catalog: Catalog, output_count: int) -> Lowered:
         graph = self.graph
         pairs = zip(graph.kernels, graph.origins, strict=True)
@@ -184,4 +196,4 @@ def lower(
     except Unsupported as reason:
         reason.label = graph.label
         raise
-    return lowering.finished(catalog, len(specs_of(output)))
+    return replace(lowering.finished(catalog, len(specs_of(output))), contents=lowering.contents())

@@ -1,5 +1,6 @@
 """Rounds weights to 8 or 4 bits, with scales that are chosen by the error that they leave."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -29,10 +30,20 @@ class Quantized:
     factors: torch.Tensor
     bits: int
 
+    @property
+    def _floats(self) -> torch.Tensor:
+        is_packed = self.factors.dtype is torch.int32
+        return (self.factors.view(torch.bfloat16) if is_packed else self.factors).float()
+
+    def values(self, shape: Sequence[int]) -> torch.Tensor:
+        """The weights, as [rows, *window, depth]."""
+        factors = self._floats
+        values = _values(self.words, factors, self.bits)
+        return values.view(*shape[:-1], -1)[..., : shape[-1]]
+
     def normalized(self) -> "tuple[Quantized, torch.Tensor] | None":
         """As `normalize.normalize` has them."""
-        is_packed = self.factors.dtype is torch.int32
-        factors = (self.factors.view(torch.bfloat16) if is_packed else self.factors).float()
+        is_packed, factors = self.factors.dtype is torch.int32, self._floats
         height = max(CHUNK // self.words.shape[1], 1)
         pieces = zip(self.words.split(height), factors.split(height), strict=True)
         scales = torch.cat([scales_of(_values(*piece, self.bits)) for piece in pieces])
@@ -58,11 +69,11 @@ class Quantized:
 
 
 def _values(words: torch.Tensor, factors: torch.Tensor, bits: int) -> torch.Tensor:
-    """The weights of each row's groups, in any order."""
+    """The weights of each row's groups."""
     codes = words.view(torch.int8).view(*factors.shape[:2], -1)
     if bits == 4:
-        codes = torch.cat([codes << 4 >> 4, codes >> 4], 2)
-    return codes * factors[..., :1] + factors[..., 1:].sum(2, keepdim=True)
+        codes = torch.stack([codes << 4 >> 4, codes >> 4], 3).flatten(2)
+    return codes.float().mul_(factors[..., :1]).add_(factors[..., 1:].sum(2, keepdim=True))
 
 
 def quantize(weights: torch.Tensor, bits: int) -> Quantized | None:

@@ -45,7 +45,9 @@ class Scheduler:
         formats |= {Role.RESIDENT: Format.ROUNDED} if self._target.tuning.packs_halves else {}
         window_bytes = self._target.capabilities.window_bytes
         narrowed = {
-            output: dataclasses.replace(output, dtype=torch.float16, format=formats[output.role])
+            output: dataclasses.replace(
+                output, dtype=torch.float16, format=formats[output.role], wide=output
+            )
             for call in calls
             for output in call.outputs
             if output.format is Format.ROUNDABLE

@@ -9,14 +9,18 @@ namespace vkd {
 
 using Clock = std::chrono::steady_clock;
 
+inline double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
 class Interruption {
  public:
   // A short run is never asked about, since the question may be costly: Python takes its lock.
   static constexpr std::chrono::milliseconds kInterval{50};
 
   Interruption() = default;
-  explicit Interruption(const vkd_call& call)
-      : should_stop_(call.should_stop), user_(call.user), due_(Clock::now() + kInterval) {}
+  Interruption(int (*should_stop)(void*), void* user)
+      : should_stop_(should_stop), user_(user), due_(Clock::now() + kInterval) {}
 
   bool is_possible() const { return should_stop_ != nullptr; }
 
