@@ -61,7 +61,7 @@ set(sources
     choose/chooser choose/memo choose/trials choose/tuner
     execute/barriers execute/delegate execute/executor execute/kernels execute/launch
     execute/memories execute/pacer execute/placement execute/ports execute/recording
-    execute/residents execute/slots execute/staging execute/stream
+    execute/residents execute/slots execute/staging execute/stream execute/unrolling
     memory/buffer memory/heaps memory/host_memory memory/tensors
     vulkan/borrowed_device vulkan/cache_file vulkan/connection vulkan/device vulkan/features
     vulkan/instance vulkan/listener vulkan/matrices vulkan/pipeline_cache vulkan/pipelines

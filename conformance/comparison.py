@@ -68,10 +68,16 @@ _OPEN |= dict.fromkeys(("sort", "argsort", "median"), _any_of_ties(1))
 _OPEN |= dict.fromkeys(("topk", "kthvalue"), _any_of_ties(2))
 
 
-def fault(sample: Sample, got: Results, want: Results) -> str | None:
-    """What is wrong with a result."""
+def _any_draws(sample: Sample, got: Results, want: Results) -> None:
+    for ours, theirs in zip(got, want, strict=True):
+        _any_values(sample, [ours], [theirs])
+        assert ours.isfinite().all() or not theirs.isfinite().all(), "a number is not finite"
+
+
+def fault(sample: Sample, got: Results, want: Results, is_random: bool = False) -> str | None:
+    """What is wrong with a result. `is_random` says that it has the device's own random numbers."""
     try:
-        _OPEN.get(sample.operator, _all_same)(sample, got, want)
+        (_any_draws if is_random else _OPEN.get(sample.operator, _all_same))(sample, got, want)
     except (AssertionError, TypeError, ValueError, RuntimeError, IndexError) as error:
         return " ".join(str(error).split())[:300]
     return None

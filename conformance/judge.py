@@ -82,8 +82,10 @@ def judge(samples: Sequence[Sample], setting: Setting) -> Iterator[Outcome]:
         else:
             yield from _in_halves(samples, setting)
         return
-    for sample, ours, eagers, left in zip(samples, got, want, on_host, strict=True):
-        fault = comparison.fault(sample, ours, eagers)
+    drawing = {Batch.sample_of(node) for node in exported.graph.nodes if graphs.is_random(node)}
+    for place, (sample, ours, eagers) in enumerate(zip(samples, got, want, strict=True)):
+        left = on_host[place]
+        fault = comparison.fault(sample, ours, eagers, is_random=place in drawing)
         if not fault or _is_rounded_once(sample, ours, eagers):
             yield Outcome(sample.number, HOST if left else DEVICE, left)
         elif not alone:

@@ -1,5 +1,6 @@
 """The stages of an export: `to_edge`, `to_backend` and `to_program`, and the passes of each."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Iterable, Mapping
@@ -15,6 +16,7 @@ from vkdelegate.edge.collector import collecting_rarely
 from vkdelegate.edge.delegate import Partitioner
 from vkdelegate.edge.functionalize import check_training, repeats_a_tensor, require_dense
 from vkdelegate.edge.method import Method, methods_of, prepare
+from vkdelegate.edge.ports import State
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.torch_private import pytree
 from vkdelegate.errors import ExportError, warn
@@ -30,8 +32,16 @@ from vkdelegate.passes.decompose import decompose
 from vkdelegate.passes.layouts import assign_layouts
 from vkdelegate.passes.partition import delegate_partitions
 from vkdelegate.passes.prepack import remove_prepack_nodes
+from vkdelegate.passes.random_numbers import draw_from_state
+from vkdelegate.passes.sizes_from_data import with_bounds
 from vkdelegate.passes.spec_prop import assign_specs
-from vkdelegate.passes.to_backend import fold_what_is_taken, names, refusal
+from vkdelegate.passes.to_backend import (
+    draws_on_the_device,
+    fold_what_is_taken,
+    given_decomposition,
+    names,
+    refusal,
+)
 from vkdelegate.passes.transform import Pass, passes_in, transform
 from vkdelegate.program.emitter import emit
 from vkdelegate.program.program import Program
@@ -48,7 +58,11 @@ def to_backend_passes(partitioner: Partitioner, ranges: Ranges) -> list[Pass]:
         remove_prepack_nodes,  # these two undo what a user's pass may have left
         MemoryFormatOpsPass(),
         SpecPropPass(),
-        functools.partial(decompose, refusal=functools.partial(refusal, partitioner, ranges)),
+        functools.partial(
+            decompose,
+            refusal=functools.partial(refusal, partitioner, ranges),
+            given=functools.partial(given_decomposition, partitioner),
+        ),
         prepare,  # a decomposition may have brought sizes and loops
         fold_what_is_taken,
         assign_specs,
@@ -79,6 +93,16 @@ def _after(method: Method, steps: Iterable[Pass]) -> Method:
     return method
 
 
+def _prepared(method: Method, partitioner: Partitioner, seed: State) -> Method:
+    """For a backend. `seed` is the state that the methods' random numbers share."""
+    method = dataclasses.replace(method, ranges=with_bounds(method.graph_module, method.ranges))
+    steps = to_backend_passes(partitioner, method.ranges)
+    if partitioner.draws_random_numbers and not method.is_embedded:
+        is_wanted = functools.partial(draws_on_the_device, partitioner)
+        steps.insert(0, functools.partial(draw_from_state, state=seed, is_wanted=is_wanted))
+    return _after(method, steps)
+
+
 class EdgeProgram:
     """Functional graphs, one per method. No stage changes it: each returns a new object."""
 
@@ -106,11 +130,9 @@ class EdgeProgram:
             raise ExportError(
                 f"to_backend takes a partitioner, such as VulkanPartitioner(), not {partitioner!r}"
             )
-        self._warn_of_idle_skips(partitioner)
-        methods = {
-            name: _after(method, to_backend_passes(partitioner, method.ranges))
-            for name, method in self._methods.items()
-        }
+        self._warn_of_idle_entries(partitioner)
+        seed = State("the key of the random numbers", torch.tensor(0), is_seed=True)
+        methods = {name: _prepared(each, partitioner, seed) for name, each in self._methods.items()}
         left = [op for m in methods.values() for op in host.host_operators(m.graph_module)]
         if left:
             listing = "".join(f"\n  {operator}" for operator in left)
@@ -125,11 +147,12 @@ class EdgeProgram:
             delegate_partitions(method.graph_module, partitioner, method.ranges)
         return EdgeProgram(methods)
 
-    def _warn_of_idle_skips(self, partitioner: Partitioner) -> None:
+    def _warn_of_idle_entries(self, partitioner: Partitioner) -> None:
         nodes = [n for m in self._methods.values() for n in graphs.all_nodes(m.graph_module)]
-        for entry in partitioner.skip_ops:
-            if not any(names(entry, node) for node in nodes):
-                warn(f"the skip_ops entry {entry} matches no operator")
+        for option in ("skip_ops", "decompositions"):
+            for entry in getattr(partitioner, option):
+                if not any(names(entry, node) for node in nodes):
+                    warn(f"the {option} entry {entry} matches no operator")
 
     @collecting_rarely()
     def to_program(self, memory_planning: str = "upper_bound") -> Program:

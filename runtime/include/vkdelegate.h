@@ -290,6 +290,8 @@ typedef struct vkd_port_info {
    * dense in dim_order, and is not copied at all. Leave the memory alone while a run is under way.
    */
   void* memory;
+  /* For an output in a dict or a named tuple, its key, such as "boxes" or "0.boxes"; else "". */
+  const char* key;
 } vkd_port_info;
 
 VKD_API vkd_status vkd_get_module_info(vkd_module* module, vkd_module_info* info);
@@ -362,8 +364,12 @@ VKD_API vkd_status vkd_submit(vkd_module* module, const vkd_call* call);
 VKD_API vkd_status vkd_poll(vkd_module* module, int* is_done);
 VKD_API vkd_status vkd_wait(vkd_module* module);
 
-/* Puts mutable buffers back to their exported values. */
+/* Puts mutable buffers back to their exported values, and random numbers back to their seed. */
 VKD_API vkd_status vkd_reset(vkd_module* module);
+
+/* The random numbers of the runs that follow depend on this seed alone, on every device and target.
+ * A module starts with a seed from the system. One that draws no numbers ignores it. */
+VKD_API vkd_status vkd_seed(vkd_module* module, uint64_t seed);
 
 #ifdef __cplusplus
 }

@@ -9,8 +9,10 @@ namespace vkd::runner {
 
 npy::Array read_array(const std::string& path);
 
-// Writes output_0.npy and so on: all of them, or else the folder stays as it was.
-void write_arrays(const std::vector<npy::Array>& arrays, const std::string& folder);
+// Writes output_0.npy and so on, and each that has a key as KEY.npy too: all of them, or else the
+// folder stays as it was.
+void write_arrays(const std::vector<npy::Array>& arrays, const std::string& folder,
+                  const std::vector<std::string>& keys = {});
 
 // A text file that is kept at PATH.partial until it is published, and removed if it never is.
 class Draft {

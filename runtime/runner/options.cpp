@@ -1,5 +1,6 @@
 #include "options.h"
 
+#include <charconv>
 #include <cmath>
 #include <cstdlib>
 
@@ -10,10 +11,14 @@ const char kUsage[] = R"(usage: vkd-run MODEL.vkd [--input A.npy]... --output-di
        vkd-run MODEL.vkd --tune [options]
 
 Runs the model and writes DIR/output_0.npy, DIR/output_1.npy, ...
+An output that the model gives in a dict is also written as DIR/KEY.npy.
 
   --input FILE      one per input of the model, in its order
   --output-dir DIR  made if it is missing; not needed with --expect, --repeat, --profile
                     or --report
+  --sequence        runs once for each row of the inputs' first axis, keeps the model's state from
+                    one to the next, and stacks the outputs
+  --seed N          makes the model's random numbers repeatable
   --expect FILE     one per output; compares the two
   --rtol X          allows an error of X times each expected value (default: 1e-4)
   --atol X          and beside it an error of X (default: 1e-4); integers must be equal
@@ -59,6 +64,14 @@ double amount_in(const std::string& flag, const std::string& text) {
   throw UsageError(flag + " needs a number from 0.001 to 100000000, not '" + text + "'");
 }
 
+uint64_t seed_in(const std::string& text) {
+  uint64_t seed = 0;
+  const char* const end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, seed);
+  if (error == std::errc() && stop == end) return seed;
+  throw UsageError("--seed needs a whole number from 0 to 2^64 - 1, not '" + text + "'");
+}
+
 int count_in(const std::string& flag, const std::string& text) {
   const double value = number_in(text);
   if (value >= 1 && value <= 1e8 && value == std::floor(value)) return static_cast<int>(value);
@@ -68,6 +81,7 @@ int count_in(const std::string& flag, const std::string& text) {
 void require_work(const Options& options) {
   if (options.help || options.version || options.list_devices) return;
   if (!options.model) throw UsageError("no model was given");
+  if (options.sequence && options.inputs.empty()) throw UsageError("--sequence needs an --input");
   if (options.tune && options.report) {
     throw UsageError("--report shows each target as it is, so it cannot be given with --tune");
   }
@@ -101,6 +115,10 @@ Options parse_options(const std::vector<std::string>& words) {
       options.version = true;
     } else if (word == "--profile") {
       options.profile = true;
+    } else if (word == "--sequence") {
+      options.sequence = true;
+    } else if (flag == "--seed") {
+      options.seed = seed_in(value());
     } else if (word == "--tune") {
       options.tune = true;
     } else if (flag == "--tune-seconds") {

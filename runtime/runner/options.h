@@ -29,10 +29,12 @@ struct Options {
   std::string method = "forward";
   std::vector<std::string> inputs, expected;
   std::optional<Tolerance> tolerance;
+  std::optional<uint64_t> seed;
   int repeats = 0;
   int patience = 120;       // seconds for one step of a report
   double tune_seconds = 0;  // 0 for the runtime's default
   double max_submission_ms = 0;
+  bool sequence = false;
   bool tune = false, profile = false, help = false, version = false, list_devices = false;
 };
 

@@ -1,5 +1,6 @@
 #include "session.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
@@ -21,7 +22,8 @@ void require_ok(vkd_status status) {
   if (status != VKD_OK) throw Failure(status, vkd_last_error());
 }
 
-Session::Session(const Options& options, std::vector<npy::Array> inputs) {
+Session::Session(const Options& options, std::vector<npy::Array> inputs)
+    : is_sequence_(options.sequence) {
   auto load = sized<vkd_load_options>();
   load.device = options.device ? options.device->c_str() : nullptr;
   load.target = options.target ? options.target->c_str() : nullptr;
@@ -37,6 +39,8 @@ Session::Session(const Options& options, std::vector<npy::Array> inputs) {
   vkd_module* module = nullptr;
   require_ok(vkd_load_file(options.model->c_str(), &load, &module));
   module_.reset(module);
+  // The targets of a report must draw the same numbers.
+  if (options.seed || options.report) require_ok(vkd_seed(module, options.seed.value_or(0)));
 
   require_ok(vkd_find_method(module, options.method.c_str(), &method_));
   auto method = sized<vkd_method_info>();
@@ -53,10 +57,21 @@ std::vector<vkd_port_info> Session::input_ports() const {
   return ports;
 }
 
+std::vector<std::string> Session::output_keys() const {
+  std::vector<std::string> keys;
+  for (size_t i = 0; i < output_count_; ++i) {
+    auto port = sized<vkd_port_info>();
+    require_ok(vkd_get_output_info(module_.get(), method_, i, &port));
+    keys.push_back(port.key);
+  }
+  return keys;
+}
+
 void Session::set_inputs(std::vector<npy::Array> inputs) {
   inputs_ = std::move(inputs);
   const std::vector<vkd_port_info> ports = input_ports();
   for (size_t i = 0; i < inputs_.size() && i < ports.size(); ++i) {
+    if (is_sequence_) inputs_[i] = inputs_[i].row_major();
     if (ports[i].dtype == VKD_BFLOAT16 && inputs_[i].dtype == VKD_FLOAT32) {
       inputs_[i].narrow_to_bfloat16();
     }
@@ -76,9 +91,47 @@ int Session::allocate(void* session, size_t index, vkd_tensor* tensor) {
 
 double Session::run(std::vector<DispatchTime>* profile) {
   if (std::exchange(has_run_, true)) require_ok(vkd_reset(module_.get()));
+  profile_ = profile;
+  if (is_sequence_) return run_sequence();
+  std::vector<vkd_tensor> tensors;
+  for (const npy::Array& input : inputs_) tensors.push_back(input.tensor());
+  return call(std::move(tensors));
+}
+
+double Session::run_sequence() {
+  const int64_t steps = inputs_[0].shape.empty() ? 0 : inputs_[0].shape[0];
+  for (const npy::Array& input : inputs_) {
+    if (steps > 0 && !input.shape.empty() && input.shape[0] == steps) continue;
+    throw std::runtime_error("--sequence needs inputs with first axes of one size, at least 1");
+  }
+  double seconds = 0;
+  std::vector<npy::Array> stacked;
+  for (size_t step = 0; step < static_cast<size_t>(steps); ++step) {
+    std::vector<vkd_tensor> rows;
+    for (npy::Array& input : inputs_) {
+      vkd_tensor& row = rows.emplace_back(input.tensor());
+      std::copy(row.shape + 1, row.shape + row.rank, row.shape);
+      --row.rank;
+      row.data = input.data.data() + step * (input.data.size() / static_cast<size_t>(steps));
+    }
+    seconds += call(std::move(rows));
+    if (step == 0) stacked = outputs_;
+    for (size_t i = 0; step != 0 && i < output_count_; ++i) {
+      if (outputs_[i].shape != stacked[i].shape) {
+        throw std::runtime_error("output " + std::to_string(i) + " changes its shape at step " +
+                                 std::to_string(step) + ", so --sequence cannot stack it");
+      }
+      stacked[i].data += outputs_[i].data;
+    }
+  }
+  for (npy::Array& array : stacked) array.shape.insert(array.shape.begin(), steps);
+  outputs_ = std::move(stacked);
+  return seconds;
+}
+
+double Session::call(std::vector<vkd_tensor> tensors) {
   outputs_.resize(output_count_);
-  std::vector<vkd_tensor> tensors(inputs_.size() + output_count_, sized<vkd_tensor>());
-  for (size_t i = 0; i < inputs_.size(); ++i) tensors[i] = inputs_[i].tensor();
+  tensors.resize(inputs_.size() + output_count_, sized<vkd_tensor>());
   std::vector<vkd_tensor*> pointers;
   for (vkd_tensor& tensor : tensors) pointers.push_back(&tensor);
 
@@ -90,8 +143,7 @@ double Session::run(std::vector<DispatchTime>* profile) {
   call.output_count = output_count_;
   call.user = this;
   call.allocate = allocate;
-  profile_ = profile;
-  if (profile) {
+  if (profile_) {
     call.on_dispatch = [](void* session, const vkd_dispatch_time* time) {
       static_cast<Session*>(session)->profile_->push_back(
           {time->label, time->seconds, time->operations, static_cast<double>(time->nbytes), 1});

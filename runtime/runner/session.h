@@ -27,7 +27,8 @@ class Session {
   const std::vector<npy::Array>& inputs() const { return inputs_; }
   void set_inputs(std::vector<npy::Array> inputs);
 
-  // Runs the method from the exported state, and gives the seconds that it took.
+  // Runs the method from the exported state, on each row of a sequence, and gives the seconds that
+  // it took.
   double run(std::vector<DispatchTime>* profile = nullptr);
   // Those of the latest run, as NumPy can hold them.
   std::vector<npy::Array> take_outputs();
@@ -35,11 +36,15 @@ class Session {
   void close();
 
   size_t output_count() const { return output_count_; }
+  std::vector<std::string> output_keys() const;
   std::string place() const;  // the device and the target
 
  private:
   static int allocate(void* session, size_t index, vkd_tensor* tensor);
+  double call(std::vector<vkd_tensor> tensors);
+  double run_sequence();
 
+  const bool is_sequence_;
   int errors_ = 0;
   std::unique_ptr<vkd_module, void (*)(vkd_module*)> module_{nullptr, vkd_destroy};
   size_t method_ = 0, input_count_ = 0, output_count_ = 0;

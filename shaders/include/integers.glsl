@@ -95,3 +95,15 @@ uvec2 i64_pow(uvec2 base, uvec2 exponent) {
   }
   return mix(result, uvec2(0), bvec2(vanishes));
 }
+
+// The first two words of Salmon and others' Philox4x32-10, for a counter whose other two are 0.
+uvec2 philox(uvec2 key, uvec2 counter) {
+  uvec4 c = uvec4(counter, 0u, 0u);
+  uvec2 high, low;
+{% for _ in range(10) %}
+  umulExtended(uvec2(0xD2511F53u, 0xCD9E8D57u), c.xz, high, low);
+  c = uvec4(high.y ^ c.y ^ key.x, low.y, high.x ^ c.w ^ key.y, low.x);
+  key += uvec2(0x9E3779B9u, 0xBB67AE85u);
+{% endfor %}
+  return c.xy;
+}

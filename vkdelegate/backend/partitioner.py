@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -30,9 +30,11 @@ class VulkanPartitioner(Partitioner):
     default set runs on every device, and fast on each known family. `skip_ops` are operators to
     leave on the host. `require_full` raises if any stays there. `self_check=False` leaves out
     what a device needs to check and tune itself, which takes a few eager runs to make.
+    `decompositions` maps operators, such as your own, to functions that compute them from others.
     """
 
     backend = device = "vulkan"
+    draws_random_numbers = True
 
     def __init__(
         self,
@@ -43,6 +45,7 @@ class VulkanPartitioner(Partitioner):
         require_full: bool = False,
         activations: str | None = None,
         self_check: bool = True,
+        decompositions: Mapping[Any, Callable[..., Any]] | None = None,
     ) -> None:
         if precision not in PRECISIONS:
             raise ExportError(
@@ -59,6 +62,10 @@ class VulkanPartitioner(Partitioner):
         alone = isinstance(skip_ops, str) or callable(skip_ops)
         self.skip_ops = (skip_ops,) if alone else tuple(skip_ops or ())
         self.require_full, self.self_check = require_full, self_check
+        given = {} if decompositions is None else decompositions
+        if not isinstance(given, Mapping) or not all(map(callable, given.values())):
+            raise ExportError("decompositions must be a dict from operators to functions")
+        self.decompositions = dict(given)
         self._refusals: dict[Hashable, str | None] = {}
 
     def refusal(self, node: Node, ranges: Ranges) -> str | None:

@@ -57,6 +57,11 @@ def bodies(node: Node) -> list[Body]:
     return found
 
 
+def operand_positions(node: Node) -> tuple[int | None, int | None, int]:
+    """Among the call's arguments, of its carried, sliced and shared operands."""
+    return _ARGUMENTS[node.target][1:]
+
+
 def remove_shared_operand(node: Node, index: int) -> None:
     """Drops an operand that no body uses any more."""
     for body in bodies(node):

@@ -1,8 +1,9 @@
 """The interface between the edge layer and a backend."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -48,6 +49,10 @@ class Partitioner(abc.ABC):
     device_index: int = 0
     skip_ops: Sequence[Any] = ()
     require_full: bool = False
+    # Functions that take the place of operators, which are named as in `skip_ops`.
+    decompositions: Mapping[Any, Callable[..., Any]] = MappingProxyType({})
+    # Whether it takes the operator that random numbers are made from.
+    draws_random_numbers: bool = False
 
     @abc.abstractmethod
     def refusal(self, node: Node, ranges: Ranges) -> str | None:

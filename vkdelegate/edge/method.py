@@ -45,6 +45,8 @@ class Method:
     signature: dict[str, Any]
     ranges: Ranges
     guards: list[Any]
+    # Whether its random numbers must be PyTorch's, as those of a part of a larger program must.
+    is_embedded: bool = False
 
     def copy(self) -> "Method":
         return dataclasses.replace(self, graph_module=graphs.copy_module(self.graph_module))
@@ -147,7 +149,8 @@ def flat_method(
     described["mutated_inputs"] = []
     updates = dict(zip(known.values(), values[len(results) :], strict=True))
     _arrange_ports(graph_module, roles, results, updates, {})
-    return _finished(graph_module, fixed, described, size_ranges)
+    method = _finished(graph_module, fixed, described, size_ranges)
+    return dataclasses.replace(method, is_embedded=True)
 
 
 def _arrange_ports(

@@ -1,5 +1,6 @@
 """Traces what one call is made of, and puts those parts in its place."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,10 +18,16 @@ ORIGIN = ("stack_trace", "nn_module_stack")
 
 def trace(function: Callable[..., Any], sources: Sequence[Node], **options: bool) -> GraphModule:
     """The graph of a function of the sources' fake values. It needs `torch_private.tracing`."""
+    return trace_values(function, graphs.value_of(list(sources)), **options)
+
+
+def trace_values(
+    function: Callable[..., Any], values: Sequence[Any], **options: Any
+) -> GraphModule:
     # Tracing tells tensors apart by identity, and two nodes may have the same fake one.
-    values = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, graphs.value_of(list(sources)))
+    values = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, values)
     with torch_private.lazy_modules():
-        traced: GraphModule = make_fx(lambda *given: function(*given), **options)(*values)  # type: ignore[arg-type]
+        traced: GraphModule = make_fx(lambda *given: function(*given), **options)(*values)
     return traced
 
 
@@ -65,31 +72,45 @@ def splice(graph: Graph, parts: GraphModule, inputs: Sequence[Any], like: Node |
     return list(torch.fx.node.map_arg(graphs.outputs(parts), copies.__getitem__))
 
 
+def taken_results(node: Node) -> dict[Node, int]:
+    """The nodes that stand for a call's single results, each with its place among all of those."""
+    if not has_several_results(node):
+        return {node: 0} if node.users else {}
+    found = {}
+    for user in (each for each in node.users if each.target is operator.getitem):
+        index: Any = user.args[1]
+        before = len(pytree.tree_leaves(node.meta["val"][:index]))
+        inner = taken_results(user) if has_several_results(user) else {user: 0}
+        found |= {each: before + place for each, place in inner.items()}
+    return found
+
+
 def replace(node: Node, results: Sequence[Any]) -> None:
-    """Gives the users of a call these results in place of its own, and erases it."""
-    several = has_several_results(node) or not node.users
-    for old in list(node.users) if several else [node]:
-        new = results[old.args[1] if several else 0]  # type: ignore[index]
-        if isinstance(new, Node):
+    """Gives the users of a call these flat results in place of its own, and erases it."""
+    taken = taken_results(node)
+    for old, place in taken.items():
+        if isinstance(new := results[place], Node):
             old.replace_all_uses_with(new)
             old.graph.erase_node(old)
         else:
             graphs.replace_with_value(old, new)
-    if several:
+    if node not in taken:
+        for old in list(node.users):
+            old.args = ()  # a list that nothing takes from, or a size, which finds its source again
+            if old.target is operator.getitem:
+                old.graph.erase_node(old)
         node.graph.erase_node(node)
 
 
-def inline(node: Node, parts: GraphModule) -> None:
-    """Replaces a call by parts that have a placeholder for each of its input nodes.
+def inline(node: Node, parts: GraphModule, more: Sequence[Node] = ()) -> None:
+    """Replaces a call by parts that have a placeholder for each of its input nodes, and for `more`.
 
     The results keep the call's fake values and specs, and so the strides that eager gives.
     """
     with node.graph.inserting_before(node):
-        results = splice(node.graph, parts, node.all_input_nodes, like=node)
-    several = has_several_results(node)
-    for old in node.users if several else [node]:
-        new = results[old.args[1] if several else 0]  # type: ignore[index]
-        if isinstance(new, Node) and new not in node.all_input_nodes:
+        results = splice(node.graph, parts, [*node.all_input_nodes, *more], like=node)
+    for old, place in taken_results(node).items():
+        if isinstance(new := results[place], Node) and new not in node.all_input_nodes:
             new.meta.update({key: old.meta[key] for key in ("val", "spec") if key in old.meta})
             if "dim_order" in new.kwargs:
                 new.update_kwarg("dim_order", list(old.meta["spec"].dim_order))

@@ -14,6 +14,7 @@ class State:
 
     name: str
     initial: torch.Tensor
+    is_seed: bool = False  # whether it is the key of the random numbers, which the runtime sets
 
     @classmethod
     def of(cls, name: str, buffer: torch.Tensor) -> "State":

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from vkdelegate.edge import graphs, sizes
+from vkdelegate.edge import graphs, sizes, torch_private
 from vkdelegate.edge.dim_order import library
 from vkdelegate.moved import forward_names
 
@@ -61,9 +61,19 @@ def new_symbols(node: Node) -> set[Any]:
     return found - sizes.symbols_of([source.meta.get("val") for source in node.all_input_nodes])
 
 
+def is_checked_read(node: Node) -> bool:
+    """Whether it reads a number that the model then asserts to be a constant. Tracing takes that
+    constant for granted, and so leaves the assertions nothing to test."""
+    value = node.meta.get("val")
+    is_symbolic = node.target in READS and isinstance(value, sizes.SYMBOLIC)
+    return is_symbolic and not sizes.symbols_of(value) and torch_private.was_unknown(value)
+
+
 def is_arithmetic(node: Node) -> bool:
     """Whether the node gives a number that follows from sizes and other numbers."""
     if node.op != "call_function" or not is_number(node):
+        return False
+    if is_checked_read(node):
         return False
     if node.target in READS or node.target is operator.getitem:
         return not sizes.symbols_of(node.meta["val"])
@@ -94,6 +104,7 @@ def has_effect(node: Node) -> bool:
     nested = [each for each in attributes if isinstance(each, GraphModule)]
     return (
         node.target in ASSERTIONS
+        or is_checked_read(node)
         or graphs.is_random(node)
         or any(map(has_effect, (n for module in nested for n in module.graph.nodes)))
     )

@@ -72,6 +72,15 @@ def _tree(spec: Any, leaves: Iterator[Tree]) -> Tree:
     return {"kind": "class", "name": name, "keys": _class_keys(spec), **tree}
 
 
+def keys_of(tree: Tree, path: tuple[Any, ...] = (), is_named: bool = False) -> dict[int, str]:
+    """The way to each leaf that lies in something with keys, by the leaf's index."""
+    if "children" not in tree:
+        return {tree["index"]: ".".join(map(str, path))} if is_named and "index" in tree else {}
+    pairs = zip(tree.get("keys") or itertools.count(), tree["children"], strict=False)
+    found = (keys_of(child, (*path, key), is_named or "keys" in tree) for key, child in pairs)
+    return {index: key for each in found for index, key in each.items()}
+
+
 def learn_from(function: Callable[..., Any], signature: dict[str, Any]) -> None:
     """Adds what an exported program forgets: the order of keyword arguments, and the defaults."""
     parameters = inspect.signature(function).parameters.values()

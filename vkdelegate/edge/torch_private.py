@@ -22,6 +22,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule, _use_lazy_graph_module
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode as DataDependentError
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy import functions as sympy_functions
@@ -29,6 +30,7 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 __all__ = [
+    "DataDependentError",
     "FakeTensorMode",
     "HigherOrderOperator",
     "OpOverload",
@@ -71,6 +73,11 @@ def frozen_symbols(size: torch.SymInt) -> dict[Any, str]:
         for symbol in size.node._expr.free_symbols
         if shape_env.replace(symbol).is_number
     }
+
+
+def was_unknown(number: Any) -> bool:
+    """Whether a symbolic number had a symbol when it was made."""
+    return bool(number.node._expr.free_symbols)
 
 
 def holds_data(tensor: torch.Tensor) -> bool:

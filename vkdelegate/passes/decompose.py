@@ -1,72 +1,79 @@
 """Decomposes what a backend does not take whole, where that gets it onto the device."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from vkdelegate.edge import (
-    constants,
-    graphs,
-    host,
-    metadata,
-    parts,
-    recurrent,
-    scalars,
-    torch_private,
-)
+from vkdelegate.edge import graphs, host, metadata, parts, recurrent, scalars, torch_private
 from vkdelegate.edge.delegate import NO_LOWERING
 from vkdelegate.edge.dim_order import aten_form
-from vkdelegate.edge.torch_private import OpOverload, pytree
-from vkdelegate.passes.memory_format import MemoryFormatOpsPass
-from vkdelegate.passes.spec_prop import assign_specs
+from vkdelegate.edge.spec import specs_of
+from vkdelegate.edge.torch_private import OpOverload
+from vkdelegate.errors import ExportError
+from vkdelegate.passes import sizes_from_data, tracing
+from vkdelegate.passes.decompositions.complex_numbers import cancel_complex_pairs
+from vkdelegate.passes.decompositions.tables import decomposes, on_complex
 
 Refusal = Callable[[Node], str | None]
+# The user's decomposition of a call, if there is one.
+Given = Callable[[Node], Callable[..., Any] | None]
 
 _MAX_DEPTH = 6
 
 
+@decomposes(".rrelu_with_noise_functional")
 def _rrelu_in_eval(
-    x: torch.Tensor, noise: torch.Tensor, lower: float = 1 / 8, upper: float = 1 / 3, *_: Any
+    x: torch.Tensor, noise: torch.Tensor, lower: float, upper: float, *_: Any
 ) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.nn.functional.leaky_relu(x, (lower + upper) / 2), noise.clone()
 
 
-# These come before PyTorch's. No call that draws random numbers is decomposed.
-_OWN: dict[Any, Callable[..., Any]] = {
-    **recurrent.DECOMPOSITIONS,
-    torch.ops.aten.rrelu_with_noise_functional.default: _rrelu_in_eval,
-}
+decomposes.functions.update({str(op): each for op, each in recurrent.DECOMPOSITIONS.items()})
 
 
-class _NotApplicable(Exception):
-    """PyTorch's decomposition does not take these arguments."""
-
-
-@contextlib.contextmanager
-def _pytorch_may_refuse() -> Iterator[None]:
-    """PyTorch has no one error for "not for these arguments". So this goes around its code alone:
-    a fault in ours must not pass for an operator that the device cannot run."""
-    try:
-        yield
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise _NotApplicable(f"{type(error).__name__}: {reason}") from error
-
-
-def decompose(graph_module: GraphModule, refusal: Refusal) -> None:
+def decompose(graph_module: GraphModule, refusal: Refusal, given: Given = lambda _: None) -> None:
     """Sets each operator's `meta["refusal"]` to why it stays whole on the host, or to None.
 
     Needs specs.
     """
+    for node in list(filter(host.is_operator, graphs.all_nodes(graph_module))):
+        if function := given(node):
+            _apply_given(node, function)
     decomposer = _Decomposer(refusal)
     for node in list(filter(host.is_operator, graphs.all_nodes(graph_module))):
         if obstacle := decomposer.obstacle(node, 0):
             part, reason = obstacle
             needs = "" if part is node else f"it needs {host.operator_of(part)}, and "
             node.meta["refusal"] = needs + reason
+    cancel_complex_pairs(graph_module)
+
+
+def _as_it_was_called(node: Node, function: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*values: Any) -> Any:
+        args, kwargs = parts.arguments(node, dict(zip(node.all_input_nodes, values, strict=True)))
+        kwargs.pop("dim_order", None)
+        with tracing.pytorch_may_refuse():
+            return function(*args, **kwargs)
+
+    return run
+
+
+def _apply_given(node: Node, function: Callable[..., Any]) -> None:
+    name = f"the decomposition of {host.operator_of(node)} ({graphs.source_line(node)})"
+    if node.target is host.FUNCTIONALIZED:
+        raise ExportError(f"{name} cannot be used, since the operator writes to its arguments")
+    try:
+        traced = tracing.trace_call(node, _as_it_was_called(node, function))
+    except tracing.NotApplicable as error:
+        raise ExportError(f"{name} cannot be traced: {error}") from error
+    if not tracing.is_plain(traced):
+        raise ExportError(f"{name} may not read a tensor's value, assert or draw random numbers")
+    if not tracing.finish(traced, node):
+        raise ExportError(f"{name} gives other dtypes or shapes than the operator does")
+    parts.inline(node, traced)
 
 
 # A call that the backend does not take, and why.
@@ -85,7 +92,8 @@ class _Decomposer:
             return None
         if host.is_skipped(node) or depth == _MAX_DEPTH:
             return node, reason
-        key = self._keys.of_call(node), _used_results(node), depth
+        new = frozenset(scalars.new_symbols(node))
+        key = self._keys.of_call(node), tracing.used_results(node), new, depth
         if key not in self._outcomes:
             self._outcomes[key] = self._outcome(node, depth)
         outcome = self._outcomes[key]
@@ -100,9 +108,9 @@ class _Decomposer:
         """Parts that the backend all takes, one that it does not, or a remark on having none."""
         try:
             traced = _trace(node)
-        except (_NotApplicable, torch_private.NewGuardError) as error:
+        except tracing.NotApplicable as error:
             return f", and its decomposition fails here ({error})"
-        if traced is None:
+        if traced is None or not tracing.finish(traced, node):
             return ""
         for part in list(filter(host.is_operator, graphs.all_nodes(traced))):
             if obstacle := self.obstacle(part, depth + 1):
@@ -110,62 +118,23 @@ class _Decomposer:
         return traced
 
 
-def _used_results(node: Node) -> frozenset[Any] | None:
-    several = parts.has_several_results(node)
-    return frozenset(user.args[1] for user in node.users) if several else None
-
-
 def _trace(node: Node) -> GraphModule | None:
-    """The graph of a node's decomposition, with a placeholder per input node; or None."""
-    if (
-        not isinstance(node.target, OpOverload)
-        or graphs.is_random(node)
-        or scalars.new_symbols(node)
-    ):
+    """The graph of a node's decomposition, with a placeholder per input node; or None. Our own come
+    before PyTorch's."""
+    if not isinstance(node.target, OpOverload) or graphs.is_random(node):
+        return None
+    if sizes_from_data.is_sized_by_data(node):
+        return sizes_from_data.trace(node)
+    if scalars.new_symbols(node):
         return None
     operator = aten_form(node.target)
-    function = _OWN.get(operator) or torch_private.decomposition_of(operator)
-    if function is None:
+    is_complex = any(spec.dtype.is_complex for spec in specs_of([node, *node.all_input_nodes]))
+    if own := (on_complex.find(operator) if is_complex else None) or decomposes.find(operator):
+        # Most of ours are written for real numbers, and PyTorch refuses some steps on others.
+        with tracing.pytorch_may_refuse() if is_complex else contextlib.nullcontext():
+            traced = tracing.trace_call(node, lambda *x: own(*tracing.in_schema_order(node, x)))
+    elif theirs := torch_private.decomposition_of(operator):
+        traced = tracing.trace_call(node, _as_it_was_called(node, theirs))
+    else:
         return None
-    sources, used = node.all_input_nodes, _used_results(node)
-
-    def run(*values: Any) -> Any:
-        args, kwargs = parts.arguments(node, dict(zip(sources, values, strict=True)))
-        kwargs.pop("dim_order", None)
-        with contextlib.nullcontext() if operator in _OWN else _pytorch_may_refuse():
-            result = function(*args, **kwargs)
-        if result is NotImplemented:
-            raise _NotApplicable("it is not implemented for these arguments")
-        if used is None:
-            return result
-        return [each if number in used else None for number, each in enumerate(result)]
-
-    # A decomposition that assumes something of a size would be wrong for other sizes.
-    with torch_private.tracing(torch_private.fake_mode_of([node]), new_guards=False):
-        traced = parts.trace(run, sources)
-        if any(map(graphs.mutates, traced.graph.nodes)):
-            with _pytorch_may_refuse():
-                traced = parts.trace(torch.func.functionalize(traced), sources)
-    nodes = traced.graph.nodes
-    if any(graphs.mutates(n) or scalars.has_effect(n) or n.target in scalars.READS for n in nodes):
-        return None
-    constants.unlift(traced, {})
-    graphs.erase_unused(traced.graph, keep=lambda _: False)
-    MemoryFormatOpsPass()(traced)
-    assign_specs(traced)
-    return traced if _same_results(node, traced, used) else None
-
-
-def _same_results(node: Node, traced: GraphModule, used: frozenset[Any] | None) -> bool:
-    """A few decompositions answer in another dtype or shape than their operator."""
-
-    def kinds(values: Any) -> list[Any]:
-        return [
-            (value.dtype, str(value.shape)) if isinstance(value, torch.Tensor) else None
-            for value in pytree.tree_leaves(values)
-        ]
-
-    expected, given = kinds(node.meta["val"]), kinds(graphs.value_of(graphs.outputs(traced)))
-    if used is None:
-        return expected == given
-    return len(expected) == len(given) and all(expected[i] == given[i] for i in used)
+    return traced if tracing.is_plain(traced) else None

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+import sympy
 from torch.fx import GraphModule, Node
 
 from vkdelegate.edge import constants, control_flow, graphs, host, scalars, signature, sizes
@@ -39,6 +40,7 @@ def emit(methods: Mapping[str, Method]) -> Program:
         partitions=shared.partitions,
         blocks=shared.blocks,
         methods=tables,
+        seed=shared.memory.seed,
     )
     memory = MemoryReport(
         shared.memory.arena_bytes,
@@ -82,6 +84,8 @@ class _MethodEmitter:
         results = graphs.outputs(graph_module)
         results = results[: len(results) - len(updates)]
         outputs = builder.departure([(f"output_{i}", operand(x)) for i, x in enumerate(results)])
+        for index, key in signature.keys_of(self._method.signature["result"]).items():
+            outputs[index].key = key
         described = json.dumps(self._method.signature)
         return table(
             "Method", name=name, signature=described, inputs=inputs, body=body[0], outputs=outputs
@@ -114,9 +118,7 @@ class _MethodEmitter:
             elif control_flow.is_control_flow(node):
                 self._control_flow.emit(node)
             elif node.target in scalars.READS:
-                value = self._builder.read(operand(node.args[0]))
-                name = f"the number read at {graphs.source_line(node, short=True)}"
-                bind(self._builder, [Observed(name, value, sizes.expression(node.meta["val"]))])
+                self._read(node)
             elif node.target in scalars.ASSERTIONS:
                 message = node.args[1] if len(node.args) > 1 else "an assertion failed"
                 condition = truth(self._builder, node.args[0])
@@ -127,6 +129,15 @@ class _MethodEmitter:
                 self._host_call(node)
             for spec in self._plan.dying.get(node, ()):
                 self._builder.add("Poison", place=self._builder.range(spec))
+
+    def _read(self, node: Node) -> None:
+        builder, where = self._builder, graphs.source_line(node, short=True)
+        value, expected = builder.read(operand(node.args[0])), sizes.expression(node.meta["val"])
+        if isinstance(expected, bool):
+            holds = sympy.Eq(value, int(expected), evaluate=False)
+            builder.check(holds, f"an assertion failed ({where})")
+        else:
+            bind(builder, [Observed(f"the number read at {where}", value, expected)])
 
     def _call(self, node: Node) -> None:
         builder, delegate = self._builder, node.meta["delegate"]

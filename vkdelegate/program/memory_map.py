@@ -22,6 +22,7 @@ class MemoryMap:
         self.memories: list[Any] = []
         self.initializers: list[Any] = []
         self.state_bytes = 0
+        self.seed: Any = None  # the range of the key of the random numbers
         self._scalars, self._blobs = scalars, blobs
         self._planned: dict[object, int] = {}
         self._filling: dict[bool, int] = {}  # the dedicated memory with room, by `on_host`
@@ -57,6 +58,8 @@ class MemoryMap:
         if state not in self._dedicated:
             self._dedicated[state] = self._dedicate(state.initial, on_host=False, is_state=True)
             self.state_bytes += state.initial.nbytes
+            if state.is_seed:
+                self.seed = self.range(*self._dedicated[state], state.initial.nbytes)
         return self._dedicated[state]
 
     def constant(self, tensor: torch.Tensor, spec: TensorSpec) -> Place:

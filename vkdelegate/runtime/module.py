@@ -1,12 +1,13 @@
 """A program loaded on a device."""
 
 import io
+import numbers
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, BinaryIO, Self, SupportsBytes
 
-from vkdelegate.errors import Error, LoadError
+from vkdelegate.errors import Error, InputError, LoadError
 from vkdelegate.runtime.devices import Device
 from vkdelegate.runtime.handle import Handle
 from vkdelegate.runtime.method import DispatchTime, Method
@@ -54,9 +55,16 @@ class Module:
         return self.methods["forward"].profile(*args, **kwargs)
 
     def reset(self) -> None:
-        """Puts mutable buffers back to their exported values."""
+        """Puts mutable buffers back to their exported values, and random numbers to their seed."""
         with self._handle.lock:
             self._handle.check(library().vkd_reset(self._handle.pointer()))
+
+    def seed(self, seed: int) -> None:
+        """Makes the random numbers of the calls that follow repeatable."""
+        if not isinstance(seed, numbers.Integral) or not -(1 << 63) <= int(seed) < 1 << 64:
+            raise InputError(f"a seed is an integer of 64 bits, not {seed!r}")
+        with self._handle.lock:
+            self._handle.check(library().vkd_seed(self._handle.pointer(), int(seed) % (1 << 64)))
 
     def close(self) -> None:
         """Frees the device's memory."""

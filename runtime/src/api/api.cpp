@@ -47,6 +47,7 @@ void describe(vkd_module* module, size_t method, size_t position, vkd_port_info*
   std::copy(port.min_shape()->begin(), port.min_shape()->end(), info.min_shape);
   std::copy(port.max_shape()->begin(), port.max_shape()->end(), info.max_shape);
   std::copy(port.dim_order()->begin(), port.dim_order()->end(), info.dim_order);
+  info.key = port.key() ? port.key()->c_str() : "";
   info.in_place_usage = placement.in_place_usages[position];
   if (const Span& slot = placement.slots[position]; slot.buffer) {
     info.memory = slot.buffer->mapped + slot.offset;
@@ -255,4 +256,8 @@ vkd_status vkd_wait(vkd_module* module) {
 
 vkd_status vkd_reset(vkd_module* module) {
   return guarded([&] { given(module, "module").use_device([&] { module->runs->reset(); }); });
+}
+
+vkd_status vkd_seed(vkd_module* module, uint64_t seed) {
+  return guarded([&] { given(module, "module").use_device([&] { module->runs->seed(seed); }); });
 }

@@ -130,4 +130,9 @@ void Runs::reset() {
   executor_.reset();
 }
 
+void Runs::seed(uint64_t value) {
+  wait();
+  executor_.seed(value);
+}
+
 }  // namespace vkd

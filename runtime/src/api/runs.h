@@ -17,6 +17,7 @@ class Runs {
   void run(const vkd_call& call) { perform(call, true); }
   void submit(const vkd_call& call) { perform(call, false); }
   void reset();
+  void seed(uint64_t value);
 
   void wait();
   // Ends the submitted run if the device is done with it, and gives whether none is left.

@@ -103,6 +103,15 @@ std::vector<VkBufferUsageFlags> Delegate::argument_usages() const {
   return usages;
 }
 
+uint64_t Delegate::count_launches(const std::vector<Number>& scalars) {
+  for (uint32_t i = 0; i < scalars.size(); ++i) scalars_.set(i + 1, scalars[i]);
+  uint64_t count = 0;
+  for (const schema::Dispatch* each : performers_) {
+    if (scalars_.get(each->condition()).as_bool()) count += scalars_.size(each->repeats());
+  }
+  return count;
+}
+
 std::vector<Launch> Delegate::launches(const std::vector<Span>& arguments,
                                        const std::vector<Number>& scalars,
                                        const std::vector<Number>& choosing,

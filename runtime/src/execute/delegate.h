@@ -34,6 +34,7 @@ class Delegate {
   // What shaders need of the buffer of each argument.
   std::vector<VkBufferUsageFlags> argument_usages() const;
 
+  uint64_t count_launches(const std::vector<Number>& scalars);
   // `choosing` are the scalars that the dispatches' conditions see, and mostly the same as
   // `scalars`.
   std::vector<Launch> launches(const std::vector<Span>& arguments,

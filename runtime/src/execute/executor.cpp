@@ -40,6 +40,10 @@ Executor::Site Executor::prepare(const schema::Instruction& instruction) {
     site.boundary =
         std::make_unique<Boundary>(transport_, *host->results()->ports(), *host->arguments(),
                                    concat(text(host->name()), "'s result"));
+  } else if (const auto* loop = instruction.action_as_Loop()) {
+    if (never_waits_[loop->test()] && never_waits_[loop->body()] && !pacer_.is_on()) {
+      site.unrolling = std::make_unique<Unrolling>(kernels_);
+    }
   }
   return site;
 }
@@ -90,6 +94,7 @@ void Executor::start(size_t index, Observer observer) {
   Boundary& boundary = *methods_[index];
   placement_ = &boundary.placement;
   placement_->begin();
+  unrolling_ = nullptr;
   boundary.exit.verify_fixed_destinations();
   receive(*method.inputs(), boundary.entrance);
   execute(method.body());
@@ -99,6 +104,11 @@ void Executor::start(size_t index, Observer observer) {
 void Executor::reset() {
   stream_.begin({});
   memories_.reset();
+}
+
+void Executor::seed(uint64_t value) {
+  stream_.begin({});
+  memories_.seed(value);
 }
 
 void Executor::receive(const schema::Arrival& arrival, Entrance& entrance) {
@@ -123,8 +133,10 @@ void Executor::execute(const schema::Instruction& instruction, Site& site) {
   } else if (const auto* copy = instruction.action_as_Copy()) {
     transfers_.assign(
         1, {memories_.resolve(*copy->source()), memories_.resolve(*copy->destination())});
+    if (unrolling_) return unrolling_->add_copy(transfers_[0].source, transfers_[0].destination);
     stream_.copy(recording, transfers_);
   } else if (const auto* reserve = instruction.action_as_Reserve()) {
+    if (unrolling_ && !memories_.has_room(*reserve->place())) unrolling_->flush();
     memories_.reserve(*reserve->place());
   } else if (const auto* item = instruction.action_as_Read()) {
     const auto dtype = static_cast<int32_t>(item->dtype());
@@ -138,12 +150,18 @@ void Executor::execute(const schema::Instruction& instruction, Site& site) {
   } else if (const auto* branch = instruction.action_as_Branch()) {
     execute(holds(branch->condition()) ? branch->then_block() : branch->else_block());
   } else if (const auto* loop = instruction.action_as_Loop()) {
-    for (execute(loop->test()); holds(loop->condition()); execute(loop->test())) {
-      execute(loop->body());
-    }
+    repeat(*loop, unrolling_ || observer_ ? nullptr : site.unrolling.get());
   } else {
     poison(*instruction.action_as_Poison(), recording);
   }
+}
+
+void Executor::repeat(const schema::Loop& loop, Unrolling* own) {
+  if (own) (unrolling_ = own)->begin();
+  for (execute(loop.test()); scalars_.get(loop.condition()).as_bool(); execute(loop.test())) {
+    execute(loop.body());
+  }
+  if (own) std::exchange(unrolling_, nullptr)->flush();
 }
 
 void Executor::resolve_arguments(const schema::Call& call) {
@@ -166,6 +184,8 @@ std::vector<Launch> Executor::launches_of(const schema::Call& call) {
 
 void Executor::call_delegate(const schema::Call& call, std::list<Recording>& recordings) {
   resolve_arguments(call);
+  Delegate& delegate = *kernels_.delegates[call.delegate()];
+  if (unrolling_) return unrolling_->add_call(delegate, spans_, numbers_);
   auto found = std::find_if(recordings.begin(), recordings.end(),
                             [&](const Recording& each) { return each.matches(fingerprint_); });
   if (found == recordings.end()) {

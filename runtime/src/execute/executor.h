@@ -7,6 +7,7 @@
 #include "execute/pacer.h"
 #include "execute/ports.h"
 #include "execute/slots.h"
+#include "execute/unrolling.h"
 
 namespace vkd {
 
@@ -25,6 +26,7 @@ class Executor {
   // observer, each dispatch is timed.
   void start(size_t method, Observer observer);
   void reset();
+  void seed(uint64_t value);
 
   uint64_t memory_bytes() const { return memories_.nbytes(); }
 
@@ -36,6 +38,7 @@ class Executor {
     // take turns.
     std::list<Recording> recordings;
     std::unique_ptr<Boundary> boundary;
+    std::unique_ptr<Unrolling> unrolling;  // of a loop without waits
   };
 
   Site prepare(const schema::Instruction& instruction);
@@ -48,6 +51,7 @@ class Executor {
   void resolve_arguments(const schema::Call& call);
   std::vector<Launch> launches_of(const schema::Call& call);
   void call_delegate(const schema::Call& call, std::list<Recording>& recordings);
+  void repeat(const schema::Loop& loop, Unrolling* own);
   void profile(const schema::Call& call);
   void call_host(const schema::HostCall& call, Boundary& boundary);
   void receive(const schema::Arrival& arrival, Entrance& entrance);
@@ -69,6 +73,8 @@ class Executor {
   std::vector<std::vector<Site>> sites_;  // by block and instruction
   std::vector<std::unique_ptr<Boundary>> methods_;
   Placement* placement_ = nullptr;  // of the method that is running
+  const std::vector<bool> never_waits_ = blocks_without_waits(program_);
+  Unrolling* unrolling_ = nullptr;  // of the outermost loop that is being walked
 
   // Kept between instructions so that a run allocates nothing.
   Fingerprint fingerprint_;

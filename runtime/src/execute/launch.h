@@ -29,9 +29,9 @@ struct Launch {
   uint64_t nbytes() const;  // of all its operands
 
   const char* label = "";
-  const Pipeline* pipeline = nullptr;
-  std::vector<Access> accesses;  // of every operand, device addresses too
-  std::vector<Bound> bound;      // one per binding of the pipeline
+  const Pipeline* pipeline = nullptr;  // null for a copy from the first access to the second
+  std::vector<Access> accesses;        // of every operand, device addresses too
+  std::vector<Bound> bound;            // one per binding of the pipeline
   std::array<uint32_t, kPushBytes / 4> push{};
   std::array<uint32_t, 2> grid{};
   std::array<uint32_t, 2> first{};  // workgroup, for a part of a dispatch

@@ -1,5 +1,8 @@
 #include "execute/memories.h"
 
+#include <cstring>
+#include <random>
+
 namespace vkd {
 namespace {
 
@@ -35,6 +38,11 @@ Span Memories::resolve(const schema::Range& range) {
                                         scalars_.size(range.nbytes()));
 }
 
+bool Memories::has_room(const schema::Range& range) {
+  return lies_within(scalars_.size(range.offset()), scalars_.size(range.nbytes()),
+                     buffers_[range.memory()]->nbytes);
+}
+
 void Memories::reserve(const schema::Range& range) {
   const schema::Memory& memory = *program_.memories()->Get(range.memory());
   if (!memory.growable()) return;
@@ -52,10 +60,22 @@ void Memories::initialize(File& file) {
     staging_.fill(span, pattern);
     if (initializer->is_state()) state_.emplace_back(span, std::move(pattern));
   }
+  if (!program_.seed()) return;
+  std::random_device entropy;
+  seed(uint64_t{entropy()} << 32 | entropy());
 }
 
 void Memories::reset() {
   for (const auto& [span, pattern] : state_) staging_.fill(span, pattern);
+  seed(seed_);
+}
+
+void Memories::seed(uint64_t value) {
+  if (!program_.seed()) return;
+  seed_ = value;
+  std::vector<uint8_t> bytes(sizeof value);
+  std::memcpy(bytes.data(), &value, sizeof value);
+  staging_.fill(resolve(*program_.seed()), bytes);
 }
 
 uint64_t Memories::nbytes() const {

@@ -15,11 +15,13 @@ class Memories {
   // Sets constants and state, keeping what `reset` needs.
   void initialize(File& file);
   void reset();
+  void seed(uint64_t value);
 
   // Throws if the range lies outside its memory.
   Span resolve(const schema::Range& range);
   // Grows a growable memory to hold the range. Its contents, and spans into it, are then void.
   void reserve(const schema::Range& range);
+  bool has_room(const schema::Range& range);
 
   uint64_t nbytes() const;
 
@@ -29,6 +31,7 @@ class Memories {
   Staging& staging_;
   std::vector<std::unique_ptr<Buffer>> buffers_;
   std::vector<std::pair<Span, std::vector<uint8_t>>> state_;
+  uint64_t seed_ = 0;
 };
 
 }  // namespace vkd

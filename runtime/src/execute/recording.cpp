@@ -19,18 +19,16 @@ void Recording::record(const Fingerprint& fingerprint, const std::vector<Transfe
   }
   if (borrows_buffers_) full_barrier();
   BarrierTracker tracker;
-  for (const auto& [source, destination] : transfers) {
-    expect(source.nbytes == destination.nbytes, "a copy has two sizes");
-    expect(!source.overlaps(destination), "a copy overlaps itself");
-    if (source.nbytes == 0) continue;
-    if (tracker.admit({{source, false}, {destination, true}})) barrier();
-    const VkBufferCopy region{source.offset, destination.offset, source.nbytes};
-    device_.vk.CmdCopyBuffer(current(), source.buffer->handle(), destination.buffer->handle(), 1,
-                             &region);
-  }
+  for (const auto& [source, destination] : transfers) copy(source, destination, tracker);
+  dispatch_count_ = 0;
   size_t done = 0;
   if (clock) clock->mark(current(), done);
   for (const Launch& launch : launches) {
+    if (!launch.pipeline) {
+      copy(launch.accesses[0].span, launch.accesses[1].span, tracker);
+      continue;
+    }
+    ++dispatch_count_;
     if (is_too_long(parts_[part_count_ - 1].share, launch.share)) {
       end_part();
       begin_part();
@@ -43,7 +41,6 @@ void Recording::record(const Fingerprint& fingerprint, const std::vector<Transfe
   if (borrows_buffers_) full_barrier();
   barrier(VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT);
   end_part();
-  dispatch_count_ = launches.size();
   fingerprint_ = fingerprint;
   valid_ = true;
   ++device_.counters.recordings;
@@ -66,6 +63,7 @@ void Recording::reset(const std::vector<Launch>& launches) {
   VkDescriptorPoolSize sizes[] = {{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1},
                                   {VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER, 1}};
   for (const Launch& launch : launches) {
+    if (!launch.pipeline) continue;
     for (const VkDescriptorType type : launch.pipeline->bindings) {
       ++sizes[type == sizes[1].type].descriptorCount;
     }
@@ -115,6 +113,16 @@ void Recording::full_barrier() {
   device_.vk.CmdPipelineBarrier(current(), VK_PIPELINE_STAGE_ALL_COMMANDS_BIT,
                                 VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, 0, 1, &memory, 0, nullptr, 0,
                                 nullptr);
+}
+
+void Recording::copy(const Span& source, const Span& destination, BarrierTracker& tracker) {
+  expect(source.nbytes == destination.nbytes, "a copy has two sizes");
+  expect(!source.overlaps(destination), "a copy overlaps itself");
+  if (source.nbytes == 0) return;
+  if (tracker.admit({{source, false}, {destination, true}})) barrier();
+  const VkBufferCopy region{source.offset, destination.offset, source.nbytes};
+  device_.vk.CmdCopyBuffer(current(), source.buffer->handle(), destination.buffer->handle(), 1,
+                           &region);
 }
 
 void Recording::dispatch(const Launch& launch) {

@@ -62,6 +62,7 @@ class Recording {
   void end_part();
   void barrier(VkPipelineStageFlags more_stages = 0, VkAccessFlags more_access = 0);
   void full_barrier();
+  void copy(const Span& source, const Span& destination, BarrierTracker& tracker);
   void dispatch(const Launch& launch);
   VkDescriptorSet bind(const Launch& launch);
   VkCommandBuffer current() const { return parts_[part_count_ - 1].commands; }

@@ -110,11 +110,22 @@ void Stream::raise_faults() {
   std::memcpy(&faults, status_.mapped, sizeof faults);
   status_is_clear_ = faults == 0;
   if (status_is_clear_) return;
-  const auto has = [&](schema::Fault fault) { return faults & static_cast<uint32_t>(fault); };
-  if (has(schema::Fault::IndexOutOfRange)) {
-    fail(VKD_INVALID_INPUT, "an index is out of range for the tensor or embedding that it reads");
+  using schema::Fault;
+  static constexpr std::pair<Fault, const char*> kMessages[] = {
+      {Fault::Singular, "a matrix is singular"},
+      {Fault::NotPositiveDefinite, "a matrix is not positive-definite"},
+      {Fault::BadCount, "a count is negative, or is not what the model says that it is"},
+      {Fault::BadProbability, "probabilities are negative, not finite, too large or all zero"},
+      {Fault::WindowsLeaveGaps, "the windows of an inverse STFT do not cover the signal"},
+      {Fault::VastRegion, "a bin of a region of interest is not finite, or has over 32768 samples"},
+      {Fault::BadRange, "the range of a histogram is not finite"},
+      // What follows one of the faults above may well have these.
+      {Fault::IndexOutOfRange,
+       "an index is out of range for the tensor or embedding that it reads"},
+      {Fault::DivisionByZero, "integer division by zero"}};
+  for (const auto& [fault, message] : kMessages) {
+    if (faults & static_cast<uint32_t>(fault)) fail(VKD_INVALID_INPUT, message);
   }
-  if (has(schema::Fault::DivisionByZero)) fail(VKD_INVALID_INPUT, "integer division by zero");
   fail(VKD_INTERNAL_ERROR,
        "a shader went outside an array, or overwrote the guard bytes of a tensor");
 }

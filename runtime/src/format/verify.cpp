@@ -29,6 +29,10 @@ class Verifier {
       range(*initializer->place());
       expect(!memory(*initializer->place()).growable(), "a constant lies in growable memory");
     }
+    if (const schema::Range* seed = program_.seed()) {
+      range(*seed);
+      expect(!memory(*seed).growable(), "the seed lies in growable memory");
+    }
     uint64_t instructions = 0;
     for (const schema::Block* each : *program_.blocks()) {
       kInstructions.enforce(instructions += each->instructions()->size());

@@ -14,7 +14,7 @@ from vkdelegate.backend.checking.values import FLOAT32_ERROR, Value, magnitude
 from vkdelegate.backend.ops.constants import DEQUANTIZE, NORMALIZED, RESCALED, ROUNDABLE, ROUNDED
 from vkdelegate.backend.rewrites.nodes import COPIES, spec_of
 from vkdelegate.backend.rewrites.quantize import Quantized
-from vkdelegate.edge import graphs, sizes
+from vkdelegate.edge import graphs, primitives, sizes
 from vkdelegate.edge.constants import PREPACK, constant_of
 from vkdelegate.edge.dim_order import aten_form
 from vkdelegate.edge.spec import TensorSpec, specs_of
@@ -31,9 +31,13 @@ def _named(names: str) -> set[Any]:
 
 
 _PRODUCTS = _named("scaled_dot_product_attention baddbmm addbmm addmv mv dot")
+# These are in float32 whatever the precision, and have errors of the size of their whole result.
+_MIXING = _named("linalg_lu_factor_ex linalg_cholesky_ex linalg_solve_triangular geqrf ormqr")
+_MIXING |= {primitives.FOURIER.overloadpacket}
 _MOVING = _named(
     "cat stack embedding index index_select gather constant_pad_nd repeat _unsafe_view"
 )
+_MOVING |= {aten.complex, primitives.PART.overloadpacket, primitives.UNLESS.overloadpacket}
 # A small result of these may have the error of its largest operand.
 _CANCELLING = _named(
     """gelu softplus log_softmax _log_softmax logsumexp log_sigmoid_forward mish sin cos lgamma
@@ -47,6 +51,7 @@ _JUMPING = _named(
 # Of equal elements, these may name any.
 _CHOOSING = _named("topk sort argsort median nanmedian kthvalue mode")
 _UNDEFINED = _named("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
+_UNDEFINED |= {primitives.ORTHOGONALIZED.overloadpacket}  # in any order, and with either sign
 
 
 class WrongSizes(Exception):
@@ -153,7 +158,8 @@ class Reference:
             return sizes.at(node.meta["val"], self._point)
         spec, position = spec_of(node), self._positions[node]
         value = Value(self._samples.tensor(position, spec.dtype, self.shape(spec), spec.dim_order))
-        return value.disturbed(position, FLOAT32_ERROR) if spec.dtype.is_floating_point else value
+        is_inexact = spec.dtype.is_floating_point or spec.dtype.is_complex
+        return value.disturbed(position, FLOAT32_ERROR) if is_inexact else value
 
     def _arguments(self, node: Node, given: Mapping[Node, Any], run: int = 0) -> Any:
         def of(source: Node) -> Any:
@@ -185,6 +191,8 @@ class Reference:
             raise WrongSizes(f"{aten_form(node.target)} has another shape")
         values = [Value(x, is_rough=any(each.is_rough for each in operands)) for x in plain]
         is_known = all(each.is_known for each in operands) and _packet(node) not in _UNDEFINED
+        if _packet(node) is aten.linalg_cholesky_ex and plain[1].any():
+            is_known = False  # the factor of a matrix that has none
         if is_known and any(each.shadows for each in operands):
             try:
                 shadows = zip(self._run(node, given, 1), self._run(node, given, 2), strict=True)
@@ -197,7 +205,8 @@ class Reference:
         elif not graphs.is_view(node) and _packet(node) not in _MOVING:
             values = [self._judged(node, operands, value, allows_nan) for value in values]
         for value in values:
-            is_moved = not value.tensor.is_floating_point() and bool(value.shadows)
+            is_inexact = value.tensor.is_floating_point() or value.tensor.is_complex()
+            is_moved = not is_inexact and bool(value.shadows)
             self.may_fault |= is_moved or not value.is_known
         return values[0] if isinstance(node.meta["spec"], TensorSpec) else values
 
@@ -234,6 +243,8 @@ class Reference:
             error = HALF_ERROR if node.target is ROUNDABLE else self._layer_error
             value = dataclasses.replace(value, is_rough=value.is_rough or error > FLOAT32_ERROR)
             return value.disturbed(self._seed, error, error * magnitude(x))
+        if packet in _MIXING:
+            return value.disturbed(self._seed, FLOAT32_ERROR, FLOAT32_ERROR * magnitude(x))
         if packet in _CANCELLING:
             error = max(FLOAT32_ERROR, torch.finfo(x.dtype).eps)
             size = min(magnitude(operands[0].tensor), 1) / 8

@@ -48,6 +48,9 @@ def phase_of(position: int) -> int:
 
 @functools.cache
 def _pattern(samples: Samples, dtype: torch.dtype) -> torch.Tensor:
+    if dtype.is_complex:
+        real = _pattern(samples, dtype.to_real())
+        return torch.complex(real, real.roll(_PERIOD // 2))
     generator = torch.Generator().manual_seed(0)
     if dtype.is_floating_point:
         uniform = torch.rand(_PERIOD, generator=generator, dtype=torch.float32)

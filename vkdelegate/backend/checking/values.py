@@ -81,6 +81,9 @@ def digest_of(
     value: Value, order: Sequence[int], most: int, width: int, scale: float = 1
 ) -> Digest | None:
     """Of the first elements in that order, in `width` sums. None if nothing is known of them."""
+    if value.tensor.is_complex():
+        pairs = [torch.view_as_real(x) for x in (value.tensor, *value.shadows)]
+        value, order = replace(value, tensor=pairs[0], shadows=pairs[1:]), (*order, len(order))
     count = min(value.tensor.numel(), most)
     if not value.is_known or count == 0:
         return None

@@ -11,6 +11,7 @@ from typing import Any
 from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.calls import Call
 from vkdelegate.backend.ir.kernel import Scatter
+from vkdelegate.backend.ir.rounds import Rounds
 from vkdelegate.backend.kernels.interface import Dispatch, Operand
 
 
@@ -32,7 +33,7 @@ class Jobs:
         gives that of a resident."""
         operands = dispatch.operands
         is_cut = dispatch.repeats != 1 or any(operand.window for operand in operands)
-        if is_cut or isinstance(call.form.kernel, Scatter):
+        if is_cut or isinstance(call.form.kernel, Scatter | Rounds):
             return [0] * len(operands), []
 
         def identity(operand: Operand) -> Hashable:

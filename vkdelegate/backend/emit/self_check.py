@@ -15,6 +15,7 @@ from vkdelegate.backend.checking.values import FLOAT32_ERROR, Digest
 from vkdelegate.backend.emit.variants import Schedule
 from vkdelegate.backend.ir.buffer import Buffer
 from vkdelegate.backend.ir.kernel import Scatter
+from vkdelegate.backend.ir.rounds import Rounds
 from vkdelegate.backend.ops.lowering import Lowered
 from vkdelegate.edge import constants, sizes
 from vkdelegate.edge.sizes import Size
@@ -78,7 +79,8 @@ class Plan:
         for buffer, (call, *others) in writers.items():
             content = self._lowered.contents.get(buffer.wide or buffer)
             is_plain = (buffer.wide or buffer).dtype is torch.float32
-            if content and is_plain and not others and not isinstance(call.form.kernel, Scatter):
+            is_final = not others and not isinstance(call.form.kernel, Scatter | Rounds)
+            if content and is_plain and is_final:
                 tap = Tap(*content, is_scaled=buffer.wide is not None)
                 if call.form not in seen and (tap in self._taps or len(self._taps) < _MOST_TAPS):
                     numbers[buffer] = self._taps.setdefault(tap, len(self._taps) + 1)

@@ -81,6 +81,7 @@ class Operation(enum.Enum):
     SHL = _spelled(i32="i32_shl({}, {})", i64="i64_shl({}, {})")
     SHR = _spelled(i32="i32_shr({}, {})", i64="i64_shr({}, {})")
     SIGNED_FIELD = _spelled(i32="{} << {} >> {}")
+    PHILOX = _Row({LONG: "philox({}, {})"}, is_bulky=True)  # of a key and a counter
     BITS = _spelled("floatBitsToInt({})")
     FROM_BITS = _spelled(i32="intBitsToFloat({})")
 

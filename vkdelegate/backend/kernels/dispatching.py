@@ -8,6 +8,7 @@ import sympy
 
 from vkdelegate.backend.ir.kernel import Kernel, Pointwise, Scatter
 from vkdelegate.backend.ir.matmul_kernels import Matmul
+from vkdelegate.backend.ir.rounds import Rounds
 from vkdelegate.backend.kernels.interface import Dispatch, Interface, bundle_of
 from vkdelegate.backend.kernels.registry import TEMPLATES
 from vkdelegate.backend.kernels.template import Shader
@@ -63,6 +64,8 @@ def dispatches_of(kernel: Kernel, target: Target) -> list[Dispatch]:
     dispatches = []
     if isinstance(kernel, Scatter) and not kernel.is_prefilled:
         dispatches = dispatches_of(Pointwise(kernel.output, kernel.start), target)
+    if isinstance(kernel, Rounds) and kernel.is_filled:
+        dispatches = dispatches_of(Pointwise(kernel.output, kernel.result), target)
     given = target, kernel.outputs, kernel.reads, _split(kernel, target), kernel.has_checks
     for shader, chosen in _shaders(kernel, target):
         if shader.build is None:

@@ -7,8 +7,9 @@ from vkdelegate.backend.ir.attention_kernels import AttentionLayer
 from vkdelegate.backend.ir.integer_kernels import QuantizeRows
 from vkdelegate.backend.ir.kernel import Pointwise, Rows, RowUpdate, Scatter, Sort
 from vkdelegate.backend.ir.matmul_kernels import Contraction, Convolution3x3, Matmul
+from vkdelegate.backend.ir.rounds import Rounds
 from vkdelegate.backend.kernels import attention_templates as attention
-from vkdelegate.backend.kernels import pointwise, rows, scatter, sort, strip_matmul
+from vkdelegate.backend.kernels import pointwise, rounds, rows, scatter, sort, strip_matmul
 from vkdelegate.backend.kernels import product_templates as product
 from vkdelegate.backend.kernels.template import Direct, Shader, Template
 
@@ -41,5 +42,6 @@ TEMPLATES: list[Template] = [
     Direct("pointwise", Pointwise, Shader(pointwise.build)),
     Direct("rows", Rows, Shader(rows.build)),
     Direct("scatter", Scatter, Shader(scatter.build)),
+    Direct("rounds", Rounds, Shader(rounds.build)),
     Direct("sort", Sort, Shader(sort.build)),
 ]

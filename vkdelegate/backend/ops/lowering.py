@@ -15,8 +15,9 @@ from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.calls import Call, Catalog, Origin
 from vkdelegate.backend.ir.graph import Graph, Result, Unsupported, require
 from vkdelegate.backend.ir.tensor import Source, Tensor, dense_order
-from vkdelegate.backend.ops.registry import IMPLIED, REGISTRY, why_absent
+from vkdelegate.backend.ops.registry import IMPLIED, entry_of, why_absent
 from vkdelegate.edge import constants, graphs, sizes
+from vkdelegate.edge.delegate import NO_LOWERING
 from vkdelegate.edge.dim_order import DimOrder, aten_form
 from vkdelegate.edge.sizes import Ranges, Shape
 from vkdelegate.edge.spec import DEDICATED, TensorSpec, specs_of
@@ -44,6 +45,14 @@ def _described(node: Node) -> Any:
     return node.meta["spec"] or node.meta["val"]
 
 
+def _as_real(spec: TensorSpec) -> TensorSpec:
+    """A complex tensor is a real one with a last axis of 2."""
+    if spec.dtype is not torch.complex64:
+        return spec
+    order = (*spec.dim_order, len(spec.shape))
+    return replace(spec, dtype=torch.float32, shape=(*spec.shape, 2), dim_order=order)
+
+
 class _Lowering:
     def __init__(self, ranges: Ranges, operand_type: torch.dtype = torch.float32) -> None:
         self.graph, self.values = Graph(operand_type=operand_type), dict[Node, Any]()
@@ -59,6 +68,7 @@ class _Lowering:
         spec = _described(node)
         if not isinstance(spec, TensorSpec):
             return sizes.ranged(spec, self._ranges)
+        spec = _as_real(spec)
         role = Role.STATE if spec.mem_obj_id == DEDICATED and not spec.const else Role.INPUT
         shape = self._shape(spec)
         buffer = self.graph.buffer(
@@ -74,9 +84,9 @@ class _Lowering:
         used = {user.args[1] for user in node.users} if several else {0}
         graph.results = [
             Result(self._shape(spec), spec.dtype, number in used, spec.mem_obj_id == DEDICATED)
-            for number, spec in enumerate(specs_of(node))
+            for number, spec in enumerate(map(_as_real, specs_of(node)))
         ]
-        if all(0 in result.shape for result in graph.results):
+        if all(0 in result.shape for result in graph.results if result.used):
             empty = [graph.convert(0, each.dtype).expand(each.shape) for each in graph.results]
             return empty if several else empty[0]
         named = graphs.named_arguments(node)
@@ -89,7 +99,9 @@ class _Lowering:
                 graph.convert(x, spec.dtype) if isinstance(x, Tensor) else x
                 for x, spec in zip(arguments, graph.arguments, strict=True)
             ]
-        return REGISTRY[target].lower(graph, *arguments)
+        entry = entry_of(target)
+        assert entry
+        return entry.lower(graph, *arguments)
 
     def node(self, node: Node) -> Any:
         graph = self.graph
@@ -127,7 +139,9 @@ class _Lowering:
     def contents(self) -> dict[Buffer, tuple[Node, DimOrder]]:
         found: dict[Buffer, tuple[Node, DimOrder]] = {}
         for node, x in self.values.items():
-            if isinstance(x, Tensor) and isinstance(whole := x.source.body, ex.Load):
+            if not isinstance(x, Tensor) or node.meta["spec"].dtype.is_complex:
+                continue
+            if isinstance(whole := x.source.body, ex.Load):
                 buffer = self.graph.replacements.get(whole.buffer, whole.buffer)
                 is_new = buffer.role is Role.SCRATCH and buffer not in found
                 if is_new and x.count == buffer.count and (order := dense_order(x)) is not None:
@@ -141,12 +155,19 @@ class _Lowering:
         return Lowered(calls, self.input_count, output_count, graph.assumptions)
 
 
+def _gives_nothing(node: Node) -> bool:
+    specs = specs_of(node)
+    return bool(specs) and all(0 in spec.shape for spec in specs) and not graphs.is_random(node)
+
+
 def _require_a_lowering(node: Node) -> None:
+    entry = entry_of(target := aten_form(node.target))
     for spec in specs_of([node, *node.all_input_nodes]):
-        require(
-            spec.dtype in dtypes.ON_DEVICE, f"{dtypes.name(spec.dtype)} tensors stay on the host"
-        )
-    if (target := aten_form(node.target)) not in REGISTRY:
+        if spec.dtype is torch.complex64:
+            require(entry and entry.takes_complex, NO_LOWERING)
+        elif spec.dtype not in dtypes.ON_DEVICE:
+            raise Unsupported(f"{dtypes.name(spec.dtype)} tensors stay on the host")
+    if entry is None and not (target.namespace == "aten" and _gives_nothing(node)):
         raise Unsupported(why_absent(target))
     arguments = pytree.tree_leaves((node.args, node.kwargs))
     require(not any(isinstance(each, complex) for each in arguments), "it has a complex argument")
@@ -190,7 +211,7 @@ def lower(
                 values[node] = graph.constant(node.meta["constant"])
             else:
                 values[node] = lowering.input(node)
-        results = zip(output.args[0], specs_of(output), strict=True)
+        results = zip(output.args[0], map(_as_real, specs_of(output)), strict=True)
         for position, (result, spec) in enumerate(results, lowering.input_count):
             graph.output(values[result], spec.dtype, spec.dim_order, position)
     except Unsupported as reason:

@@ -32,9 +32,16 @@ IMPLIED |= {"implicit", "half_to_float", "cudnn_enable", "sparse_grad", "momentu
 @dataclass(frozen=True)
 class Entry:
     lower: Callable[..., Any]
+    takes_complex: bool = False
 
 
 REGISTRY: dict[Any, Entry] = {}
+# For the operators of packages that need not be installed.
+_BY_NAME: dict[str, Entry] = {}
+
+
+def entry_of(operator: OpOverload) -> Entry | None:
+    return REGISTRY.get(operator) or _BY_NAME.get(str(operator))
 
 
 def why_absent(operator: OpOverload) -> str:
@@ -44,8 +51,6 @@ def why_absent(operator: OpOverload) -> str:
         return RANDOM
     if "backward" in name:
         return "it is a backward operator, and the backend is for inference"
-    if "fft" in name:
-        return "Fourier transforms have complex values"
     return NO_LOWERING
 
 
@@ -53,13 +58,19 @@ def parameters_of(operator: OpOverload) -> list[Any]:
     return [a for a in torch_private.schema_of(operator).arguments if a.name not in IMPLIED]
 
 
-def lowers(*operators: Any, packs: int | None = None) -> Callable[[Lowering], Lowering]:
-    """`packs` adds to `WEIGHTS` the position of a constant that the lowering packs itself."""
+def lowers(
+    *operators: Any, packs: int | None = None, takes_complex: bool = False
+) -> Callable[[Lowering], Lowering]:
+    """`operators` are overloads or their names. `packs` adds to `WEIGHTS` the position of a
+    constant that the lowering packs itself."""
 
     def register(lowering: Lowering) -> Lowering:
         for operator in operators:
+            if isinstance(operator, str):
+                _BY_NAME[operator] = Entry(lowering)
+                continue
             inspect.signature(lowering).bind(None, *parameters_of(operator))
-            REGISTRY[operator] = Entry(lowering)
+            REGISTRY[operator] = Entry(lowering, takes_complex)
             if packs is not None:
                 WEIGHTS[operator] = Weight(packs)
         return lowering

@@ -15,6 +15,7 @@ from vkdelegate.backend.ir.buffer import LARGEST_BYTES, Buffer, Role
 from vkdelegate.backend.ir.expr import Expr, Load, Rewriter
 from vkdelegate.backend.ir.graph import Unsupported
 from vkdelegate.backend.ir.kernel import Kernel, Pointwise, Scatter, element_of
+from vkdelegate.backend.ir.rounds import Rounds
 from vkdelegate.backend.schedule.splitting import beyond_windows
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
@@ -37,7 +38,7 @@ def within_windows(
     may_page = kernel.pages == 1 and not kernel.has_checks
     if wide[0] is kernel.output and isinstance(kernel, Scatter) and may_page:
         steps: Sequence[Kernel] = [_paged_scatter(kernel, window_bytes)]
-    elif wide[0] is kernel.output or not reads:
+    elif wide[0] is kernel.output or not reads or isinstance(kernel, Rounds):
         raise Unsupported(_TOO_LARGE)
     elif isinstance(kernel, Pointwise) and len(wide) == len(reads) == 1 and may_page:
         steps = [_paged_gather(kernel, reads[0], window_bytes)]
