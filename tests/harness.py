@@ -116,7 +116,7 @@ def assert_close(got, want, where="", tolerance=1e-4, each=False):
             assert (type(g), g) == (type(w), w)
             continue
         rtol = atol = 0
-        if w.is_floating_point():
+        if w.is_floating_point() or w.is_complex():
             finite = w[w.isfinite()].abs()
             scale = float(finite.max()) if finite.numel() else 0.0
             rtol, atol = (tolerance, 1e-37) if each else (0, tolerance * scale + 1e-7)

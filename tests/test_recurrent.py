@@ -88,3 +88,15 @@ def test_a_layer_in_float64_stays_whole_on_the_host_and_not_for_being_random():
     program = export(nn.GRU(3, 5).double(), (r(20, 1, 3).double(),))
     assert program.host_ops == ["aten.gru.input"]
     assert "random" not in program.summary()
+
+
+def test_a_loop_of_a_known_count_is_one_recording_and_one_submission():
+    shapes = ({0: torch.export.Dim("time", min=1, max=3000)},)
+    model = nn.GRU(4, 8).eval()
+    module = load(vkd.export(model, (r(20, 1, 4),), dynamic_shapes=shapes, targets="portable"))
+    for steps, most_recordings in ((64, 6), (64, 0), (3000, 9), (3000, 0)):
+        before, x = module.statistics(), r(steps, 1, 4)
+        assert_close(module(x), model(x))
+        after = module.statistics()
+        assert after.submissions - before.submissions == 1
+        assert after.recordings - before.recordings <= most_recordings

@@ -12,11 +12,14 @@ from torch.fx import GraphModule
 
 from vkdelegate.backend.partitioner import VulkanPartitioner
 from vkdelegate.edge import graphs, host, recurrent, signature
+from vkdelegate.edge.capture_failures import explaining_failures
 from vkdelegate.edge.collector import collecting_rarely
 from vkdelegate.edge.delegate import Partitioner
+from vkdelegate.edge.detection import keeping_box_counts_dynamic
 from vkdelegate.edge.functionalize import check_training, repeats_a_tensor, require_dense
 from vkdelegate.edge.method import Method, methods_of, prepare
 from vkdelegate.edge.ports import State
+from vkdelegate.edge.positions import drop_narrower_assertions
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.torch_private import pytree
 from vkdelegate.errors import ExportError, warn
@@ -95,12 +98,13 @@ def _after(method: Method, steps: Iterable[Pass]) -> Method:
 
 def _prepared(method: Method, partitioner: Partitioner, seed: State) -> Method:
     """For a backend. `seed` is the state that the methods' random numbers share."""
-    method = dataclasses.replace(method, ranges=with_bounds(method.graph_module, method.ranges))
-    steps = to_backend_passes(partitioner, method.ranges)
+    ranges = with_bounds(method.graph_module, method.ranges)
+    steps = to_backend_passes(partitioner, ranges)
+    steps.insert(0, functools.partial(drop_narrower_assertions, wider=ranges, old=method.ranges))
     if partitioner.draws_random_numbers and not method.is_embedded:
         is_wanted = functools.partial(draws_on_the_device, partitioner)
         steps.insert(0, functools.partial(draw_from_state, state=seed, is_wanted=is_wanted))
-    return _after(method, steps)
+    return _after(dataclasses.replace(method, ranges=ranges), steps)
 
 
 class EdgeProgram:
@@ -212,11 +216,8 @@ def capture(
     model: torch.nn.Module, args: tuple[Any, ...], kwargs: Any, dynamic_shapes: Any
 ) -> ExportedProgram:
     require_dense("an example input", (args, kwargs))
-    try:
-        with recurrent.keeping_lengths_dynamic():
-            return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
-    except Exception as error:
-        raise ExportError(f"torch.export could not capture the model: {error}") from error
+    with explaining_failures(), recurrent.keeping_lengths_dynamic(), keeping_box_counts_dynamic():
+        return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
 
 
 def partitioner_from(options: Mapping[str, Any]) -> VulkanPartitioner:

@@ -15,7 +15,7 @@ from vkdelegate.edge.sizes import Ranges, Size
 
 # The refusal that says least. If a part of the decomposition is to blame, that is named.
 NO_LOWERING = "the backend has no lowering for it"
-RANDOM = "random numbers come from PyTorch's generator"
+RANDOM = "these random numbers come from PyTorch's generator"
 
 
 @dataclass(frozen=True)

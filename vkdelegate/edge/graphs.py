@@ -171,6 +171,11 @@ def is_random(node: Node) -> bool:
     return all(named.get(name) != 0 for name in ("dropout_p", "dropout", "train", "training"))
 
 
+def is_users_file(path: str) -> bool:
+    ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    return not (_IN_TORCH.search(path) or path.startswith((ours, "<eval_with_key>")))
+
+
 def source_line(node: Node, short: bool = False) -> str:
     """The innermost line outside PyTorch that made the node.
 

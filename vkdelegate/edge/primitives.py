@@ -66,15 +66,18 @@ def _orthogonalized(x: Tensor, rows: int) -> Tensor:
 
 
 def _survivors(boxes: Tensor, groups: Tensor | None, threshold: float) -> Tensor:
-    """Which boxes no earlier survivor of their group overlaps by more than the threshold."""
-    areas, kept = (boxes[:, 2:] - boxes[:, :2]).prod(1), torch.ones(len(boxes), dtype=torch.bool)
-    for n, box in enumerate(boxes):
-        if kept[n]:
-            rest = slice(n + 1, None)
-            sides = box[2:].minimum(boxes[rest, 2:]) - box[:2].maximum(boxes[rest, :2])
-            shared = sides.relu().prod(1)
-            covered = shared / (areas[n] + areas[rest] - shared) > threshold
-            kept[rest] &= ~(covered if groups is None else covered & (groups[rest] == groups[n]))
+    """Which of [..., boxes, 4] no earlier survivor of their group overlaps by more than the
+    threshold."""
+    low, high = boxes[..., :2], boxes[..., 2:]
+    areas, kept = (high - low).prod(-1), torch.ones(boxes.shape[:-1], dtype=torch.bool)
+    for n in range(boxes.shape[-2]):
+        own, rest = slice(n, n + 1), slice(n + 1, None)
+        if kept[..., n].any():
+            ends = high[..., own, :].minimum(high[..., rest, :])
+            shared = (ends - low[..., own, :].maximum(low[..., rest, :])).relu().prod(-1)
+            covered = shared / (areas[..., own] + areas[..., rest] - shared) > threshold
+            is_rival = groups is None or groups[..., rest] == groups[..., own]
+            kept[..., rest] &= ~(covered & kept[..., own] & is_rival)
     return kept
 
 
@@ -116,7 +119,7 @@ ROW_ORDER = _define(
 ORTHOGONALIZED = _define("orthogonalized(Tensor x, SymInt rows) -> Tensor", _alike)(_orthogonalized)
 SURVIVORS = _define(
     "survivors(Tensor boxes, Tensor? groups, float threshold) -> Tensor",
-    lambda boxes, *_: boxes.new_empty(boxes.shape[:1], dtype=torch.bool),
+    lambda boxes, *_: boxes.new_empty(boxes.shape[:-1], dtype=torch.bool),
 )(_survivors)
 RANDOM_BITS = _define(
     "random_bits(Tensor key, int stream, SymInt[] shape) -> Tensor",

@@ -163,6 +163,11 @@ def new_sizes(examples: Sequence[tuple[int, Any]]) -> tuple[FakeTensorMode, list
     return FakeTensorMode(shape_env=shape_env), made
 
 
+def without_partial_graphs() -> contextlib.AbstractContextManager[Any]:
+    """Inside, a capture that fails does not print all that it had traced."""
+    return mock.patch("torch.export._trace.print", create=True)
+
+
 def export_tracer() -> Any:
     """What records the calls into a graph at this moment, or None."""
     mode = proxy_tensor.get_proxy_mode()

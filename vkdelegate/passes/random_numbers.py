@@ -120,14 +120,15 @@ def draw_from_state(
     """For a method's graph. `is_wanted` says which of the calls to replace, where that can be
     done."""
     if not any(graphs.is_random(n) and is_wanted(n) for n in graphs.all_nodes(graph_module)):
-        return None
+        return
     SpecPropPass()(graph_module)
     with torch_private.fake_mode_of(graph_module.graph.nodes):
         value = torch.empty([], dtype=torch.int64)
     key = _add_placeholder(graph_module, len(graphs.placeholders(graph_module)), value)
     _Replacer(is_wanted, value).replace(graph_module, key)
     if not key.users:
-        return graph_module.graph.erase_node(key)
+        graph_module.graph.erase_node(key)
+        return
     output, ports = graph_module.graph.output_node(), graph_module.meta["ports"]
     _append(output, 0, _call(output, aten.add.Tensor, key, _STEP))
     graph_module.meta["ports"] = dataclasses.replace(

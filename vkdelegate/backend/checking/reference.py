@@ -182,6 +182,12 @@ class Reference:
         if node.target is operator.getitem:
             return self._values[node.all_input_nodes[0]][node.args[1]]
         given = {source: self._value(source) for source in node.all_input_nodes}
+        if str(_packet(node)).startswith("torchvision.roi_"):
+            images, regions = node.all_input_nodes[:2]
+            image = given[regions].tensor[:, 0]
+            # torchvision would read out of bounds, where the device reports a fault.
+            if not ((image > -1) & (image < len(given[images].tensor))).all():
+                given[regions] = Value(torch.zeros_like(given[regions].tensor)).unknown
         operands = [each for each in given.values() if isinstance(each, Value)]
         try:
             plain = self._run(node, given, 0)

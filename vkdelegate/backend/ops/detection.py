@@ -37,57 +37,61 @@ def _bit(place: Index) -> Expr:
 @lowers(primitives.SURVIVORS)
 def survivors(graph: Graph, boxes: Tensor, groups: Tensor | None, threshold: float) -> Tensor:
     """A round settles one block of boxes, and then drops the later ones that those cover."""
-    count, blocks = boxes.shape[0], sizes.ceil_divide(boxes.shape[0], _BLOCK)
-    boxes = graph.in_vectors(boxes, 1)
-    groups = groups and graph.realize(groups)
+    *outer, count, _ = boxes.shape
+    sets, blocks = sizes.product(outer), sizes.ceil_divide(count, _BLOCK)
+    boxes = graph.in_vectors(boxes.reshape([sets, count, 4]), 2)
+    groups = groups and graph.realize(groups).reshape([sets, count])
 
-    def covers(i: Index, j: Index) -> Expr:
+    def covers(among: Index, i: Index, j: Index) -> Expr:
         i, j = i.clamp(count), j.clamp(count)
-        a, b = ([boxes.at([n, ix.index(side)]) for side in range(4)] for n in (i, j))
+        a, b = ([boxes.at([among, n, ix.index(side)]) for side in range(4)] for n in (i, j))
         width, height = (
             fn.relu(fn.minimum(a[n + 2], b[n + 2]) - fn.maximum(a[n], b[n])) for n in range(2)
         )
         area, other = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
         shared = width * height
         is_close = fn.divide(shared, fn.minus(fn.plus(area, other), shared)) > threshold
-        return is_close & groups.at([i]).equals(groups.at([j])) if groups else is_close
+        if not groups:
+            return is_close
+        return is_close & groups.at([among, i]).equals(groups.at([among, j]))
 
     def rivals(line: Line) -> Expr:
-        (j,) = line.at
+        among, j = line.at
 
         def note(step: Index, bits: Expr) -> list[Expr]:
-            return [bits | where(covers(j // _BLOCK * _BLOCK + step, j), _bit(step), 0)]
+            return [bits | where(covers(among, j // _BLOCK * _BLOCK + step, j), _bit(step), 0)]
 
         return line.fold(_BLOCK, note, [_NO_BITS], number(j % _BLOCK))[0]
 
-    # For each box, the earlier ones of its block that cover it. All bits are set once it is
-    # dropped.
-    work = Workspace(graph, torch.int32, looped(graph, (count,), torch.int32, rivals), (blocks,))
+    # For each box, the earlier ones of its block that cover it; or -1 once it is dropped.
+    within = looped(graph, (sets, count), torch.int32, rivals)
+    work = Workspace(graph, torch.int32, within, (sets, blocks))
     threats, kept = work.tensors
 
     def settle(line: Line) -> Write:
         def decide(step: Index, bits: Expr) -> list[Expr]:
-            own = threats.at([(line.round * _BLOCK + step).clamp(count)])
+            own = threats.at([*line.at, (line.round * _BLOCK + step).clamp(count)])
             return [bits | where((own >= 0) & (own & bits).equals(0), _bit(step), 0)]
 
-        return Write(kept, [line.round], line.fold(_BLOCK, decide, [_NO_BITS])[0])
+        return Write(kept, [*line.at, line.round], line.fold(_BLOCK, decide, [_NO_BITS])[0])
 
     def suppress(line: Line) -> Write:
-        (j,), first, bits = line.at, line.round * _BLOCK, kept.at([line.round])
+        (among, j), first = line.at, line.round * _BLOCK
+        bits = kept.at([among, line.round])
 
         def look(step: Index, is_covered: Expr) -> list[Expr]:
-            return [is_covered | (~(bits & _bit(step)).equals(0) & covers(first + step, j))]
+            return [is_covered | (~(bits & _bit(step)).equals(0) & covers(among, first + step, j))]
 
-        is_open = (number(j) >= number(first + _BLOCK)) & (threats.at([j]) >= 0) & ~bits.equals(0)
-        length = where(is_open, number(_BLOCK), 0)
+        is_open = (number(j) >= number(first + _BLOCK)) & (threats.at(line.at) >= 0)
+        length = where(is_open & ~bits.equals(0), number(_BLOCK), 0)
         (is_covered,) = line.fold(_BLOCK, look, [ex.number(False, torch.bool)], length)
-        return Write(threats, [j], ex.number(-1, torch.int32), is_covered)
+        return Write(threats, line.at, ex.number(-1, torch.int32), is_covered)
 
     def is_kept(at: Coordinates) -> Expr:
-        return ~(kept.at([at[0] // _BLOCK]) & _bit(at[0] % _BLOCK)).equals(0)
+        return ~(kept.at([at[0], at[1] // _BLOCK]) & _bit(at[1] % _BLOCK)).equals(0)
 
-    work.run(blocks, ([1], settle), ([count], suppress))
-    return graph.compute([count], [kept], is_kept)
+    work.run(blocks, ([sets], settle), (threats.shape, suppress))
+    return graph.compute(threats.shape, [kept], is_kept).reshape(graph.result.shape)
 
 
 def _per_bin(

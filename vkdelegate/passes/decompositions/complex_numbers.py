@@ -36,7 +36,9 @@ def parts_of(z: Any) -> tuple[Any, Any]:
 
 
 def joined(real: Tensor, imaginary: Tensor) -> Tensor:
-    return torch.complex(*torch.broadcast_tensors(real, imaginary))
+    # For other strides, `torch.complex` would put conditions on dynamic sizes.
+    both = torch.broadcast_tensors(real, imaginary)
+    return torch.complex(*(each.clone(memory_format=torch.contiguous_format) for each in both))
 
 
 def _is_real(z: Any) -> bool:

@@ -50,6 +50,20 @@ def under_a_mask(x: Tensor, indices: list[Tensor | None]) -> Sized:
     return torch.ops.aten.index(x, [*indices[:at], *positions, *indices[at + 1 :]])
 
 
+@sized_by_data(".slice.Tensor")
+def sliced(x: Tensor, axis: int, start: Any, end: Any, step: Any) -> Sized:
+    """Where PyTorch cannot tell whether the ends lie inside, as in `kept[:100]`."""
+    length = x.shape[axis]
+
+    def place(given: Any, usual: Any) -> Tensor:
+        number = torch.full([], usual if given is None else given, dtype=torch.int64)
+        return torch.where(number < 0, number + length, number).clamp(0, length)
+
+    first = place(start, 0)
+    size = yield ((place(end, length) - first).clamp(min=0) + step - 1) // step
+    return x.index_select(axis, first + torch.arange(size) * step)
+
+
 @sized_by_data(".repeat_interleave.Tensor")
 def repeated_positions(repeats: Tensor, *_: Any) -> Sized:
     ends = UNLESS(repeats, repeats < 0, "BadCount").cumsum(0, dtype=torch.int32)

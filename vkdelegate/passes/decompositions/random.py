@@ -41,7 +41,11 @@ class Source:
         return radius * (self.uniform(shape) * (2 * math.pi)).cos()
 
     def below(self, shape: Shape, count: Any) -> Tensor:
-        return (self.bits(shape) & (1 << 63) - 1) % count
+        """The remainder of 64 bits, as in eager."""
+        bits = self.bits(shape)
+        half = (bits & (1 << 63) - 1) % count
+        remainder: Tensor = (half - count + half + (bits < 0)) % count
+        return remainder
 
 
 def _sized(names: str, like: str, make: Callable[[Source, Shape], Tensor]) -> None:

@@ -1,0 +1,64 @@
+"""What a user does about an operator that stays on the host, or a model that is not captured."""
+
+import pytest
+import torch
+from torch.export import Dim
+
+import vkdelegate as vkd
+from tests.harness import as_module, check, export, r
+
+
+@torch.library.custom_op("ways_out::blend", mutates_args=())
+def blend(x: torch.Tensor, y: torch.Tensor, share: float = 0.25) -> list[torch.Tensor]:
+    return [x.lerp(y, share), x - y]
+
+
+blend.register_fake(lambda x, y, share=0.25: [torch.empty_like(x), torch.empty_like(x)])
+
+
+def blended(x):
+    return blend(x.exp(), x, share=0.5)[0] + blend(x, x * x)[1]
+
+
+@pytest.mark.parametrize("name", [blend, torch.ops.ways_out.blend, "ways_out::blend"])
+def test_a_decomposition_puts_a_custom_operator_on_the_device(name):
+    given = {name: lambda x, y, share=0.25: [x + (y - x) * share, x - y]}
+    check(blended, (r(5),), (r(9),), shapes=({0: Dim("n", max=9)},), decompositions=given)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x, y, share=0: [x[:1], y], "gives other dtypes or shapes"),
+        (lambda x: x, "cannot be traced: TypeError"),
+        (lambda x, y, share=0: [torch.rand_like(x)] * 2, "may not read a tensor's value"),
+    ],
+)
+def test_a_wrong_decomposition_is_named(function, message):
+    with pytest.raises(vkd.ExportError, match=rf"ways_out.blend.default \(.*\) {message}"):
+        export(blended, (r(5),), decompositions={blend: function})
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [(blended, "in decompositions="), (lambda x: x.double().sin(), "compute it in float32")],
+)
+def test_a_host_operator_comes_with_advice(function, advice):
+    assert advice in export(function, (r(5),)).summary()
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [
+        (lambda x: x + 1 if x.sum() > 0 else x, "torch.where or torch.cond"),
+        (lambda x: x * torch.equal(x, x + 1), "Compute it as a tensor"),
+        (lambda x: torch.from_numpy(x.numpy()), "Rewrite that step in PyTorch"),
+        (lambda x: x * len(x), "use Dim.AUTO"),
+        (lambda x: object(), "inputs and outputs must be tensors"),
+    ],
+)
+def test_a_failed_capture_says_what_to_do_and_prints_no_graph(function, advice, capfd):
+    with pytest.raises(vkd.ExportError, match=f"What to do: .*{advice}") as refusal:
+        vkd.export(as_module(function), (r(5),), dynamic_shapes=(({0: Dim("n", max=9)},),))
+    assert len(str(refusal.value).splitlines()) < 15
+    assert "def forward" not in capfd.readouterr().err
