@@ -33,7 +33,7 @@ void main() {
   sums += x{{ loop.index0 }};
 {% endfor %}
   int peak = greatest_of(sizes);
-  float step = max(intBitsToFloat(peak) * (1.0 / 127.0), 2e-37), inverse = 1.0 / step;
+  float step = {{ "1.0" if has_codes else "max(intBitsToFloat(peak) * (1.0 / 127.0), 2e-37)" }}, inverse = 1.0 / step;
   int scale = floatBitsToInt(mix(step{{ " / 16.0" if bits == 4 }}, F32_NAN, peak >= 0x7F800000));
   int sum = floatBitsToInt(sums.x + sums.y + sums.z + sums.w);
 {% for n in range(vectors | length) %}

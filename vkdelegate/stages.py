@@ -96,6 +96,13 @@ def _after(method: Method, steps: Iterable[Pass]) -> Method:
     return method
 
 
+def _warn_of_idle_entries(partitioner: Partitioner, nodes: list[torch.fx.Node]) -> None:
+    for option in ("skip_ops", "decompositions"):
+        for entry in getattr(partitioner, option):
+            if not any(names(entry, node) for node in nodes):
+                warn(f"the {option} entry {entry} matches no operator")
+
+
 def _prepared(method: Method, partitioner: Partitioner, seed: State) -> Method:
     """For a backend. `seed` is the state that the methods' random numbers share."""
     ranges = with_bounds(method.graph_module, method.ranges)
@@ -134,7 +141,9 @@ class EdgeProgram:
             raise ExportError(
                 f"to_backend takes a partitioner, such as VulkanPartitioner(), not {partitioner!r}"
             )
-        self._warn_of_idle_entries(partitioner)
+        nodes = [n for m in self._methods.values() for n in graphs.all_nodes(m.graph_module)]
+        partitioner = partitioner.suited_to(nodes)
+        _warn_of_idle_entries(partitioner, nodes)
         seed = State("the key of the random numbers", torch.tensor(0), is_seed=True)
         methods = {name: _prepared(each, partitioner, seed) for name, each in self._methods.items()}
         left = [op for m in methods.values() for op in host.host_operators(m.graph_module)]
@@ -150,13 +159,6 @@ class EdgeProgram:
         for method in methods.values():
             delegate_partitions(method.graph_module, partitioner, method.ranges)
         return EdgeProgram(methods)
-
-    def _warn_of_idle_entries(self, partitioner: Partitioner) -> None:
-        nodes = [n for m in self._methods.values() for n in graphs.all_nodes(m.graph_module)]
-        for option in ("skip_ops", "decompositions"):
-            for entry in getattr(partitioner, option):
-                if not any(names(entry, node) for node in nodes):
-                    warn(f"the {option} entry {entry} matches no operator")
 
     @collecting_rarely()
     def to_program(self, memory_planning: str = "upper_bound") -> Program:

@@ -1,8 +1,9 @@
 """The Vulkan backend's face to `to_backend`."""
 
+import copy
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -15,10 +16,13 @@ from vkdelegate.backend.preprocess import Compiler
 from vkdelegate.backend.rewrites.precision import PRECISIONS
 from vkdelegate.backend.rewrites.quantize import BITS
 from vkdelegate.backend.targets import Target, Wanted, resolve_targets
+from vkdelegate.backend.targets.built_in import with_dots
 from vkdelegate.edge.delegate import Partitioner, Preprocessed
 from vkdelegate.edge.metadata import CallKeys
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.errors import ExportError, warn
+
+_QUANTIZING = ("quantized_decomposed.quantize", "aten._int_mm")
 
 
 class VulkanPartitioner(Partitioner):
@@ -59,6 +63,7 @@ class VulkanPartitioner(Partitioner):
             raise ExportError(f"activations={activations!r} is not available; use None or int8")
         self.precision, self.weights, self.activations = precision, weights, activations
         self.targets = resolve_targets(targets, precision == "fp16", activations is not None)
+        self._has_codes = False
         alone = isinstance(skip_ops, str) or callable(skip_ops)
         self.skip_ops = (skip_ops,) if alone else tuple(skip_ops or ())
         self.require_full, self.self_check = require_full, self_check
@@ -67,6 +72,16 @@ class VulkanPartitioner(Partitioner):
             raise ExportError("decompositions must be a dict from operators to functions")
         self.decompositions = dict(given)
         self._refusals: dict[Hashable, str | None] = {}
+
+    def suited_to(self, nodes: Sequence[Node]) -> "VulkanPartitioner":
+        """A model that quantizes its activations gets the targets with dot products too."""
+        if self.activations or not any(str(node.target).startswith(_QUANTIZING) for node in nodes):
+            return self
+        suited = copy.copy(self)
+        for cached in ("_compiler", "_toolchain"):
+            vars(suited).pop(cached, None)
+        suited.targets, suited._has_codes = with_dots(self.targets), True
+        return suited
 
     def refusal(self, node: Node, ranges: Ranges) -> str | None:
         used = {user.args[1] for user in node.users if user.target is operator.getitem}
@@ -81,7 +96,7 @@ class VulkanPartitioner(Partitioner):
     @functools.cached_property
     def _compiler(self) -> Compiler:
         options = self.precision, self.weights, self.activations, self.self_check
-        return Compiler(self._toolchain[0], *options)
+        return Compiler(self._toolchain[0], *options, self._has_codes)
 
     @functools.cached_property
     def _toolchain(self) -> tuple[list[Target], Glslang]:

@@ -42,12 +42,15 @@ class Compiler:
         weights: str | None = None,
         activations: str | None = None,
         self_check: bool = True,
+        has_codes: bool = False,
     ) -> None:
+        """`has_codes` says that the model quantizes its activations itself."""
         self._catalog, self._weights = Catalog(), weights
         self._halves, self._integers = precision == "fp16", activations is not None
         self._check = SelfCheck(self._halves, self._integers) if self_check else None
+        dots = self._integers or has_codes
         self._builders = [
-            VariantBuilder(self._catalog, target.with_only(self._halves, self._integers))
+            VariantBuilder(self._catalog, target.with_only(self._halves, dots))
             for target in targets
         ]
 

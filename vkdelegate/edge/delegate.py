@@ -54,6 +54,10 @@ class Partitioner(abc.ABC):
     # Whether it takes the operator that random numbers are made from.
     draws_random_numbers: bool = False
 
+    def suited_to(self, nodes: Sequence[Node]) -> "Partitioner":
+        """The partitioner that is to work on a program with these nodes."""
+        return self
+
     @abc.abstractmethod
     def refusal(self, node: Node, ranges: Ranges) -> str | None:
         """Why the backend cannot run this operator call; None if it can.

@@ -112,6 +112,10 @@ def _expanded(size: sympy.Expr) -> Size:
     large = [each for each in size.atoms(sympy_functions.Max) if _has_more_parts(each, 80)]
     hidden = {each: sympy.Dummy(integer=True) for each in large}
     expanded = sympy.expand(size.xreplace(hidden))
+    # PyTorch leaves Min(n + 1, n + 2) as it is.
+    for least in expanded.atoms(sympy_functions.Min):
+        if len(least.args) == 2 and (gap := least.args[1] - least.args[0]).is_Number:
+            expanded = sympy.expand(expanded.xreplace({least: least.args[int(gap) < 0]}))
     return expression(expanded.xreplace({name: each for each, name in hidden.items()}))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from vkdelegate.edge import constants, graphs, parts, scalars, torch_private
+from vkdelegate.edge import constants, graphs, parts, scalars, sizes, torch_private
 from vkdelegate.edge.primitives import UNLESS
 from vkdelegate.edge.torch_private import pytree
 from vkdelegate.passes.memory_format import MemoryFormatOpsPass
@@ -96,7 +96,9 @@ def finish(traced: GraphModule, node: Node) -> bool:
 
     def kinds(values: Any) -> list[Any]:
         return [
-            (value.dtype, str(value.shape)) if isinstance(value, torch.Tensor) else None
+            (value.dtype, [str(sizes.normal(n)) for n in sizes.shape_of(value)])
+            if isinstance(value, torch.Tensor)
+            else None
             for value in pytree.tree_leaves(values)
         ]
 

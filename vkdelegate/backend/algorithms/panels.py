@@ -27,9 +27,10 @@ from vkdelegate.backend.ir.matmul_kernels import (
     QuantizedWeights,
     Weights,
 )
+from vkdelegate.backend.ir.operations import Operation
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor
 from vkdelegate.backend.ir.tiles import Block, Tile
-from vkdelegate.backend.ir.types import Format
+from vkdelegate.backend.ir.types import Format, Grid
 from vkdelegate.edge import sizes
 
 
@@ -160,6 +161,13 @@ def _sum_of_parts(graph: Graph, partial: Tensor, product: Product, parts: int) -
     return graph.realize(graph.compute(product.result_shape, [partial], summed), range(3))
 
 
+def _codes(x: Tensor, grid: Grid) -> Tensor:
+    def code(at: Coordinates) -> Expr:
+        return ex.apply(Operation.ROUND, x.at(at) * (1 / grid.step)) + grid.zero
+
+    return Tensor.computed(x.shape, code)
+
+
 def _words(graph: Graph, kernel: Contraction, tiling: Tiling) -> Tensor:
     assert isinstance(kernel.right, QuantizedWeights)
     product, width, kind = kernel.product, tiling.tile.columns, kernel.right.quantization
@@ -184,20 +192,26 @@ def _words(graph: Graph, kernel: Contraction, tiling: Tiling) -> Tensor:
     assert isinstance(word, ex.Load)
     scale, offset = quantized.factors(scales, [batch, column, tap % scales.shape[2]])
     result: Expr = SUM
+    left, grid = kernel.left.tensor(), kind.grid if tiling.operand_type is torch.int8 else None
+    if grid:
+        assert kernel.right.totals
+        total = kernel.right.totals.tensor().at([batch * columns + product.variable("columns")])
+        left = _codes(left, grid)
+        result = (SUM - total * grid.zero if grid.zero else SUM) * grid.step
     # float16 needs its weights normalized, which the integers are not.
     is_whole = quantized.scales_the_sums(kernel.right.scales.shape, scales.dtype)
     if is_whole and tiling.operand_type is not torch.float16:
         own = quantized.factors(scales, [batch, product.variable("columns"), ix.ZERO])
-        result, scale = quantized.scaled(SUM, *own), quantized.NO_SCALE
+        result, scale = quantized.scaled(result, *own), quantized.NO_SCALE
     weight = quantized.scaled(quantized.integer_in(word, term, kind), scale, offset)
     fields = {"right": word.buffer, "weight": weight, "operand_type": tiling.operand_type}
     fields |= {"bits": kind.bits, "word": word, "scale": scale, "offset": offset}
-    left = kernel.left.tensor()
     if tiling.operand_type is not torch.int8:
         return _add(graph, QuantizedMatmul, product, left, tiling, result, **fields)
     count = sizes.product(integer_kernels.blocks_of(product))
     integers = graph.buffer(torch.int32, count, Role.SCRATCH, format=Format.QUANTIZED)
-    graph.add(integer_kernels.QuantizeRows(integers, _element(product, left), product, kind.bits))
+    element = _element(product, left)
+    graph.add(integer_kernels.QuantizeRows(integers, element, product, kind.bits, bool(grid)))
     multiplying = integer_kernels.IntegerMatmul
     return _add(graph, multiplying, product, left, tiling, result, **fields, integers=integers)
 

@@ -90,7 +90,9 @@ def multiply_quantized(graph: Graph, left: Tensor, weights: QuantizedTensor) -> 
         taps, depth = groups, taps * depth // groups
         left = left.reshape([batches, rows, taps, depth])
     product = Product(batches, rows, taps, depth, columns)
-    right = QuantizedWeights(View.of(weights.words), View.of(weights.scales), weights.quantization)
+    totals = None if weights.totals is None else View.of(graph.resident(weights.totals))
+    words, scales = View.of(weights.words), View.of(weights.scales)
+    right = QuantizedWeights(words, scales, weights.quantization, totals)
     output = graph.buffer(torch.float32, sizes.product(product.result_shape), Role.SCRATCH)
     return _added(
         graph, Contraction(output, SUM, product, View.of(left), right, weights.quantization.dtype)

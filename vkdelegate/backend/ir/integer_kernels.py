@@ -43,6 +43,7 @@ class QuantizeRows(Kernel):
 
     product: Product
     bits: int
+    has_codes: bool = False  # it is integers of 8 bits already, and so keeps a scale of 1
 
     @property
     def written(self) -> Index:

@@ -106,10 +106,11 @@ class QuantizedWeights(Part):
     words: View
     scales: View
     quantization: Quantization
+    totals: View | None = None
 
     @property
     def expressions(self) -> list[Expr]:
-        return [self.words.element, self.scales.element]
+        return [each.element for each in (self.words, self.scales, self.totals) if each]
 
 
 @dataclass(frozen=True)

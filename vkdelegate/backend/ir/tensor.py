@@ -161,6 +161,7 @@ class QuantizedTensor(Tensor):
     words: Tensor
     scales: Tensor
     quantization: Quantization
+    totals: Tensor | None = None  # of each row's codes, if the input is on a grid
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -44,6 +44,14 @@ class Types:
 
 
 @dataclass(frozen=True)
+class Grid:
+    """Says that activations are `(code - zero) * step`, for codes of int8."""
+
+    step: float
+    zero: int
+
+
+@dataclass(frozen=True)
 class Quantization:
     """The type of quantized weights. `rewrites/quantize.py` describes their words and scales."""
 
@@ -52,6 +60,8 @@ class Quantization:
     dtype: torch.dtype = torch.float32
     # Whether a product may quantize its other operand to int8.
     takes_integers: bool = False
+    # That of the other operand, if the model has quantized it. Integers then lose nothing.
+    grid: Grid | None = None
 
     @property
     def per_word(self) -> int:

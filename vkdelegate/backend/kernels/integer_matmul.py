@@ -38,7 +38,7 @@ def build_quantizer(kernel: QuantizeRows, interface: Interface) -> Dispatch:
     _, blocks, groups, _ = blocks_of(product)
     fields: dict[str, Any] = {"groups": printer.size(groups), "blocks": printer.run("rows", ROWS)}
     fields |= {"rows": printer.run("rows"), "batches": printer.run("batches")}
-    fields |= {"head": printer.take(), "bits": kernel.bits}
+    fields |= {"head": printer.take(), "bits": kernel.bits, "has_codes": kernel.has_codes}
     extents = {"block": blocks, "group": groups, "member": ROWS}
     block, group, member = (ix.variable(*each) for each in extents.items())
     variables = (block, group, member, product.variable("batches"), product.variable("rows"))

@@ -55,7 +55,7 @@ class ProductTemplate(Template):
 
     def takes(self, problem: Problem, target: Target) -> bool:
         may_use = {torch.float32, problem.types.operand}
-        if problem.quantization and problem.quantization.takes_integers:
+        if (kind := problem.quantization) and (kind.takes_integers or kind.grid):
             may_use.add(torch.int8)
         return (
             self.layout.is_quantized == (problem.quantization is not None)

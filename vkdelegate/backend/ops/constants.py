@@ -1,5 +1,6 @@
 """The operators by which rewrites say where a constant lies, and which type a tensor has."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import torch
@@ -8,7 +9,7 @@ from vkdelegate.backend.algorithms import quantized
 from vkdelegate.backend.ir.expr import Load
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.tensor import NormalizedTensor, Tensor
-from vkdelegate.backend.ir.types import Format, Quantization
+from vkdelegate.backend.ir.types import Format, Grid, Quantization
 from vkdelegate.backend.ops.registry import lowers
 from vkdelegate.edge.constants import PREPACK
 from vkdelegate.edge.dim_order import library
@@ -16,6 +17,7 @@ from vkdelegate.edge.dim_order import library
 # These exist only between the rewrites and the lowering. `checking/reference.py` evaluates them.
 library.define(
     "dequantize(Tensor words, Tensor scales, int bits, ScalarType holds, bool takes_integers, "
+    "Tensor? totals, float step, int zero, "
     "int[] order) -> Tensor"
 )
 library.define("rounded(Tensor weights) -> Tensor")
@@ -46,10 +48,15 @@ def dequantize(
     bits: int,
     holds: torch.dtype,
     takes_integers: bool,
+    totals: Tensor | None,
+    step: float,
+    zero: int,
     order: Sequence[int],
 ) -> Tensor:
-    kind = Quantization(bits, holds, takes_integers)
-    return quantized.weights(words, scales, kind, graph.result.shape, order)
+    """With `totals`, which has the sum of each row's codes, the layer's input is on a `Grid`."""
+    kind = Quantization(bits, holds, takes_integers, None if totals is None else Grid(step, zero))
+    weights = quantized.weights(words, scales, kind, graph.result.shape, order)
+    return dataclasses.replace(weights, totals=totals)
 
 
 def _in_format(graph: Graph, constant: Tensor, format: Format) -> Tensor:

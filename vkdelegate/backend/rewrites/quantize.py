@@ -41,6 +41,15 @@ class Quantized:
         values = _values(self.words, factors, self.bits)
         return values.view(*shape[:-1], -1)[..., : shape[-1]]
 
+    def totals(self) -> torch.Tensor | None:
+        """The sum of each row's codes, if a row has one scale and no offset."""
+        if self.factors.shape[1:] != (1, 1) or self.factors.dtype is not torch.float32:
+            return None
+        pieces = self.words.split(max(CHUNK // self.words.shape[1], 1))
+        return torch.cat(
+            [_values(w, torch.ones(len(w), 1, 1), self.bits).sum((1, 2)) for w in pieces]
+        )
+
     def normalized(self) -> "tuple[Quantized, torch.Tensor] | None":
         """As `normalize.normalize` has them."""
         is_packed, factors = self.factors.dtype is torch.int32, self._floats

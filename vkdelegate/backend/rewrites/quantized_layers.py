@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
+from vkdelegate.backend.ir.types import Grid
 from vkdelegate.backend.ops.constants import DEQUANTIZE
 from vkdelegate.backend.rewrites.layers import identity_of, matrix_of, replace_weight, traced
-from vkdelegate.backend.rewrites.nodes import add_stored, users_as_weight
+from vkdelegate.backend.rewrites.nodes import COPIES, add_stored, spec_of, users_as_weight
 from vkdelegate.backend.rewrites.quantize import BITS, Quantized, quantize
 from vkdelegate.edge import graphs
+from vkdelegate.edge.dim_order import aten_form
+from vkdelegate.edge.weights import packs_weight, weight_of
 
 aten = torch.ops.aten
 
@@ -46,6 +50,32 @@ def _projections(graph_module: GraphModule) -> set[Node]:
             seen.add(node)
             pending += [] if _weight_of(node) else node.all_input_nodes
     return set(filter(_weight_of, seen))
+
+
+def _grid_of(layer: Node) -> Grid | None:
+    """That of its input, if that is bytes less an integer, times a number."""
+    weight = weight_of(layer)
+    if not weight or not weight.position or not packs_weight(layer, weight.position):
+        return None
+    node: Any = layer.args[weight.position - 1]
+    step, zero = None, None
+    while (dtype := spec_of(node).dtype) is torch.float32 and node.op == "call_function":
+        target, operand = aten_form(node.target), node.args[-1]
+        is_plain = isinstance(operand, int | float) and not node.kwargs
+        if target is aten.mul.Tensor and is_plain and step is zero is None:
+            step = operand
+        elif target is aten.sub.Tensor and is_plain and zero is None:
+            zero = operand
+        elif target is aten.view.dtype or not (graphs.is_view(node) or target in COPIES):
+            return None
+        node = node.args[0]
+    if dtype not in (torch.int8, torch.uint8):
+        return None
+    step, zero = 1 if step is None else step, (zero or 0) - 128 * (dtype is torch.uint8)
+    # Padding has the code of zero.
+    return (
+        Grid(float(step), int(zero)) if zero in range(-128, 128) and 1e-30 < step < 1e30 else None
+    )
 
 
 def _quantized_layers(
@@ -89,6 +119,10 @@ def quantize_layers(
             stored[packed] = add_stored(layer, unit.words), add_stored(layer, unit.factors), rows
         words, factors, rows = stored[packed]
         holds = torch.float32 if rows is None else torch.float16
-        replace_weight(layer, DEQUANTIZE, (words, factors, packed.bits, holds, integers), rows)
+        codes: tuple[Node | None, float, int] = None, 0.0, 0
+        if (grid := _grid_of(layer)) and (totals := packed.totals()) is not None:
+            codes = add_stored(layer, totals), grid.step, grid.zero
+        arguments = words, factors, packed.bits, holds, integers, *codes
+        replace_weight(layer, DEQUANTIZE, arguments, rows)
     if stored:
         graphs.erase_unused(graph_module.graph, keep=lambda _: False)

@@ -9,6 +9,7 @@ from vkdelegate.backend.ir.buffer import Role
 from vkdelegate.backend.ir.calls import Call, Catalog
 from vkdelegate.backend.ir.graph import naming
 from vkdelegate.backend.ir.types import Format
+from vkdelegate.backend.schedule.codes import store_codes
 from vkdelegate.backend.schedule.fusion import fuse
 from vkdelegate.backend.schedule.paging import within_windows
 from vkdelegate.backend.schedule.prologues import add_prologues
@@ -30,7 +31,7 @@ class Scheduler:
 
     def schedule(self, calls: Sequence[Call]) -> tuple[list[Call], list[Call]]:
         """The calls that prepack weights at load, and those of a run."""
-        for step in (self._selector.select, self._fuse, self._narrow, self._page):
+        for step in (self._selector.select, self._fuse, self._as_codes, self._narrow, self._page):
             calls = step(calls)
         prepacks = [call for call in calls if call.outputs[0].role is Role.RESIDENT]
         return prepacks, [call for call in calls if call.outputs[0].role is not Role.RESIDENT]
@@ -38,6 +39,12 @@ class Scheduler:
     def _fuse(self, calls: Sequence[Call]) -> list[Call]:
         fused = fuse(self._catalog, calls, self._target.capabilities.limits)
         return add_prologues(self._catalog, fused, self._target)
+
+    def _as_codes(self, calls: Sequence[Call]) -> list[Call]:
+        able = self._target.capabilities
+        return (
+            store_codes(self._catalog, calls, able.window_bytes) if able.integer_dots else [*calls]
+        )
 
     def _narrow(self, calls: Sequence[Call]) -> list[Call]:
         """Stores in 16 bits what may be rounded, where one invocation writes each group of four."""

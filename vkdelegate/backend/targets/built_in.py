@@ -84,10 +84,16 @@ def resolve_targets(
     has_sets = any(isinstance(entry, str) and entry in _SETS for entry in entries)
     first = [target.name for target in _WITH_MATRICES] * has_sets
     last = [gpus.DESKTOP.name, gpus.MOBILE.name] * has_sets + [PORTABLE.name]
-    targets: dict[str, Target] = {}
     places = {name: place for place, name in enumerate([*first, "", *last])}
-    for target in sorted(named.values(), key=lambda t: places.get(t.name, places[""])):
-        if integers and target.name in _WITH_DOTS and BY_NAME[target.name] == target:
+    ordered = sorted(named.values(), key=lambda t: places.get(t.name, places[""]))
+    return with_dots(ordered) if integers else ordered
+
+
+def with_dots(plain: Iterable[Target]) -> list[Target]:
+    """Each built-in target comes after its form with integer dot products, if it has one."""
+    targets: dict[str, Target] = {}
+    for target in plain:
+        if target.name in _WITH_DOTS and BY_NAME[target.name] == target:
             targets.setdefault(_WITH_DOTS[target.name].name, _WITH_DOTS[target.name])
         targets.setdefault(target.name, target)
     return list(targets.values())
