@@ -73,6 +73,19 @@ models: system-test .venv/test.installed
 generation: system-test .venv/test.installed
 	$(BIN)/python -m conformance.generation $(ARGS)
 
+# torchvision brings a release of torch that takes 5.5 GB.
+.PHONY: applications bench-families
+applications: system-test build/applications/installed
+	build/applications/bin/python -m conformance.applications $(ARGS)
+
+bench-families: system-test build/applications/installed
+	build/applications/bin/python -m benchmarks.families $(ARGS)
+
+build/applications/installed: $(NATIVE)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --editable ".[applications]"
+	touch $@
+
 operators: system-test .venv/test.installed
 	mkdir -p build
 	$(BIN)/python -m scripts.operators_page > build/operators.md

@@ -113,7 +113,7 @@ def vits() -> Application:
     shapes = {"input_ids": {1: length}, "noise": ({2: length}, None)}
     program = vkd.export(Vits(model, 512), (tokens,), {"noise": noise}, dynamic_shapes=shapes)
     with (
-        mock.patch("torch.randn", lambda *_: noise[0]),
+        mock.patch("torch.randn", return_value=noise[0]),
         mock.patch("torch.randn_like", lambda x: noise[1][..., : x.shape[2]]),
     ):
         return Application(program, [tokens, *noise], model(tokens).waveform)
@@ -161,7 +161,8 @@ def diffusion() -> Application:
 
 
 def mobilenet_pt2e() -> Application:
-    """A sum that is rounded otherwise moves a code by one, and later layers spread that."""
+    """A sum that is rounded otherwise moves a code by one, and later layers spread that. So the
+    tolerance is what eager's own convolutions differ by, with and without oneDNN."""
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
     from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
     from torchvision.models import mobilenet_v2
@@ -173,7 +174,10 @@ def mobilenet_pt2e() -> Application:
     prepared = prepare_pt2e(torch.export.export(model, (image,)).module(), quantizer)
     prepared(image)
     converted = convert_pt2e(prepared)
-    return Application(vkd.export(converted, (image,)), [image], converted(image))
+    expected = converted(image)
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        spread = float((converted(image) - expected).abs().max() / expected.abs().max())
+    return Application(vkd.export(converted, (image,)), [image], expected, tolerance=spread)
 
 
 APPLICATIONS: dict[str, Callable[[], Application]] = {
@@ -213,7 +217,7 @@ def main() -> None:
         with torch.no_grad():
             application = APPLICATIONS[name]()
         error = error_of(application)
-        print(f"{name}: {error:.0e}", flush=True)
+        print(f"{name}: {error:.0e}, of {application.tolerance:.0e} allowed", flush=True)
         failed += [] if error <= application.tolerance else [name]
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 

@@ -22,9 +22,15 @@ _EXAMPLES: dict[Any, tuple[Any, ...]] = {
     aten.addmm.default: (_MATRIX, _MATRIX, _MATRIX),
     aten.col2im.default: (_MATRIX, [3, 3], [2, 2], [1, 1], [0, 0], [1, 1]),
     aten.var.dim: (_MATRIX, [0]),
+    aten._fft_r2c.default: (_MATRIX, [1], 0, True),
+    aten._fft_c2r.default: (_MATRIX.cfloat(), [1], 0, 6),
+    aten.native_dropout.default: (_MATRIX, 0.5, False),
+    aten.nonzero.default: (_MATRIX,),
+    aten.rand.default: ([4],),
+    aten.randn.default: ([4],),
+    aten.randperm.default: (4,),
 }
 _REASONS = {
-    aten.nonzero.default: "the size that it gives depends on data",
     aten.atan2.out: "it writes in place, so export replaces it by its functional form",
     aten.resize_.default: "it writes in place, so export replaces it by its functional form",
     aten._native_batch_norm_legit.default: "it updates statistics, which export refuses",

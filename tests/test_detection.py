@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from torch.export import Dim
 
 import vkdelegate as vkd
+from conformance.vision_operators import vision
 from tests.harness import EACH_TARGET_ONCE, USUAL, check, export, ids, load, r, t
-from tests.vision_operators import vision
 from vkdelegate.integrations.detection import nms
 
 ONE = [(USUAL, "portable")]

@@ -1,11 +1,15 @@
 """What a user does about an operator that stays on the host, or a model that is not captured."""
 
+import subprocess
+from pathlib import Path
+
 import pytest
 import torch
 from torch.export import Dim
 
 import vkdelegate as vkd
-from tests.harness import as_module, check, export, r
+from tests.harness import DRIVERS, USUAL, as_module, assert_close, check, export, r
+from vkdelegate.runtime import native
 
 
 @torch.library.custom_op("ways_out::blend", mutates_args=())
@@ -62,3 +66,25 @@ def test_a_failed_capture_says_what_to_do_and_prints_no_graph(function, advice, 
         vkd.export(as_module(function), (r(5),), dynamic_shapes=(({0: Dim("n", max=9)},),))
     assert len(str(refusal.value).splitlines()) < 15
     assert "def forward" not in capfd.readouterr().err
+
+
+@torch.library.custom_op("demo::log_gamma", mutates_args=())
+def log_gamma(x: torch.Tensor) -> torch.Tensor:
+    return x.lgamma()
+
+
+log_gamma.register_fake(torch.empty_like)
+
+
+def test_the_c_example_computes_a_host_operator(tmp_path):
+    def model(x):
+        return log_gamma((x * 1.5).view(2, 2).T).flatten() + x
+
+    x, library = torch.arange(1.0, 5), native.library_path()
+    export(model, (x,)).save(tmp_path / "model.vkd")
+    source = Path(__file__).parent.parent / "examples/c/host_operator.c"
+    flags = [f"-I{library.parent}", f"-Wl,-rpath,{library.parent}", library, "-lm"]
+    subprocess.run(["cc", source, *flags, "-o", tmp_path / "example"], check=True)
+    command = [tmp_path / "example", tmp_path / "model.vkd"]
+    printed = subprocess.check_output(command, env={"VK_ICD_FILENAMES": DRIVERS[USUAL]})
+    assert_close(torch.tensor(list(map(float, printed.split()))), model(x))

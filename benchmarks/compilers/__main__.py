@@ -19,7 +19,7 @@ from benchmarks.compilers.assembly import is_readable
 from benchmarks.compilers.gpus import GPUS, POWERVR, PRECISIONS, V3D, Gpu
 from benchmarks.compilers.lab import CHECKOUT, Failure, Lab
 from benchmarks.compilers.layers import LAYERS, Layer
-from benchmarks.compilers.measuring import OURS, Result, measure_ours, measure_peer
+from benchmarks.compilers.measuring import OURS, Result, measure_family, measure_ours, measure_peer
 from vkdelegate.errors import Error
 from vkdelegate.tools.console import say
 
@@ -54,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
         help="all, a kind, or KIND-AxBxC, such as int4-1x576x1536",
     )
     add("--models", nargs="+", choices=["all", *programs.MODELS, programs.LARGE_MODEL])
+    add("--families", action="store_true", help="those of benchmarks/families.py, in fp32")
     add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
     add("--peers", nargs="*", choices=peers.PEERS, default=peers.PEERS, help="by default, both")
     add("--target", help="a name or a file, in place of the one that each GPU picks")
@@ -88,6 +89,11 @@ def _prepare(gpus: Sequence[Gpu], peer_names: Sequence[str]) -> str:
     return ", ".join(versions)
 
 
+def _in(call: programs.Call, target: str) -> str:
+    """A target from a file has a name of its own."""
+    return next(iter(call.plans)) if Path(target).is_file() else target
+
+
 def _jobs(
     options: argparse.Namespace, all_gpus: Sequence[Gpu], names: Sequence[str]
 ) -> Iterator[Callable[[], Result]]:
@@ -97,9 +103,21 @@ def _jobs(
     def wanted(name: str, precision: str) -> str:
         return options.target or programs.picked_target(GPUS[name], precision, settings)
 
+    for_models = [gpu for gpu in all_gpus if options.gpus or gpu.family not in _SLOW]
+    if options.families:
+        from benchmarks.families import FAMILIES  # which imports torch
+
+        picked = {gpu.name: wanted(gpu.name, "fp32") for gpu in for_models}
+        for name in FAMILIES:
+            say(name)
+            (call,) = programs.exported(name, "fp32", sorted({*picked.values()}), settings)
+            for gpu in for_models:
+                yield functools.partial(
+                    measure_family, gpu, call, "fp32", _in(call, picked[gpu.name])
+                )
     for name in names:
         layer = Layer.parse(name) if Layer.is_named(name) else None
-        gpus = [gpu for gpu in all_gpus if layer or options.gpus or gpu.family not in _SLOW]
+        gpus = all_gpus if layer else for_models
         is_quantized = layer.weights if layer else name.startswith("SmolLM2")
         for precision in options.precisions:
             if "activations" in PRECISIONS[precision] and not is_quantized:
@@ -108,9 +126,7 @@ def _jobs(
             targets = [wanted(gpu.name, precision) for gpu in gpus]
             for call in programs.exported(name, precision, sorted(set(targets)), settings):
                 for gpu, target in zip(gpus, targets, strict=True):
-                    # A target from a file has a name of its own.
-                    named = next(iter(call.plans)) if Path(target).is_file() else target
-                    yield functools.partial(measure_ours, gpu, call, precision, named)
+                    yield functools.partial(measure_ours, gpu, call, precision, _in(call, target))
             # ggml decides for itself whether to quantize its activations.
             for peer in options.peers if "activations" not in PRECISIONS[precision] else ():
                 for gpu in gpus:
@@ -120,8 +136,8 @@ def _jobs(
 
 def _measure(options: argparse.Namespace) -> int:
     gpus = [GPUS[name] for name in dict.fromkeys(options.gpus or GPUS)]
-    if not options.layers and not options.models:
-        options.layers, options.models = [LAYERS], ["all"]
+    if not (options.layers or options.models or options.families):
+        options.layers, options.models, options.families = [LAYERS], ["all"], True
     layers = [layer.name for group in options.layers or () for layer in group]
     groups = [programs.MODELS if word == "all" else [word] for word in options.models or ()]
     models = [name for group in groups for name in group]

@@ -63,6 +63,9 @@ class Lab:
         lines = (self.root / "versions").read_text().splitlines()
         return dict(line.split("\t") for line in lines)[package]
 
+    def listings(self, gpu: Gpu) -> Path:
+        return FOLDER / "listings" / self.version("mesa-vulkan-drivers") / gpu.name
+
     def prepare(self, with_peers: bool) -> None:
         if self.architecture == "arm64":
             _call(CHECKOUT / "scripts/system_packages.sh", "aarch64", sys.executable)
@@ -102,7 +105,7 @@ class Lab:
     ) -> tuple[str, list[Dispatch]]:
         """What the program prints, and its dispatches. `skipped` shaders are not compiled."""
         family = gpu.family
-        listings = FOLDER / "listings" / self.version("mesa-vulkan-drivers") / gpu.name
+        listings = self.listings(gpu)
         listings.mkdir(parents=True, exist_ok=True)
         # These drivers need their own release's C library, so its loader starts the program.
         start: list[str | Path] = ["prlimit", "--core=0", f"--cpu={cpu_seconds}:unlimited"]

@@ -126,6 +126,17 @@ def measure_ours(
     return result
 
 
+def measure_family(gpu: Gpu, call: programs.Call, precision: str, target: str) -> Result:
+    """Only its kernels' resources, since its work depends on data."""
+    result = Result(gpu, call.name, precision, OURS, 0, target)
+    try:
+        for path, source in programs.listings(gpu, call, target).items():
+            result.kernels.append(Kernel("kernel", path, _listing(path, gpu.name), source))
+    except Failure as failure:
+        result.failure = str(failure)
+    return result
+
+
 def _multiplying(kernels: Sequence[Kernel]) -> list[int]:
     """The places of those whose counted code has at least half the most multiply-adds."""
     counts = [kernel.counted.multiply_adds if kernel.counted else 0 for kernel in kernels]

@@ -16,6 +16,7 @@ from benchmarks.compilers.lab import CHECKOUT, FOLDER, Dispatch, Failure, Lab
 from benchmarks.compilers.layers import Layer
 from benchmarks.compilers.plan import Plan, plan_of
 from vkdelegate.program.container import Reader
+from vkdelegate.program.notes import Notes
 
 MODELS = ("ResNet-50", "MobileNetV2", "MiniLM", "DINOv2-small", "SmolLM2-sixth")
 LARGE_MODEL = "SmolLM2-135M"  # takes minutes to export, and has the kernels of its sixth
@@ -26,6 +27,7 @@ _CPU_SECONDS = 900
 _SOURCES = (
     "vkdelegate/**/*.py",
     "shaders/**/*.glsl",
+    "benchmarks/families.py",
     "benchmarks/models.py",
     "benchmarks/compilers/layers.py",
     "benchmarks/compilers/plan.py",
@@ -54,6 +56,8 @@ def _subject(name: str) -> Any:
 
     if name == TEMPLATES:
         return subjects.every_template()
+    if name in subjects.FAMILIES:
+        return subjects.family_subject(name)
     if Layer.is_named(name):
         return subjects.layer_subject(Layer.parse(name))
     return subjects.model_subject(name)
@@ -116,3 +120,16 @@ def dispatches(gpu: Gpu, call: Call, target: str, with_prepacks: bool = False) -
     if [d.listing.stem.partition("-")[0] for d in found] != [str(e.key) for e in plan.launches]:
         raise Failure("the runtime's dispatches are not those that the file was read to have")
     return found
+
+
+def listings(gpu: Gpu, call: Call, target: str) -> dict[Path, str]:
+    """With the GLSL of each shader, also those that a fake GPU's zeros never reach."""
+    reader, sources = Reader(call.file.read_bytes()), {}
+    for number in range(len(reader.program.partitions)):
+        delegate = reader.delegate(number)
+        known = Notes.unpack(reader.blob(delegate.notes)).sources
+        (variant,) = (each for each in delegate.variants if each.target.decode() == target)
+        sources |= {each.shader: known[each.shader] for each in variant.dispatches}
+    _run(gpu, call, f"--target={target}", skipped=call.plans[target].prepack_keys)
+    folder = Lab(gpu.family.architecture).listings(gpu)
+    return {next(folder.glob(f"{key}*.txt")): source for key, source in sources.items()}

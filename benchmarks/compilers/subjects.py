@@ -15,9 +15,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import vkdelegate as vkd
 from benchmarks.compilers.layers import Layer
+from benchmarks.families import FAMILIES
 
 # Tokens that the language model's cache holds, and that its prompt has.
 TOKENS = 128
+_templates: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,12 @@ def model_subject(name: str) -> Subject:
     return Subject(_whole(workload.model, workload.inputs), {name: case})
 
 
+def family_subject(name: str) -> Subject:
+    torch.manual_seed(0)
+    model, inputs = FAMILIES[name](1)
+    return Subject(_whole(model, inputs, self_check=False), {name: Case(inputs, 0)})
+
+
 class _EveryTemplate(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -138,14 +146,13 @@ def every_template() -> Subject:
 
 @contextlib.contextmanager
 def noting_templates() -> Iterator[dict[str, str]]:
-    """The template of each shader that is written meanwhile, by its source."""
-    templates: dict[str, str] = {}
+    """The template of each shader, by its source. An export may reuse those of an earlier one."""
     render = jinja2.Template.render
 
     def noted(template: jinja2.Template, *arguments: Any, **fields: Any) -> str:
         source = render(template, *arguments, **fields)
-        templates[source] = str(template.name).removesuffix(".glsl")
+        _templates[source] = str(template.name).removesuffix(".glsl")
         return source
 
     with mock.patch.object(jinja2.Template, "render", noted):
-        yield templates
+        yield _templates

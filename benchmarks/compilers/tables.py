@@ -118,13 +118,15 @@ def _failures(results: Sequence[Result]) -> str:
 
 
 def summary(results: Sequence[Result]) -> str:
+    failed = [result for result in results if result.failure]
+    families = [result for result in results if not result.multiply_adds]
+    results = [result for result in results if result.multiply_adds]
     counted = [result for result in results if is_readable(result.gpu.family)]
     others = [result for result in results if not is_readable(result.gpu.family)]
     layers = [result for result in counted if Layer.is_named(result.subject)]
     models = [result for result in results if not Layer.is_named(result.subject)]
     counted_models = [result for result in models if is_readable(result.gpu.family)]
     ours = [result for result in layers if result.engine == OURS]
-    failed = [result for result in results if result.failure]
     layer, model = ["Layer", "Precision"], ["Model", "Precision"]
     sections = {
         "Layers: slots per multiply-add in the inner loop (and in all)": layers
@@ -135,6 +137,8 @@ def summary(results: Sequence[Result]) -> str:
         and _by_gpu(model, counted_models, _subject, _model_cell),
         "Other GPUs: most registers / kernels that spill": others
         and _by_gpu(["Layer or model", "Precision"], others, _subject, _registers_cell),
+        "Other kernel families: most registers / kernels that spill": families
+        and _by_gpu(["Family"], families, lambda r: (r.subject,), _registers_cell),
         "Dispatches and memory traffic": models and _traffic(models),
         "Share of the operations in dispatches too small to fill the GPU": models
         and _by_gpu(model, models, _subject, _small_cell),

@@ -6,7 +6,8 @@ for a short sequence, and else run it in a `scan`.
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -108,7 +109,8 @@ def _layers(
 DECOMPOSITIONS = {operator: functools.partial(_layers, cell) for operator, cell in _CELLS.items()}
 
 
-def keeping_lengths_dynamic() -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def keeping_lengths_dynamic() -> Iterator[None]:
     """Inside, PyTorch's tracing takes these operators' result shapes from the code above."""
 
     def kernel(operator: Any, usual: Callable[..., Any], *arguments: Any) -> Any:
@@ -117,4 +119,7 @@ def keeping_lengths_dynamic() -> contextlib.AbstractContextManager[None]:
         results = DECOMPOSITIONS[operator](*detached)
         return usual(*arguments) if results is NotImplemented else results
 
-    return torch_private.composite_kernels(DECOMPOSITIONS, kernel)
+    with torch_private.composite_kernels(DECOMPOSITIONS, kernel), warnings.catch_warnings():
+        # PyTorch's own layers do this, and it is harmless.
+        warnings.filterwarnings("ignore", r"The tensor attributes (\S*_flat_weights\S* )+were")
+        yield

@@ -2,13 +2,15 @@
 
 import itertools
 import math
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from vkdelegate.integrations.detection import nms
 
 
-def _bilinear(planes, y, x):
+def _bilinear(planes: Tensor, y: float, x: float) -> Tensor:
     """With zeros around the planes."""
     total = planes.new_zeros(len(planes))
     for row, column in itertools.product(*((math.floor(n), math.floor(n) + 1) for n in (y, x))):
@@ -17,7 +19,9 @@ def _bilinear(planes, y, x):
     return total
 
 
-def _roi_align(x, rois, scale, rows, columns, ratio, aligned):
+def _roi_align(
+    x: Tensor, rois: Tensor, scale: float, rows: int, columns: int, ratio: int, aligned: bool
+) -> Tensor:
     result, (height, width) = x.new_zeros(len(rois), x.shape[1], rows, columns), x.shape[2:]
     for n, i, j in itertools.product(*map(range, (len(rois), rows, columns))):
         left, top, right, bottom = (rois[n, 1:] * scale - aligned / 2).tolist()
@@ -33,7 +37,7 @@ def _roi_align(x, rois, scale, rows, columns, ratio, aligned):
     return result
 
 
-def _roi_pool(x, rois, scale, rows, columns):
+def _roi_pool(x: Tensor, rois: Tensor, scale: float, rows: int, columns: int) -> Any:
     result = x.new_zeros(len(rois), x.shape[1], rows, columns)
     for n, i, j in itertools.product(*map(range, (len(rois), rows, columns))):
         corners = (rois[n, 1:] * scale).tolist()
@@ -48,7 +52,10 @@ def _roi_pool(x, rois, scale, rows, columns):
     return result, result.int()
 
 
-def _deform_conv2d(x, weight, offsets, mask, bias, sy, sx, py, px, dy, dx, groups, sets, has_mask):
+def _deform_conv2d(
+    x: Tensor, weight: Tensor, offsets: Tensor, mask: Tensor, bias: Tensor, *settings: int
+) -> Tensor:
+    sy, sx, py, px, dy, dx, groups, sets, has_mask = settings
     window, size = weight.shape[2:], offsets.shape[2:]
     offsets = offsets.reshape(len(x), sets, *window, 2, *size)
     mask = (
@@ -64,13 +71,13 @@ def _deform_conv2d(x, weight, offsets, mask, bias, sy, sx, py, px, dy, dx, group
     return torch.conv2d(taps.flatten(1, 4), weight.flatten(1)[..., None, None], bias, groups=groups)
 
 
-def _pooled(x, rois, _, rows, columns, *rest):
+def _pooled(x: Tensor, rois: Tensor, _: float, rows: int, columns: int, *rest: Any) -> Tensor:
     return x.new_empty(rois.shape[0], x.shape[1], rows, columns)
 
 
 _REGIONS = "Tensor input, Tensor rois, float spatial_scale, SymInt height, SymInt width"
 _SETTINGS = ", ".join(f"SymInt setting{n}" for n in range(8))
-_STAND_INS = {
+_STAND_INS: dict[str, Any] = {
     "nms(Tensor dets, Tensor scores, float iou_threshold) -> Tensor": (
         nms,
         lambda x, *_: x.new_empty(
