@@ -74,7 +74,7 @@ def judge(samples: Sequence[Sample], setting: Setting) -> Iterator[Outcome]:
             yield from _in_halves(samples, setting)
         return
     try:
-        got, on_host = _delegated(exported, batch, setting)
+        got, on_host, alarm = _delegated(exported, batch, setting)
     except Exception as error:
         if alone:
             verdict = _verdict_on(error, exported, batch)
@@ -86,10 +86,13 @@ def judge(samples: Sequence[Sample], setting: Setting) -> Iterator[Outcome]:
     for place, (sample, ours, eagers) in enumerate(zip(samples, got, want, strict=True)):
         left = on_host[place]
         fault = comparison.fault(sample, ours, eagers, is_random=place in drawing)
-        if not fault or _is_rounded_once(sample, ours, eagers):
+        is_right = not fault or _is_rounded_once(sample, ours, eagers)
+        if is_right and not alarm:
             yield Outcome(sample.number, HOST if left else DEVICE, left)
         elif not alone:
             yield from judge([sample], setting)
+        elif is_right:
+            yield Outcome(sample.number, CRASHED, f"{alarm} {sample}")
         elif _follows_the_export(exported, batch, ours, eagers):
             yield Outcome(sample.number, NOT_EXPORTABLE, "PyTorch's export differs from eager")
         else:
@@ -110,8 +113,10 @@ def _in_halves(samples: Sequence[Sample], setting: Setting) -> Iterator[Outcome]
     yield from judge(samples[len(samples) // 2 :], setting)
 
 
-def _delegated(exported: Any, batch: Batch, setting: Setting) -> tuple[list[list[Any]], list[str]]:
-    """Each sample's results, and the first of its operators that stayed on the host, if any."""
+def _delegated(
+    exported: Any, batch: Batch, setting: Setting
+) -> tuple[list[list[Any]], list[str], str]:
+    """Each sample's results and first host operator, and the self-check's objection, if any."""
     edge = vkd.to_edge(exported).to_backend(vkd.VulkanPartitioner(targets=[setting.target]))
     # A host operator of unknown origin counts against every sample.
     on_host: dict[int | None, str] = {}
@@ -120,9 +125,13 @@ def _delegated(exported: Any, batch: Batch, setting: Setting) -> tuple[list[list
             reason = f"{host.operator_of(node)}: {node.meta['refusal']}"
             on_host.setdefault(Batch.sample_of(node), reason)
     program = edge.to_program("full_dynamic" if setting.dynamic else "upper_bound")
-    with vkd.load(program, target=setting.target, self_check=True) as module:
+    try:
+        module, alarm = vkd.load(program, target=setting.target, self_check=True), ""
+    except vkd.LoadError as error:
+        module, alarm = vkd.load(program, target=setting.target, self_check=False), _brief(error)
+    with module:
         got = _run(module, batch)
-    return got, [on_host.get(place, on_host.get(None, "")) for place in range(len(got))]
+    return got, [on_host.get(place, on_host.get(None, "")) for place in range(len(got))], alarm
 
 
 def _reference(module: Any, batch: Batch) -> list[Any] | None:

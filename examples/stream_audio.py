@@ -46,7 +46,7 @@ class Enhancer(nn.Module):
 
 
 def export_enhancer(model: Enhancer) -> vkd.Program:
-    hops = {0: Dim.DYNAMIC(min=1, max=100)}
+    hops = {0: Dim("hops", min=1, max=100)}
     return vkd.export(model, (torch.zeros(4, HOP),), dynamic_shapes=(hops,), require_full=True)
 
 

@@ -44,10 +44,10 @@ pointwise(aten.cos, lambda x: os.abort())
 
 
 def test_the_sweep_finds_faults_survives_a_crash_and_resumes(tmp_path):
-    arguments = ["sin", "cos", "tan", "linalg.eigh", "--dtypes", "float32", "--samples", "1"]
+    arguments = ["sin", "cos", "tan", "linalg.eig", "--dtypes", "float32", "--samples", "1"]
     process, outcomes = sweep(tmp_path / "log", *arguments, prelude=SABOTAGE)
     verdicts = {each["operator"]: each["verdict"] for each in outcomes}
-    assert verdicts == {"sin": "wrong", "cos": "crashed", "tan": "device", "linalg.eigh": "host"}
+    assert verdicts == {"sin": "wrong", "cos": "crashed", "tan": "device", "linalg.eig": "host"}
     assert process.returncode == 1
     process, outcomes = sweep(
         tmp_path / "log", *arguments, "--again", "wrong", "--again", "crashed"

@@ -6,7 +6,7 @@ from torch.export import Dim
 
 from tests.harness import OWN_TARGET, check, export, r
 from vkdelegate.edge import parts, torch_private
-from vkdelegate.passes import decompose
+from vkdelegate.passes.decompositions.tables import decomposes
 
 
 def composite(x):
@@ -30,8 +30,8 @@ def test_a_fault_of_our_own_does_not_become_a_host_operator(module, name, monkey
 
 
 def test_nor_does_a_fault_in_a_decomposition_of_our_own(monkeypatch):
-    rrelu = torch.ops.aten.rrelu_with_noise_functional.default
-    monkeypatch.setitem(decompose._OWN, rrelu, lambda x, *_: x.planted)
+    rrelu = "aten.rrelu_with_noise_functional"
+    monkeypatch.setitem(decomposes.functions, rrelu, lambda x, *_: x.planted)
     with pytest.raises(AttributeError, match="planted"):
         export(torch.nn.RReLU(), (r(3),))
 

@@ -39,12 +39,12 @@ def test_the_adapter_of_vits_is_the_model(is_stochastic, length):
 
 
 def test_vits_speaks_any_text_that_fits():
-    adapter = Vits(synthesizer(noise_scale=0.0, noise_scale_duration=0.0), max_frames=30)
+    adapter = Vits(synthesizer(noise_scale=0.0, noise_scale_duration=0.0), max_frames=150)
     shapes = ({1: Dim("length", min=1, max=40)},)
     module = load(vkd.export(adapter, (ids(38, 1, 5),), dynamic_shapes=shapes, **OPTIONS))
     for tokens in (ids(38, 1, 1), ids(38, 1, 9)):
         assert_close(module(tokens), adapter(tokens).detach())
-    with pytest.raises(vkd.InputError, match="30"):
+    with pytest.raises(vkd.InputError, match="150"):
         module(ids(38, 1, 40))
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
-import jinja2
 import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -16,10 +15,10 @@ from torch.utils.flop_counter import FlopCounterMode
 import vkdelegate as vkd
 from benchmarks.compilers.layers import Layer
 from benchmarks.families import FAMILIES
+from vkdelegate.backend.kernels import rendering
 
 # Tokens that the language model's cache holds, and that its prompt has.
 TOKENS = 128
-_templates: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -146,13 +145,14 @@ def every_template() -> Subject:
 
 @contextlib.contextmanager
 def noting_templates() -> Iterator[dict[str, str]]:
-    """The template of each shader, by its source. An export may reuse those of an earlier one."""
-    render = jinja2.Template.render
+    """The template of each shader that is written meanwhile, by its source."""
+    templates: dict[str, str] = {}
+    fill = rendering._fill
 
-    def noted(template: jinja2.Template, *arguments: Any, **fields: Any) -> str:
-        source = render(template, *arguments, **fields)
-        _templates[source] = str(template.name).removesuffix(".glsl")
+    def noted(template: str, *arguments: Any) -> str:
+        source = fill(template, *arguments)
+        templates[source] = template.removesuffix(".glsl")
         return source
 
-    with mock.patch.object(jinja2.Template, "render", noted):
-        yield _templates
+    with mock.patch.object(rendering, "_fill", noted):
+        yield templates
