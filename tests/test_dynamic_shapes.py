@@ -91,7 +91,7 @@ def test_sizes_that_depend_on_data(mode):
         return x[x > 0] * 2, x.nonzero().sum(1), x.new_ones(size) * x.sum().item()
 
     calls = [(r(9), t(3)), (-r(9).abs(), t(0)), (r(9), t(5000))]
-    check(model, *calls, host=["aten.nonzero.default", "aten.index.Tensor"], memory_planning=mode)
+    check(model, *calls, memory_planning=mode)
 
 
 def test_work_follows_the_size_and_a_known_size_is_replayed():

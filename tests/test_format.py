@@ -156,7 +156,8 @@ def test_a_wrong_frame(data, change, message):
     ("nbytes", "message"),
     [
         (2**30, "does not have the size of its blobs"),
-        (2**42, "has 4398046511104 bytes in one pack, and the limit is 1073741824"),
+        (2**30 + 1, "has 1073741825 bytes in one pack, and the limit is 1073741824"),
+        (2**42, "bytes in one pack, and the limit is 1073741824"),
         (2**64 - 1, "bytes in one pack"),
     ],
 )

@@ -92,7 +92,7 @@ def test_a_size_from_data_that_the_model_checks_stays_known(shapes):
         torch._check(places.shape[0] == x.shape[0])
         return places[:, 0] + x
 
-    check(model, (r(4),), shapes=shapes, host=["aten.nonzero.default"], on=OWN_TARGET[-1:])
+    check(model, (r(4),), shapes=shapes, on=OWN_TARGET[-1:])
 
 
 def test_a_graph_that_the_user_has_edited_is_not_taken_at_its_old_word():

@@ -187,10 +187,12 @@ def test_a_sequence_keeps_the_state_and_a_dicts_keys_name_files(tmp_path):
 
     export(Net(forward, total=torch.zeros(2)), (r(2),)).save(model := tmp_path / "model.vkd")
     steps = np.asfortranarray(np.arange(6, dtype=np.float32).reshape(3, 2))
-    process, _ = run_runner(tmp_path, model, "--sequence", "--repeat", "2", inputs=[steps])
+    process, _ = run_runner(
+        tmp_path, model, "--sequence", "--named", "--repeat", "2", inputs=[steps]
+    )
     assert process.returncode == 0, process.stderr
     written = {path.stem: np.load(path).tolist() for path in (tmp_path / "out").iterdir()}
-    assert written.keys() == {"output_0", "output_1", "output_2", "total", "_._up.0"}
-    assert written["total"] == written["output_0"] == steps.cumsum(0).tolist()
+    assert written.keys() == {"total", "_._up.0", "output_2"}
+    assert written["total"] == steps.cumsum(0).tolist()
     process, _ = run_runner(tmp_path, model, "--sequence", inputs=[steps[:0]])
     assert "first axes of one size, at least 1" in process.stderr

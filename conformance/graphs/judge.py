@@ -1,5 +1,6 @@
 """Exports a case, runs it, and compares it with eager."""
 
+import functools
 import logging
 import os
 import traceback
@@ -18,7 +19,7 @@ from conformance.graphs.case import Case, Outcome, Place, Verdict
 from conformance.graphs.reference import Value
 from conformance.graphs.script import definitions
 from vkdelegate.backend.emit.glslang import CompileError
-from vkdelegate.errors import ExportError, InputError
+from vkdelegate.errors import ExportError, InputError, LoadError
 from vkdelegate.program.program import Program
 
 
@@ -65,8 +66,13 @@ def _run(
     place: Place,
 ) -> Outcome | None:
     """None if all is right."""
+    load, alarm = functools.partial(vkd.load, program, place.device, target=place.target), None
     with mock.patch.dict(os.environ, place.environment):
-        module = vkd.load(program, place.device, target=place.target, self_check=True)
+        try:
+            module = load(self_check=True)
+        except LoadError as error:
+            # A wrong result says more than the self-check's objection to it.
+            module, alarm = load(self_check=False), Outcome(Verdict.CRASHED, _raised(error), place)
     with module:
         for call, inputs in enumerate(calls):
             try:
@@ -77,10 +83,11 @@ def _run(
                 fair = "out of range" not in str(error) and (
                     small or _is_refused_by(exported, inputs)
                 )
-                return Outcome(Verdict.REFUSED if fair else Verdict.WRONG, _brief(error), place)
+                verdict = Verdict.REFUSED if fair else Verdict.WRONG
+                return alarm or Outcome(verdict, _brief(error), place)
             if difference := _difference([*results, *inputs], wanted, call):
                 return Outcome(Verdict.WRONG, difference, place)
-    return None
+    return alarm
 
 
 def _judge(

@@ -18,10 +18,11 @@ seeded = lambda seed: torch.Generator().manual_seed(seed)
 _CHECK = """
 os.environ.update({environment})
 program = vkd.export(Model(), calls()[0], dynamic_shapes=SHAPES, targets=TARGETS, **OPTIONS)
-module, eager = vkd.load(program, {device!r}, target=TARGETS[0].name, self_check=True), Model()
+module, eager = vkd.load(program, {device!r}, target=TARGETS[0].name, self_check=False), Model()
 for ours, theirs, tolerances in zip(calls(), calls(), {tolerances}):
     for got, want, tolerance in zip(module(*ours) + ours, eager(*theirs) + theirs, tolerances):
         torch.testing.assert_close(got, want, rtol=0, atol=tolerance)
+vkd.load(program, {device!r}, target=TARGETS[0].name, self_check=True)
 """
 
 

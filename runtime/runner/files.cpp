@@ -97,16 +97,13 @@ class Changes {
   std::vector<std::pair<fs::path, fs::path>> moves_;
 };
 
-// Each beside the index of its array. A key is a model's own text, so it cannot name another
-// folder, nor take an earlier file's name on a system that ignores case.
-std::vector<std::pair<std::string, size_t>> file_names(size_t count,
-                                                       const std::vector<std::string>& keys) {
+// A key is a model's own text, so it cannot name another folder, nor take another output's name on
+// a system that ignores case.
+std::vector<std::string> file_names(size_t count, const std::vector<std::string>& keys) {
   constexpr size_t kLongestKey = 200;
-  std::vector<std::pair<std::string, size_t>> files;
-  std::set<std::string> taken;
-  for (size_t i = 0; i < count; ++i) {
-    taken.insert(files.emplace_back("output_" + std::to_string(i), i).first);
-  }
+  std::vector<std::string> files;
+  for (size_t i = 0; i < count; ++i) files.push_back("output_" + std::to_string(i));
+  std::set<std::string> taken(files.begin(), files.end());
   for (size_t i = 0; i < keys.size(); ++i) {
     std::string name, folded;
     for (const char letter : keys[i]) {
@@ -116,7 +113,7 @@ std::vector<std::pair<std::string, size_t>> file_names(size_t count,
       folded += static_cast<char>(std::tolower(static_cast<unsigned char>(name.back())));
     }
     if (name.empty() || name.size() > kLongestKey) continue;
-    if (taken.insert(folded).second) files.emplace_back(name, i);
+    if (taken.insert(folded).second) files.at(i) = name;
   }
   return files;
 }
@@ -140,8 +137,8 @@ void write_arrays(const std::vector<npy::Array>& arrays, const std::string& name
                   const std::vector<std::string>& keys) {
   const fs::path folder = fs::u8path(name);
   const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
-  const std::vector<std::pair<std::string, size_t>> files = file_names(arrays.size(), keys);
-  const auto final = [&](size_t i) { return folder / fs::u8path(files[i].first + ".npy"); };
+  const std::vector<std::string> files = file_names(arrays.size(), keys);
+  const auto final = [&](size_t i) { return folder / fs::u8path(files[i] + ".npy"); };
   const auto partial = [&](size_t i) {
     return folder / ("." + std::to_string(now) + "_" + std::to_string(i) + ".partial");
   };
@@ -149,11 +146,11 @@ void write_arrays(const std::vector<npy::Array>& arrays, const std::string& name
   const HeldSignals signals;
   Changes changes;
   changes.make_folder(folder);
-  for (size_t i = 0; i < files.size(); ++i) {
-    changes.write(arrays[files[i].second], partial(i), final(i));
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    changes.write(arrays[i], partial(i), final(i));
     if (held_signal) return;
   }
-  for (size_t i = 0; i < files.size(); ++i) changes.replace(final(i), partial(i));
+  for (size_t i = 0; i < arrays.size(); ++i) changes.replace(final(i), partial(i));
   changes.keep();
 }
 

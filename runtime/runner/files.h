@@ -9,8 +9,8 @@ namespace vkd::runner {
 
 npy::Array read_array(const std::string& path);
 
-// Writes output_0.npy and so on, and each that has a key as KEY.npy too: all of them, or else the
-// folder stays as it was.
+// Writes output_0.npy and so on, or KEY.npy for one that has a key: all of them, or else the folder
+// stays as it was.
 void write_arrays(const std::vector<npy::Array>& arrays, const std::string& folder,
                   const std::vector<std::string>& keys = {});
 

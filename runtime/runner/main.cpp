@@ -68,7 +68,7 @@ ExitCode run(const Options& options) {
     session.run(&times);
     print_profile(times);
   }
-  const std::vector<std::string> keys = session.output_keys();
+  const auto keys = options.named ? session.output_keys() : std::vector<std::string>();
   session.close();
   if (options.output_dir) write_arrays(outputs, *options.output_dir, keys);
   return judge(outputs, expected, options.tolerance.value_or(Tolerance{}));

@@ -11,11 +11,11 @@ const char kUsage[] = R"(usage: vkd-run MODEL.vkd [--input A.npy]... --output-di
        vkd-run MODEL.vkd --tune [options]
 
 Runs the model and writes DIR/output_0.npy, DIR/output_1.npy, ...
-An output that the model gives in a dict is also written as DIR/KEY.npy.
 
   --input FILE      one per input of the model, in its order
   --output-dir DIR  made if it is missing; not needed with --expect, --repeat, --profile
                     or --report
+  --named           writes an output that the model gives in a dict as DIR/KEY.npy
   --sequence        runs once for each row of the inputs' first axis, keeps the model's state from
                     one to the next, and stacks the outputs
   --seed N          makes the model's random numbers repeatable
@@ -115,6 +115,8 @@ Options parse_options(const std::vector<std::string>& words) {
       options.version = true;
     } else if (word == "--profile") {
       options.profile = true;
+    } else if (word == "--named") {
+      options.named = true;
     } else if (word == "--sequence") {
       options.sequence = true;
     } else if (flag == "--seed") {

@@ -34,7 +34,7 @@ struct Options {
   int patience = 120;       // seconds for one step of a report
   double tune_seconds = 0;  // 0 for the runtime's default
   double max_submission_ms = 0;
-  bool sequence = false;
+  bool sequence = false, named = false;
   bool tune = false, profile = false, help = false, version = false, list_devices = false;
 };
 
