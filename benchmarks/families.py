@@ -88,7 +88,7 @@ FAMILIES: dict[str, Callable[[int], Case]] = {
         lambda boxes, scores: vision.nms(boxes, scores, 0.5), _boxes(500 * n), torch.rand(500 * n)
     ),
     "roi_align, 50 regions": lambda n: _regions(vision.roi_align, 50 * n, 2, True),
-    "roi_pool, 50 regions": lambda n: _regions(vision.roi_pool, 50 * n),
+    "roi_pool, 50 regions": lambda n: _regions(lambda *given: vision.roi_pool(*given)[0], 50 * n),
     "deform_conv2d, 32 rows": lambda n: _deformable(32 * n),
     "randn, 100,000 elements": lambda n: _case(
         lambda x: x + torch.randn_like(x), torch.zeros(100_000 * n)

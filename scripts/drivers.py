@@ -1,10 +1,11 @@
 """The drivers that the tests and the benchmarks run on."""
 
+import contextlib
 import ctypes
 import json
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 # What `make drivers` fills.
@@ -24,6 +25,22 @@ def software_drivers() -> dict[str, Path | None]:
     if (FETCHED / "ready").exists():
         places["lavapipe26"] = (FETCHED, lavapipe)
     return {name: next(root.glob(pattern), None) for name, (root, pattern) in places.items()}
+
+
+@contextlib.contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Touches only these. `mock.patch.dict` builds the whole environment anew, which can crash the
+    thread in which lavapipe 22 writes its cache, since that calls `getenv`."""
+    earlier = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in earlier.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
 
 
 def layer_environment() -> dict[str, str]:

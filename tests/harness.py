@@ -8,7 +8,6 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from torch import nn
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 import vkdelegate as vkd
-from scripts.drivers import drivers_to_test
+from scripts import drivers
 from vkdelegate.backend.kernels import bounds
 from vkdelegate.backend.targets import MatrixBlock, Tile
 from vkdelegate.program.container import Reader
@@ -25,7 +24,7 @@ from vkdelegate.program.notes import Notes
 r, t, INF, NAN = torch.randn, torch.tensor, float("inf"), float("nan")
 RUNNER = Path(sys.executable).parent / "vkd-run"
 
-DRIVERS = drivers_to_test()
+DRIVERS = drivers.drivers_to_test()
 # What runs wherever a test names no driver.
 USUAL = "gpu" if "gpu" in DRIVERS else "lavapipe"
 
@@ -103,7 +102,7 @@ def export(model, inputs, shapes=None, memory_planning="upper_bound", **options)
 
 
 def load(program, driver=USUAL, target=None, **options):
-    with mock.patch.dict(os.environ, VK_ICD_FILENAMES=str(DRIVERS[driver])):
+    with drivers.environment({"VK_ICD_FILENAMES": str(DRIVERS[driver])}):
         return vkd.load(program, target=target, **options)
 
 

@@ -38,13 +38,13 @@ def test_a_users_own_operators_run_between_partitions():
 def test_an_operator_that_cannot_reach_the_device_stays_whole():
     def model(x):
         return (
-            torch.linalg.cholesky(x @ x.t() + torch.eye(3)).sort(1).values.double().exp().float()
+            torch.linalg.matrix_exp(x @ x.t() + torch.eye(3)).sort(1).values.double().exp().float()
             + 1
         )
 
     program = export(model, (r(3, 3),))
     host = [
-        "linalg_cholesky.default",
+        "linalg_matrix_exp.default",
         "_to_copy.default",
         "exp.default",
         "_to_copy.default",
@@ -72,11 +72,11 @@ def test_work_on_constants_alone_never_stays_on_the_host():
     check(Net(lambda s, x: x + s.table.double().cumsum(0).float(), table=r(5)), (r(5),))
 
 
-def test_random_numbers_are_drawn_in_eagers_order():
+def test_random_numbers_on_the_host_are_drawn_in_eagers_order():
     def model(x):
         return torch.rand_like((x + 1).exp()) + x, torch.rand(3)
 
-    module = vkd.load(export(model, (x := r(3),)))
+    module = vkd.load(export(model, (x := r(3),), skip_ops=["aten.rand", "aten.rand_like"]))
     torch.manual_seed(1)
     got = module(x)
     torch.manual_seed(1)

@@ -2,9 +2,7 @@
 
 import dataclasses
 import itertools
-import os
 import re
-from unittest import mock
 
 import pytest
 import torch
@@ -13,6 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import vkdelegate as vkd
+from scripts.drivers import environment
 from tests.harness import OWN_TARGET, Net, assert_close, export, exported, load, r
 from vkdelegate.backend.emit import variants
 from vkdelegate.passes import allocation
@@ -70,7 +69,7 @@ def test_random_graphs_give_the_same_bits_under_every_plan(recipe, size, where):
     results = []
     for switches in ({}, {"VKD_REUSE": "0"}, {"VKD_DEBUG_MEMORY": "1"}):
         partitioner = vkd.VulkanPartitioner(targets=where[1], skip_ops=["aten.sin"])
-        with mock.patch.dict(os.environ, switches), pytest.warns(UserWarning, match="sin"):
+        with environment(switches), pytest.warns(UserWarning, match="sin"):
             program = edge.to_backend(partitioner).to_program()
         assert set(program.host_ops) == {"aten.sin.default"}
         module = load(program, *where)

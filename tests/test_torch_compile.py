@@ -199,7 +199,7 @@ def test_an_operator_on_the_host_and_autocast(modules):
     def function(x):
         with torch.autocast("cpu"):
             product = x @ x
-        return torch.linalg.det(x.tanh()).abs(), product
+        return torch.linalg.matrix_exp(x.tanh()).abs(), product
 
     x = torch.randint(4, (3, 3)).float()
     with pytest.warns(UserWarning, match="stay on the host"):

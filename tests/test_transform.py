@@ -220,7 +220,7 @@ def test_metadata_that_is_copied_from_another_node_misleads_nothing(edge):
 def test_a_size_from_data_may_be_added():
     edge = vkd.to_edge(exported(lambda x: x.relu() * 2, (r(3, 4),), ROWS))
     edge = edge.transform([replacing(lambda m, x: m.graph.call_function(torch.nonzero, (x,)))])
-    got = run(delegated(edge), X.relu(), host=["aten.nonzero.default"])
+    got = run(delegated(edge), X.relu())
     assert_close(got, X.relu().nonzero() * 2)
 
 

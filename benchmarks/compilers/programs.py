@@ -96,12 +96,13 @@ def exported(
     return calls
 
 
-def _run(gpu: Gpu, call: Call, *options: str, skipped: Sequence[int]) -> tuple[str, list[Dispatch]]:
+def _run(
+    gpu: Gpu, call: Call, *options: str, skipped: Sequence[int], **environment: str
+) -> tuple[str, list[Dispatch]]:
     lab = Lab(gpu.family.architecture)
     inputs = [f"--input={path}" for path in call.inputs]
-    return lab.run(
-        gpu, [lab.runner, call.file, *inputs, "--repeat=1", *options], _CPU_SECONDS, skipped=skipped
-    )
+    command: list[str | Path] = [lab.runner, call.file, *inputs, "--repeat=1", *options]
+    return lab.run(gpu, command, _CPU_SECONDS, environment, skipped)
 
 
 def picked_target(gpu: Gpu, precision: str, options: Mapping[str, str]) -> str:
@@ -130,6 +131,7 @@ def listings(gpu: Gpu, call: Call, target: str) -> dict[Path, str]:
         known = Notes.unpack(reader.blob(delegate.notes)).sources
         (variant,) = (each for each in delegate.variants if each.target.decode() == target)
         sources |= {each.shader: known[each.shader] for each in variant.dispatches}
-    _run(gpu, call, f"--target={target}", skipped=call.plans[target].prepack_keys)
+    skipped = [key for key in call.plans[target].prepack_keys if key not in sources]
+    _run(gpu, call, f"--target={target}", skipped=skipped, STATISTICS_ALL="1")
     folder = Lab(gpu.family.architecture).listings(gpu)
     return {next(folder.glob(f"{key}*.txt")): source for key, source in sources.items()}

@@ -7,7 +7,7 @@
 // STATISTICS_FOLDER gets KEY.txt for each shader. KEY is the XXH3 hash of the SPIR-V, as in a .vkd
 // file, continued over any specialization data; then a dash and any required subgroup size.
 // STATISTICS_TRACE gets a line for each command: "barrier", or "KEY INVOCATIONS". Keys within
-// STATISTICS_SKIP are not compiled.
+// STATISTICS_SKIP are not compiled. With STATISTICS_ALL set, the others are compiled at once.
 #include <unistd.h>
 #include <vulkan/vk_layer.h>
 
@@ -267,6 +267,7 @@ VkResult CreateComputePipelines(VkDevice, VkPipelineCache, uint32_t count,
     empty.layout = infos[i].layout;
     if (const VkResult result = build(empty, 0, &made[i])) return result;
     shaders[made[i]] = shader_of(infos[i]);
+    if (std::getenv("STATISTICS_ALL")) compile_once(shaders[made[i]]);
   }
   return VK_SUCCESS;
 }

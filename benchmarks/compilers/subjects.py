@@ -129,7 +129,8 @@ class _EveryTemplate(nn.Module):
         quantized = [nn.functional.linear(heads.view(-1, 256)[:n], weights) for n in (1, 512)]
         attend = nn.functional.scaled_dot_product_attention
         attended = [attend(queries, heads, heads) for queries in (heads, heads[:, :, :1])]
-        return quantized, rows.sort().values, rows.index_add(0, at, rows[:2]), attended
+        rearranged = rows.sort().values, rows.index_add(0, at, rows[:2])
+        return quantized, rearranged, attended, rows[:4, :4].det()
 
 
 def every_template() -> Subject:

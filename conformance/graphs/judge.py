@@ -2,13 +2,11 @@
 
 import functools
 import logging
-import os
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from logging.handlers import BufferingHandler
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
@@ -18,6 +16,7 @@ from conformance.graphs import reference
 from conformance.graphs.case import Case, Outcome, Place, Verdict
 from conformance.graphs.reference import Value
 from conformance.graphs.script import definitions
+from scripts.drivers import environment
 from vkdelegate.backend.emit.glslang import CompileError
 from vkdelegate.errors import ExportError, InputError, LoadError
 from vkdelegate.program.program import Program
@@ -67,7 +66,7 @@ def _run(
 ) -> Outcome | None:
     """None if all is right."""
     load, alarm = functools.partial(vkd.load, program, place.device, target=place.target), None
-    with mock.patch.dict(os.environ, place.environment):
+    with environment(place.environment):
         try:
             module = load(self_check=True)
         except LoadError as error:
@@ -101,7 +100,7 @@ def _judge(
     except Exception as error:
         return Outcome(Verdict.NOT_EXPORTABLE, _raised(error))
     try:
-        with mock.patch.dict(os.environ, case.environment):
+        with environment(case.environment):
             program = _compile(exported, names)
     except Exception as error:
         if isinstance(error, ExportError) and not isinstance(error, CompileError):

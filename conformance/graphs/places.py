@@ -1,10 +1,8 @@
 """Finds the device that each target is tried on."""
 
 import contextlib
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from unittest import mock
 
 import torch
 
@@ -12,7 +10,7 @@ import vkdelegate as vkd
 from conformance.graphs.case import Place
 from conformance.graphs.reference import evaluate
 from conformance.graphs.script import target_code
-from scripts.drivers import software_drivers
+from scripts.drivers import environment, software_drivers
 from vkdelegate.backend.targets import resolve_targets
 
 # lavapipe 26 has matrices of half the side, and compiles large tiles for minutes.
@@ -37,7 +35,7 @@ def _able(devices: Sequence[Place], names: Sequence[str], changes: str = "") -> 
     for where in devices:
         for name in names:
             with (
-                mock.patch.dict(os.environ, where.environment),
+                environment(where.environment),
                 contextlib.suppress(vkd.LoadError),
                 vkd.load(program, where.device, target=name) as module,
             ):
