@@ -124,7 +124,7 @@ def dispatches(gpu: Gpu, call: Call, target: str, with_prepacks: bool = False) -
 
 
 def listings(gpu: Gpu, call: Call, target: str) -> dict[Path, str]:
-    """With the GLSL of each shader, also those that a fake GPU's zeros never reach."""
+    """With the GLSL of each shader, also those that a run on a fake GPU never reaches."""
     reader, sources = Reader(call.file.read_bytes()), {}
     for number in range(len(reader.program.partitions)):
         delegate = reader.delegate(number)
@@ -132,6 +132,11 @@ def listings(gpu: Gpu, call: Call, target: str) -> dict[Path, str]:
         (variant,) = (each for each in delegate.variants if each.target.decode() == target)
         sources |= {each.shader: known[each.shader] for each in variant.dispatches}
     skipped = [key for key in call.plans[target].prepack_keys if key not in sources]
-    _run(gpu, call, f"--target={target}", skipped=skipped, STATISTICS_ALL="1")
+    try:
+        _run(gpu, call, f"--target={target}", skipped=skipped, STATISTICS_ALL="1")
+    except Failure as failure:
+        # The load has compiled them all. A size that a fake GPU gives may be anything.
+        if "the number read at" not in str(failure):
+            raise
     folder = Lab(gpu.family.architecture).listings(gpu)
     return {next(folder.glob(f"{key}*.txt")): source for key, source in sources.items()}
