@@ -8,7 +8,17 @@ from torch import fft
 from torch.export import Dim
 
 import vkdelegate as vkd
-from tests.harness import EACH_TARGET_ONCE, USUAL, Net, check, export, load, r
+from tests.harness import (
+    EACH_TARGET_ONCE,
+    USUAL,
+    Net,
+    as_module,
+    assert_close,
+    check,
+    export,
+    load,
+    r,
+)
 
 ONE = [(USUAL, "portable")]
 
@@ -111,3 +121,17 @@ def test_an_inverse_stft_is_padded_to_its_length_and_refuses_gaps():
     module = load(export(lambda z, w: torch.istft(z, 8, 2, window=w), (c(5, 9), window)))
     with pytest.raises(vkd.InputError, match="windows of an inverse STFT do not cover"):
         module(c(5, 9), window * 0)
+
+
+def test_a_dynamic_length_may_pass_through_a_tensor_as_in_resampling():
+    def forward(x):
+        length = torch.ceil(torch.as_tensor(2 * x.shape[0] / 3)).long()
+        return x[:length] * 2, torch.as_tensor(x.shape[0])
+
+    shapes = (({0: Dim("length", min=2, max=99)},),)
+    program = vkd.export(
+        as_module(forward), (r(8),), dynamic_shapes=shapes, targets="portable", require_full=True
+    )
+    with load(program) as module:
+        for x in (r(2), r(9), r(98)):
+            assert_close(module(x), forward(x))

@@ -1,5 +1,6 @@
 """The stages of an export: `to_edge`, `to_backend` and `to_program`, and the passes of each."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -21,6 +22,7 @@ from vkdelegate.edge.method import Method, methods_of, prepare
 from vkdelegate.edge.ports import State
 from vkdelegate.edge.positions import drop_narrower_assertions
 from vkdelegate.edge.sizes import Ranges
+from vkdelegate.edge.symbolic_tensors import KeepingSizesInTensorsDynamic
 from vkdelegate.edge.torch_private import pytree
 from vkdelegate.errors import ExportError, warn
 from vkdelegate.passes import (
@@ -218,7 +220,12 @@ def capture(
     model: torch.nn.Module, args: tuple[Any, ...], kwargs: Any, dynamic_shapes: Any
 ) -> ExportedProgram:
     require_dense("an example input", (args, kwargs))
-    with explaining_failures(), recurrent.keeping_lengths_dynamic(), keeping_box_counts_dynamic():
+    with (
+        explaining_failures(),
+        recurrent.keeping_lengths_dynamic(),
+        keeping_box_counts_dynamic(),
+        contextlib.nullcontext() if dynamic_shapes is None else KeepingSizesInTensorsDynamic(),
+    ):
         return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
 
 
