@@ -47,7 +47,7 @@ def _roi_pool(x: Tensor, rois: Tensor, scale: float, rows: int, columns: int) ->
             side = max(end - start + 1, 1) / bins
             ends = math.floor(own * side), math.ceil((own + 1) * side)
             cuts.append(slice(*(max(each + start, 0) for each in ends)))
-        if (part := x[int(rois[n, 0]), :, *cuts]).numel():
+        if (part := x[int(rois[n, 0]), :, cuts[0], cuts[1]]).numel():
             result[n, :, i, j] = part.amax((1, 2))
     return result, result.int()
 

@@ -23,7 +23,7 @@ _EXAMPLES: dict[Any, tuple[Any, ...]] = {
     aten.col2im.default: (_MATRIX, [3, 3], [2, 2], [1, 1], [0, 0], [1, 1]),
     aten.var.dim: (_MATRIX, [0]),
     aten._fft_r2c.default: (_MATRIX, [1], 0, True),
-    aten._fft_c2r.default: (_MATRIX.cfloat(), [1], 0, 6),
+    aten._fft_c2r.default: (_MATRIX.to(torch.complex64), [1], 0, 6),
     aten.native_dropout.default: (_MATRIX, 0.5, False),
     aten.nonzero.default: (_MATRIX,),
     aten.rand.default: ([4],),

@@ -125,7 +125,7 @@ def dispatches(gpu: Gpu, call: Call, target: str, with_prepacks: bool = False) -
 
 def listings(gpu: Gpu, call: Call, target: str) -> dict[Path, str]:
     """With the GLSL of each shader, also those that a run on a fake GPU never reaches."""
-    reader, sources = Reader(call.file.read_bytes()), {}
+    reader, sources = Reader(call.file.read_bytes()), dict[int, str]()
     for number in range(len(reader.program.partitions)):
         delegate = reader.delegate(number)
         known = Notes.unpack(reader.blob(delegate.notes)).sources

@@ -15,11 +15,11 @@ from vkdelegate.edge import primitives  # noqa: F401  (it defines the operator)
 
 # These run with torchvision's globals, so they may name only `torch`.
 def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    return torch.ops.vkdelegate.nms(boxes, scores, None, iou_threshold)  # type: ignore[no-any-return]
+    return torch.ops.vkdelegate.nms(boxes, scores, None, iou_threshold)
 
 
 def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
-    return torch.ops.vkdelegate.nms(boxes, scores, idxs, iou_threshold)  # type: ignore[no-any-return]
+    return torch.ops.vkdelegate.nms(boxes, scores, idxs, iou_threshold)
 
 
 @contextlib.contextmanager

@@ -76,7 +76,7 @@ def taken_results(node: Node) -> dict[Node, int]:
     """The nodes that stand for a call's single results, each with its place among all of those."""
     if not has_several_results(node):
         return {node: 0} if node.users else {}
-    found = {}
+    found: dict[Node, int] = {}
     for user in (each for each in node.users if each.target is operator.getitem):
         index: Any = user.args[1]
         before = len(pytree.tree_leaves(node.meta["val"][:index]))

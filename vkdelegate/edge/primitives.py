@@ -85,7 +85,8 @@ def _random_bits(key: Tensor, stream: int, shape: Sequence[int]) -> Tensor:
     """Philox4x32-10, as in `shaders/include/integers.glsl`, of each element's number and the
     stream."""
     mask, first = 0xFFFFFFFF, np.arange(np.prod(shape, dtype=np.int64), dtype=np.uint64)
-    words, keys = [first, first * 0 + stream, first * 0, first * 0], [int(key), int(key) >> 32]
+    words: list[Any] = [first, first * 0 + stream, first * 0, first * 0]
+    keys = [int(key), int(key) >> 32]
     for _ in range(10):
         left, right = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
         high = right >> 32 ^ words[1] ^ keys[0] & mask, left >> 32 ^ words[3] ^ keys[1] & mask

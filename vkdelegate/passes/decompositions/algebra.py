@@ -30,7 +30,7 @@ def lu_solve(lu: Tensor, pivots: Tensor, b: Tensor, left: bool, transposed: bool
         y = _solve_triangular(lu.mT, y, upper=True, unitriangular=True)
         return y.scatter(-2, order, y)
     y = _solve_triangular(lu, b.gather(-2, order), upper=False, unitriangular=True)
-    return _solve_triangular(lu, y, upper=True)  # type: ignore[no-any-return]
+    return _solve_triangular(lu, y, upper=True)
 
 
 def _checked(x: Tensor, info: Tensor, wanted: bool) -> Any:
@@ -81,7 +81,8 @@ def lu_unpack(lu: Tensor, pivots: Tensor, has_data: bool, has_pivots: bool) -> A
 
 @decomposes(".linalg_lu")
 def lu(a: Tensor, pivots: bool) -> Any:
-    return lu_unpack(*_factor(a, pivot=pivots)[:2], True, True)
+    packed, exchanges, _ = _factor(a, pivot=pivots)
+    return lu_unpack(packed, exchanges, True, True)
 
 
 @decomposes(".cholesky")
@@ -143,7 +144,7 @@ def _is_wide(a: Tensor) -> bool:
 
 
 @decomposes(".linalg_svdvals")
-def singular_values(a: Tensor, *_: Any) -> Tensor:
+def singular_values(a: Tensor, *_driver: Any) -> Tensor:
     if a.numel() == 0:
         return a.new_empty(*a.shape[:-2], _least_side(a))
     scale, orthogonal, _ = _rotated(a.mT if _is_wide(a) else a, False)

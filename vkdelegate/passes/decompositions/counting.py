@@ -41,7 +41,7 @@ def masked_select(x: Tensor, mask: Tensor) -> Sized:
 
 
 @sized_by_data(".index.Tensor")
-def under_a_mask(x: Tensor, indices: list[Tensor | None]) -> Sized:
+def under_a_mask(x: Tensor, indices: list[Any]) -> Sized:
     masks = [n for n, each in enumerate(indices) if each is not None and each.dtype.itemsize == 1]
     if len(masks) != 1:
         return NotImplemented
