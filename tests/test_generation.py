@@ -297,11 +297,11 @@ def test_a_vision_language_model_warns_and_keeps_its_text(name, tmp_path):
 
 
 def test_what_cannot_generate_is_refused(tmp_path):
-    mamba = tf.MambaForCausalLM(tf.MambaConfig(vocab_size=9, hidden_size=8, num_hidden_layers=1))
+    rwkv = tf.RwkvForCausalLM(tf.RwkvConfig(vocab_size=9, hidden_size=8, num_hidden_layers=2))
     for model, message in (
         (torch.nn.ReLU(), "no transformers model"),
         (tmp_path, "cannot load"),
-        (mamba.eval(), "keys and values"),
+        (rwkv.eval(), "keys and values"),
     ):
         with pytest.raises(vkd.ExportError, match=message):
             export(model)

@@ -27,7 +27,7 @@ class Weight:
     is_packed: bool = True
 
 
-# By an operator's packet, or by one overload.
+# By an operator's packet, or by one overload or its name.
 WEIGHTS: dict[Any, Weight] = {
     aten.linear: Weight(1, Axes.OUTPUTS_FIRST),
     aten.mm: Weight(1, Axes.INPUTS_FIRST),
@@ -39,11 +39,13 @@ WEIGHTS: dict[Any, Weight] = {
     aten.conv2d: Weight(1, Axes.FILTERS),
     aten.conv3d: Weight(1, Axes.FILTERS),
     aten.embedding: Weight(0, Axes.OUTPUTS_FIRST, is_packed=False),
+    "transformers.grouped_mm_fallback.default": Weight(1),
 }
 
 
 def weight_of(node: Node) -> Weight | None:
-    return WEIGHTS.get(node.target) or WEIGHTS.get(getattr(node.target, "overloadpacket", None))
+    keys = node.target, getattr(node.target, "overloadpacket", None), str(node.target)
+    return next((WEIGHTS[key] for key in keys if key in WEIGHTS), None)
 
 
 def packs_weight(user: Node, position: int) -> bool:

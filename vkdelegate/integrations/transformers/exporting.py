@@ -18,6 +18,7 @@ from vkdelegate.integrations.transformers.methods import (
     Encode,
     EncoderDecoder,
     Limits,
+    Plan,
 )
 from vkdelegate.program.program import Program
 from vkdelegate.stages import capture, partitioner_from, to_edge
@@ -91,7 +92,8 @@ def export(
     `limits()` gives the room left in the cache, `max_chunk` and the size of the vocabulary. An
     encoder-decoder also has `encode(source)`, which starts a sequence from up to
     `max_source_length` tokens, or from features in the shape of `source`. With a `tokenizer`,
-    `tokenizer_digest()` gives a hash of its vocabulary.
+    `tokenizer_digest()` gives a hash of its vocabulary. A model with a recurrent state takes one
+    token at a time. One whose rotary scaling depends on the length has `plan(count)`.
     """
     partitioner = partitioner_from(partitioner_options)
     model = load_model(model) if isinstance(model, str | os.PathLike) else model
@@ -122,8 +124,11 @@ def export(
                 source = _whisper_features(model)
             decoder = EncoderDecoder(model, length, chunk, source, longest)
             programs["encode"] = _traced(Encode(decoder), source, longest)
+        if decoder.horizon:
+            programs["plan"] = _traced(Plan(decoder.store, decoder.horizon), torch.tensor(1))
+        is_single = decoder.max_chunk == 1
         programs = {
-            "forward": _traced(decoder, ids, chunk),
+            "forward": _traced(decoder, ids[:, :1]) if is_single else _traced(decoder, ids, chunk),
             **programs,
             "limits": _traced(Limits(decoder)),
         }

@@ -77,6 +77,8 @@ def generate(
 
     def tokens(pending: NDArray[np.int64]) -> Iterator[int]:
         for _ in range(min(max_new_tokens, room - ids.size + 1)):
+            if plan := module.methods.get("plan"):
+                pending = np.concatenate([plan(np.array(pending.size, np.int64)), pending])
             for start in range(0, pending.size, chunk):
                 logits = module(pending[None, start : start + chunk])
             yield (token := choose(logits[0]))

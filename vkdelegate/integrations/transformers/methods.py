@@ -1,5 +1,6 @@
 """The methods of a generating program, as PyTorch modules around the unchanged model."""
 
+import contextlib
 import inspect
 from typing import Any
 
@@ -9,6 +10,11 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from vkdelegate.edge.scalars import REQUIRE
 from vkdelegate.integrations.transformers.cache import Store
+from vkdelegate.integrations.transformers.rotary import (
+    Horizon,
+    thresholds_of,
+    without_dynamic_scaling,
+)
 
 
 class Decoder(torch.nn.Module):
@@ -16,8 +22,12 @@ class Decoder(torch.nn.Module):
 
     def __init__(self, model: Any, max_length: int, max_chunk: int) -> None:
         super().__init__()
-        self.model, self.max_chunk = model, max_chunk
+        self.model = model
         self.store = Store(self._example_cache(), max_length)
+        # For several tokens, recurrent layers loop in Python, and some start from an empty state.
+        self.max_chunk = 1 if self.store.is_recurrent else max_chunk
+        thresholds = thresholds_of(model, max_length)
+        self.horizon = Horizon(thresholds, max_length) if thresholds else None
 
     def _example_cache(self) -> Any:
         cache = DynamicCache(config=self.model.config)
@@ -38,8 +48,15 @@ class Decoder(torch.nn.Module):
     def forward(self, input_ids: torch.Tensor) -> torch.Tensor:
         store, count = self.store, input_ids.shape[1]
         fault = f"these tokens would overfill the cache of {store.capacity}"
-        REQUIRE(store.length.item() + count <= store.capacity, fault)
-        logits = self._decode(input_ids, store.view(torch.arange(count) + store.length))
+        used = store.length.item()
+        REQUIRE(used + count <= store.capacity, fault)
+        if self.horizon:
+            self.horizon.require_planned(used, count)
+        positions = torch.arange(count) + store.length
+        with without_dynamic_scaling(self.model, store.capacity), contextlib.ExitStack() as stack:
+            if self.horizon:
+                stack.enter_context(self.horizon.appending(self.model, input_ids, positions))
+            logits = self._decode(input_ids, store.view(positions))
         store.length += count
         return logits
 
@@ -80,6 +97,8 @@ class EncoderDecoder(Decoder):
     def encode(self, source: torch.Tensor) -> None:
         self.cross.replace(self._first_step(source)[0].cross_attention_cache.layers)
         self.store.length.zero_()
+        if self.horizon:
+            self.horizon.planned.zero_()
 
     def _decode(self, input_ids: torch.Tensor, cache: Any) -> torch.Tensor:
         both: Any = EncoderDecoderCache(DynamicCache(), DynamicCache())
@@ -103,6 +122,19 @@ class Encode(torch.nn.Module):
 
     def forward(self, source: torch.Tensor) -> None:
         self.whole.encode(source)
+
+
+class Plan(torch.nn.Module):
+    """`forward` takes the number of tokens that will follow, and gives those that must be fed again
+    before them."""
+
+    def __init__(self, store: Store, horizon: Horizon) -> None:
+        super().__init__()
+        self.register_buffer("length", store.length)
+        self.horizon = horizon
+
+    def forward(self, count: torch.Tensor) -> torch.Tensor:
+        return self.horizon.plan(self.get_buffer("length"), count)
 
 
 class Limits(torch.nn.Module):
