@@ -4,11 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
 from torch import nn
 from torch.export import Dim
 
@@ -142,6 +144,42 @@ def test_a_text_encoder_takes_every_length_and_batch(run):
     for size in ((1, 1), (3, 20)):
         words, mask = ids(50, *size), torch.ones(size, dtype=torch.int64)
         assert_close(module(words, attention_mask=mask).logits, model(words).logits.detach())
+
+
+def save_sentence_model(pooling, *later):
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=50, **SMALL)).eval()
+    model.save_pretrained("bert")
+    steps = [{"type": f"models.{x}", "path": x} for x in ("Transformer", "Pooling", *later)]
+    Path("bert/modules.json").write_text(json.dumps(steps))
+    Path("bert/Pooling").mkdir()
+    Path("bert/Pooling/config.json").write_text(json.dumps(pooling))
+    return model.requires_grad_(False)
+
+
+def test_a_sentence_model_embeds_with_each_kind_of_pooling_and_padding(run):
+    modes = ["lasttoken", "cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean"]
+    model = save_sentence_model({"pooling_mode": modes}, "Dense", "Normalize")
+    weight = r(5, 6 * SMALL["hidden_size"]) / 20
+    dense = {"in_features": weight.shape[1], "out_features": 5, "bias": False}
+    dense["activation_function"] = "torch.nn.modules.activation.Tanh"
+    Path("bert/Dense").mkdir()
+    Path("bert/Dense/config.json").write_text(json.dumps(dense))
+    save_file({"linear.weight": weight}, "bert/Dense/model.safetensors")
+    run("export", "bert", "--max-length=9", "--max-batch=2", "--target=portable", "--require-full")
+    words, mask = ids(50, 2, 5), torch.tensor([[1, 1, 1, 0, 0], [0, 0, 1, 1, 1]])
+    module, states = vkd.load("bert.vkd"), model(words, mask).last_hidden_state
+    x, rising = states[mask.bool()].view(2, 3, -1), torch.tensor([1.0, 2, 3]) / 6
+    pooled = torch.cat([x[:, -1], x[:, 0], x.amax(1), x.mean(1), x.sum(1) / 3**0.5, rising @ x], 1)
+    expected = torch.nn.functional.normalize((pooled @ weight.T).tanh())
+    assert_close(module.methods["embed"](words, mask), expected)
+    assert_close(module(words, mask).last_hidden_state, states)
+
+
+def test_a_sentence_model_with_an_unknown_step_keeps_its_plain_pass(run, capsys):
+    save_sentence_model({"pooling_mode_cls_token": True}, "LayerNorm")
+    assert command.main(["export", "bert", "--max-length=9", "--target=portable"]) == 0
+    assert "embeddings: its steps are Transformer, Pooling, LayerNorm" in capsys.readouterr().err
+    assert list(vkd.load("bert.vkd").methods) == ["forward"]
 
 
 def test_a_pt2_file_of_a_transformers_model_opens_in_a_new_process(tmp_path):

@@ -57,8 +57,10 @@ def _defines_a_transformers_class(reason: str) -> bool:
 
 
 class Captured:
-    def __init__(self, exported: ExportedProgram) -> None:
-        self.exported = exported
+    """`others` are further methods, which only go into the program."""
+
+    def __init__(self, exported: ExportedProgram, **others: ExportedProgram) -> None:
+        self.exported, self._others = exported, others
         nodes = graphs.placeholders(exported.graph_module)
         specs = exported.graph_signature.input_specs
         inputs = [n for n, s in zip(nodes, specs, strict=True) if s.kind is InputKind.USER_INPUT]
@@ -69,7 +71,7 @@ class Captured:
     def program(self, partitioner: vkd.VulkanPartitioner, planning: str | None) -> vkd.Program:
         module = self.exported.graph_module
         known = ranges.ranges_of(module, self.exported.range_constraints)
-        edge = vkd.to_edge(self.exported).to_backend(partitioner)
+        edge = vkd.to_edge({"forward": self.exported, **self._others}).to_backend(partitioner)
         return edge.to_program(planning or planning_for(module, known))
 
     def example_arrays(self) -> list[Any] | None:

@@ -53,7 +53,7 @@ def _for_generating(subject: subjects.Subject) -> "vkd.Program":
 
 
 def run(options: argparse.Namespace) -> None:
-    subject = subjects.Subject(options)
+    subject = subjects.Subject(options, embeds=True)
     output = options.output or subject.default_output(".vkd")
     arguments.check_writable(output, options.model)
     if _generates(subject):

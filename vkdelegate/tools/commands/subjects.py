@@ -54,7 +54,9 @@ def describe_run(parser: argparse.ArgumentParser, saved: bool = True) -> None:
 
 
 class Subject:
-    def __init__(self, options: argparse.Namespace) -> None:
+    def __init__(self, options: argparse.Namespace, embeds: bool = False) -> None:
+        """With `embeds`, a sentence-transformers model also gets its method `embed`."""
+        self._embeds = embeds
         self.options, self.name, path = options, options.model, Path(options.model)
         if path.suffix.lower() in _OTHER_FORMATS and not path.is_dir():
             raise vkd.Error(f"{self.name} is neither a .vkd file nor {_SOURCES}")
@@ -94,9 +96,10 @@ class Subject:
         if not self.is_pretrained:
             return captured.Captured(captured.read_archive(self.name))
         with needing("transformers"):
-            from vkdelegate.integrations.transformers.capturing import capture_pretrained
-        sizes = (getattr(self.options, name) for name in _FOR_PRETRAINED)
-        return captured.Captured(capture_pretrained(self.name, *sizes))
+            from vkdelegate.integrations.transformers.capturing import capture_methods
+        length, batch, side = (getattr(self.options, name) for name in _FOR_PRETRAINED)
+        methods = capture_methods(self.name, length, batch, side, self._embeds)
+        return captured.Captured(methods.pop("forward"), **methods)
 
     def eager(self) -> "Eager":
         from vkdelegate.tools.analysis.captured import Eager
