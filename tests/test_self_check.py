@@ -10,7 +10,7 @@ from torch import nn
 from torch.export import Dim
 
 import vkdelegate as vkd
-from tests.harness import Net, assert_close, export, ids, load, r, run_runner, trained
+from tests.harness import Net, assert_close, check, export, ids, load, r, run_runner, trained
 from tests.program_files import Unpacked
 from tests.simulated_gpu import simulate
 
@@ -144,6 +144,10 @@ def test_the_check_leaves_state_alone_and_the_example_out_of_the_file():
     with vkd.load(program) as module:
         assert (module.self_check, module.statistics().dispatches) == ("passed", 0)
         assert module(torch.ones(64)).equal(torch.full([64], 4.0))
+
+
+def test_a_result_that_overflows_only_in_eager_is_no_alarm():
+    check(lambda x: (x.cosh().log(), x.sinh()), (torch.randint(1, 9, [999], dtype=torch.int8),))
 
 
 def test_many_partitions_share_the_room_for_trials():

@@ -238,6 +238,10 @@ class Reference:
             is_narrow = x.dtype is torch.float16 and aten_form(node.target) not in COPIES
             if is_narrow and x.isinf().any() and all(f.tensor.isfinite().all() for f in floats):
                 return value.unknown
+        # Eager's vectorized kernels overflow from 88.5 on, where the true result is still finite.
+        is_hyperbolic = packet in (aten.cosh, aten.sinh)
+        if is_hyperbolic and ((operands[0].tensor.abs() - 89.0).abs() < 1).any():
+            return value.unknown
         if not value.shadows and x.dtype.itemsize > 2 and x.round().equal(x):
             return value  # a mask or a count
         return self._with_error(node, operands, value)
