@@ -148,6 +148,17 @@ def test_the_check_leaves_state_alone_and_the_example_out_of_the_file():
 
 def test_a_result_that_overflows_only_in_eager_is_no_alarm():
     check(lambda x: (x.cosh().log(), x.sinh()), (torch.randint(1, 9, [999], dtype=torch.int8),))
+    check(torch.cosh, (torch.tensor([True, False]),))
+
+
+def test_a_single_number_whose_errors_cancel_is_no_alarm():
+    weight = torch.randint(-8, 9, (1, 12), generator=torch.Generator().manual_seed(90)) / 4
+    model = Net(
+        lambda s, x: nn.functional.linear(x / -5 + torch.arange(12).bfloat16(), s.weight),
+        weight=weight.bfloat16(),
+    )
+    program = export(model, (r(12).bfloat16(),), require_full=True)
+    assert load(program, self_check=True).self_check == "passed"
 
 
 def test_many_partitions_share_the_room_for_trials():

@@ -240,7 +240,7 @@ class Reference:
                 return value.unknown
         # Eager's vectorized kernels overflow from 88.5 on, where the true result is still finite.
         is_hyperbolic = packet in (aten.cosh, aten.sinh)
-        if is_hyperbolic and ((operands[0].tensor.abs() - 89.0).abs() < 1).any():
+        if is_hyperbolic and ((operands[0].tensor.real.float().abs() - 89).abs() < 1).any():
             return value.unknown
         if not value.shadows and x.dtype.itemsize > 2 and x.round().equal(x):
             return value  # a mask or a count

@@ -99,7 +99,11 @@ def digest_of(
     signs = 1 - 2.0 * (row * row * np.uint32(0x9E3779B1) >> 31)
     sums = (plain * signs[:, None]).sum(0)
     drifts = [np.linalg.norm(table(each) - plain, axis=0).max() for each in value.shadows]
-    tolerance = _MARGIN * max(drifts, default=0) + 2e-7 * abs(sums).max() + _NEGLIGIBLE
+    # In a few elements the shadows' errors may cancel by chance, and a device's do not with them.
+    if drifts and value.tensor.is_floating_point():
+        drifts.append(torch.finfo(value.tensor.dtype).eps * np.linalg.norm(plain, axis=0).max())
+    margin = _MARGIN * (1000 if value.is_rough else 100) ** (1 / count**2)
+    tolerance = margin * max(drifts, default=0) + 2e-7 * abs(sums).max() + _NEGLIGIBLE
     if not max(tolerance, abs(sums).max()) < np.finfo(np.float32).max:
         return None
     return Digest(value.tensor.dtype, count, sums.tolist(), float(tolerance))
