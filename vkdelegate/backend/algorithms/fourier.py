@@ -39,11 +39,6 @@ def _turned(steps: Expr, period: Size, is_sine: Expr) -> Expr:
     return fn.sin(fn.divide(angle.to(torch.float32), quarter.to(torch.float32)) * (math.pi / 2))
 
 
-def _kept(graph: Graph, x: Tensor) -> Tensor:
-    """In memory: from the load on, unless its sizes are dynamic."""
-    return Tensor.stored_in(graph.pack(x, graph.limits.window_bytes), x.shape)
-
-
 def _times(graph: Graph, x: Tensor, y: Tensor, sign: int = 1) -> Tensor:
     """The complex product, with the conjugate of `y` for a negative sign. `y` has fewer axes."""
     x, y = graph.share(x), graph.share(y)
@@ -81,7 +76,7 @@ def _split(graph: Graph, x: Tensor, length: int, radix: int, parts: int, sign: i
         return _turned(Position(at[0]) * Position(at[1]), length, ~ex.inside(at[2], 1))
 
     twiddles = graph.once(
-        ("twiddles", radix, rest), lambda: _kept(graph, Tensor.computed([radix, rest, 2], twiddle))
+        ("twiddles", radix, rest), lambda: graph.packed(Tensor.computed([radix, rest, 2], twiddle))
     )
     turned = _times(graph, first.reshape([rows, rest, radix, 2]).move_axis(1, 2), twiddles, sign)
     second = _transform(
@@ -103,7 +98,7 @@ def _as_convolution(graph: Graph, x: Tensor, length: Size, count: Size, sign: in
         value = _turned(square, 2 * length, ~ex.inside(at[1], 1))
         return where(distance < length, value * where(ex.inside(at[1], 1), 1, _minus(sign)), 0)
 
-    conjugate = _kept(graph, Tensor.computed([padded, 2], chirp_at))
+    conjugate = graph.packed(Tensor.computed([padded, 2], chirp_at))
     weighted = _times(graph, x, conjugate.narrow(0, 0, x.shape[1]), -1)
     spectrum, response = (
         _transform(graph, pad_axis(graph, each, 1, padded), padded, padded, 2, -1, _LAST)

@@ -264,6 +264,10 @@ class Graph:
         self.add(Pointwise(output, from_file(_flat_body(x, output))))
         return output
 
+    def packed(self, x: Tensor) -> Tensor:
+        """`x`, read from what `pack` makes of it."""
+        return Tensor.stored_in(self.pack(x, self.limits.window_bytes), x.shape)
+
     def roundable(self, x: Tensor) -> Tensor:
         """`x`, which has just been computed, with leave to store it in 16 bits."""
         body, is_lazy = x.source.body, not x.source.in_memory

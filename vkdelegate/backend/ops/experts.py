@@ -31,7 +31,7 @@ def _expert_of_each(graph: Graph, rows: Size, ends: Tensor) -> Tensor:
 def _product(graph: Graph, x: Tensor, weights: Tensor, chosen: Tensor) -> Tensor:
     """`weights` are [experts, columns, depth]."""
     (rows, depth), (experts, columns, _) = x.shape, weights.shape
-    packed = Tensor.stored_in(graph.pack(weights, graph.limits.window_bytes), weights.shape)
+    packed = graph.packed(weights)
 
     def term(at: Coordinates) -> Expr:
         row, column, step = at
@@ -51,10 +51,8 @@ def grouped_product(graph: Graph, x: Tensor, weights: Tensor, ends: Tensor) -> T
     experts, depth, columns = map(int, weights.shape)
     x, chosen = graph.realize(x), _expert_of_each(graph, x.shape[0], ends)
     # Any row may read any expert, so a piece has all of those, and the columns that fit a binding.
-    most, weights = (
-        max(graph.limits.window_bytes // (4 * experts * depth), 1),
-        weights.move_axis(2, 1),
-    )
+    most = max(graph.limits.window_bytes // (4 * experts * depth), 1)
+    weights = weights.move_axis(2, 1)
     pieces = [
         _product(graph, x, weights.narrow(1, first, min(most, columns - first)), chosen)
         for first in range(0, columns, most)

@@ -14,7 +14,7 @@ from vkdelegate.backend.rewrites.nodes import COPIES, add_stored, spec_of, users
 from vkdelegate.backend.rewrites.quantize import BITS, Quantized, quantize
 from vkdelegate.edge import graphs
 from vkdelegate.edge.dim_order import aten_form
-from vkdelegate.edge.weights import packs_weight, weight_of
+from vkdelegate.edge.weights import weight_of
 
 aten = torch.ops.aten
 
@@ -55,7 +55,7 @@ def _projections(graph_module: GraphModule) -> set[Node]:
 def _grid_of(layer: Node) -> Grid | None:
     """That of its input, if that is bytes less an integer, times a number."""
     weight = weight_of(layer)
-    if not weight or not weight.position or not packs_weight(layer, weight.position):
+    if not weight or not weight.position or not weight.is_packed:
         return None
     node: Any = layer.args[weight.position - 1]
     step, zero = None, None

@@ -128,18 +128,20 @@ class _HybridLayer(_Layer, cache_utils.LinearAttentionLayer):
     """Has both attention's keys and values, and states."""
 
 
-class _StateLayer(cache_utils.LinearAttentionLayer):
-    def __init__(self, used: torch.Tensor) -> None:
-        self._used = used
+class _WithoutKeys:
+    """A model may ask any layer how many tokens it has seen."""
 
-    def get_seq_length(self) -> Any:
-        return self._used
-
-
-class _EmptyLayer(cache_utils.DummyLayer):
     def __init__(self, used: torch.Tensor) -> None:
         super().__init__()
         self._used = used
 
     def get_seq_length(self) -> Any:
         return self._used
+
+
+class _StateLayer(_WithoutKeys, cache_utils.LinearAttentionLayer):
+    """Has only states."""
+
+
+class _EmptyLayer(_WithoutKeys, cache_utils.DummyLayer):
+    """Keeps nothing."""

@@ -63,15 +63,15 @@ class Embedder(nn.Module):
 def embedder_of(model: Any, name: str) -> Embedder | None:
     """None unless sentence-transformers has saved it. Raises if a step is not one of those here."""
     try:
-        cached_file(name, "modules.json")
+        listing = _file(name, "modules.json")
     except OSError:
         return None
     try:
-        listed = _json(name, "modules.json")
+        listed = json.loads(listing.read_bytes())
         kinds = [each["type"].rpartition(".")[2] for each in listed]
         if kinds[:2] != ["Transformer", "Pooling"] or set(kinds[2:]) - {"Dense", "Normalize"}:
             raise ExportError(f"its steps are {', '.join(kinds)}")
-        pools = _pools(_json(name, f"{listed[1]['path']}/config.json"))
+        pools = _pools(_config(name, listed[1]["path"]))
         steps = [
             _dense(name, each["path"]) if kind == "Dense" else _Normalize()
             for kind, each in zip(kinds[2:], listed[2:], strict=True)
@@ -81,8 +81,12 @@ def embedder_of(model: Any, name: str) -> Embedder | None:
     return Embedder(model, pools, steps).eval()
 
 
-def _json(name: str, path: str) -> Any:
-    return json.loads(Path(str(cached_file(name, path))).read_bytes())
+def _file(name: str, path: str) -> Path:
+    return Path(str(cached_file(name, path)))
+
+
+def _config(name: str, folder: str) -> Any:
+    return json.loads(_file(name, f"{folder}/config.json").read_bytes())
 
 
 def _pools(config: dict[str, Any]) -> list[str]:
@@ -97,13 +101,13 @@ def _pools(config: dict[str, Any]) -> list[str]:
 
 
 def _dense(name: str, folder: str) -> nn.Module:
-    config = _json(name, f"{folder}/config.json")
+    config = _config(name, folder)
     package, _, function = config["activation_function"].rpartition(".")
     ends = {config.get(f"module_{end}_name") for end in ("input", "output")}
     is_plain = not config.get("use_residual") and ends <= {None, "sentence_embedding"}
     if not is_plain or package not in ("torch.nn.modules.activation", "torch.nn.modules.linear"):
         raise ExportError(f"its step {folder} is not a linear layer and one of PyTorch's functions")
     linear = nn.Linear(config["in_features"], config["out_features"], config["bias"])
-    weights = load_file(str(cached_file(name, f"{folder}/model.safetensors")))
+    weights = load_file(_file(name, f"{folder}/model.safetensors"))
     linear.load_state_dict({key.removeprefix("linear."): each for key, each in weights.items()})
     return nn.Sequential(linear, getattr(nn, function)())

@@ -74,10 +74,11 @@ def generate(
     if ids.min() < 0 or ids.max() >= vocabulary:
         raise InputError(f"the prompt has a token that is not among the model's {vocabulary}")
     ends = {stop} if isinstance(stop, int) else set(stop or ())
+    plan = module.methods.get("plan")
 
     def tokens(pending: NDArray[np.int64]) -> Iterator[int]:
         for _ in range(min(max_new_tokens, room - ids.size + 1)):
-            if plan := module.methods.get("plan"):
+            if plan:
                 pending = np.concatenate([plan(np.array(pending.size, np.int64)), pending])
             for start in range(0, pending.size, chunk):
                 logits = module(pending[None, start : start + chunk])
