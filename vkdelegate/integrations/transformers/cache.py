@@ -21,6 +21,11 @@ _KNOWN_LAYERS = (*_PLAIN_LAYERS, *_LAYERS_WITH_STATES, cache_utils.DummyLayer)
 _KINDS_OF_STATE = ("conv_states", "recurrent_states")
 
 
+def cache_format(wanted: str | None, precision: str) -> str:
+    """How keys and values are stored."""
+    return "fp32"
+
+
 class Store(torch.nn.Module):
     """Each layer's keys and values side by side, [1, heads, capacity, depth + width], its other
     states, and how many positions are in use. `example` is a cache that the model has filled."""

@@ -4,12 +4,12 @@ import os
 from typing import Any
 
 import torch
-import transformers
 from torch.export import Dim, ExportedProgram
 
 from vkdelegate.edge import torch_private
 from vkdelegate.edge.repeats import TracingRepeatsOnce
 from vkdelegate.errors import ExportError, warn
+from vkdelegate.integrations.transformers.cache import cache_format
 from vkdelegate.integrations.transformers.identity import digest_of
 from vkdelegate.integrations.transformers.loading import pretrained
 from vkdelegate.integrations.transformers.methods import (
@@ -19,36 +19,21 @@ from vkdelegate.integrations.transformers.methods import (
     EncoderDecoder,
     Limits,
     Plan,
+    Rewind,
 )
+from vkdelegate.integrations.transformers.models import exportable
+from vkdelegate.integrations.transformers.models import load_model as load_model
 from vkdelegate.program.program import Program
 from vkdelegate.stages import capture, partitioner_from, to_edge
 
 _USUAL_LENGTH, _USUAL_CHUNK = 2048, 512
 
 
-def load_model(name: str | os.PathLike[str]) -> Any:
-    """A causal language model or an encoder-decoder, by its name or folder, in float32."""
-    config, kind = pretrained("AutoConfig", name), "AutoModelForCausalLM"
-    if config.is_encoder_decoder:
-        hears = type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING
-        kind = "AutoModelForSpeechSeq2Seq" if hears else "AutoModelForSeq2SeqLM"
-    elif type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        sees = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-        kind = "AutoModelForImageTextToText" if sees else kind
-    model = pretrained(kind, name, dtype=torch.float32).eval()
-    if not _other_inputs(model.config):  # the class may be that of the language model alone
-        warn_if_text_only(config)
-    return model
-
-
-def _other_inputs(config: Any) -> list[str]:
-    parts = {"vision_config": "images", "audio_config": "sound"}
-    return [kind for name, kind in parts.items() if getattr(config, name, None) is not None]
-
-
 def warn_if_text_only(config: Any) -> None:
     """For an export that takes nothing but tokens."""
-    if others := " or ".join(_other_inputs(config)):
+    parts = {"vision_config": "images", "audio_config": "sound"}
+    kinds = [kind for name, kind in parts.items() if getattr(config, name, None) is not None]
+    if others := " or ".join(kinds):
         warn(f"only this {config.model_type} model's text part is exported; it takes no {others}")
 
 
@@ -84,6 +69,8 @@ def export(
     source: torch.Tensor | None = None,
     max_source_length: int | None = None,
     tokenizer: Any = None,
+    cache: str | None = None,
+    calibration: str | None = None,
     **partitioner_options: Any,
 ) -> Program:
     """A program with a cache of `max_length` tokens as its state, for one sequence at a time.
@@ -96,23 +83,19 @@ def export(
     token at a time. One whose rotary scaling depends on the length has `plan(count)`.
     """
     partitioner = partitioner_from(partitioner_options)
-    model = load_model(model) if isinstance(model, str | os.PathLike) else model
-    if not isinstance(model, transformers.PreTrainedModel) or not model.can_generate():
-        raise ExportError(f"a {type(model).__name__} is no transformers model that can generate")
-    if model.training or model.dtype is not torch.float32:
-        raise ExportError(
-            "the model must be in float32 and not training; call model.float().eval()"
-        )
+    name = model if isinstance(model, str | os.PathLike) else None
+    model = exportable(model, partitioner, calibration, tokenizer)
     if tokenizer is not None and not hasattr(tokenizer, "get_vocab"):
         raise ExportError(f"a {type(tokenizer).__name__} is no tokenizer")
-    warn_if_text_only(model.config)
+    warn_if_text_only(model.config if name is None else pretrained("AutoConfig", name))
     most = longest_sequence(model.config)
     length = checked_length("max_length", max_length, _USUAL_LENGTH, most)
     chunk = checked_length("max_chunk", max_chunk, _USUAL_CHUNK, length)
+    kept = cache_format(cache, partitioner.precision)
     ids, programs = torch.zeros(1, 2, dtype=torch.int64), {}
     with torch.no_grad():
         if not model.config.is_encoder_decoder:
-            decoder = Decoder(model, length, chunk)
+            decoder = Decoder(model, length, chunk, kept)
         else:
             longest = None
             if model.main_input_name == "input_ids":
@@ -122,7 +105,7 @@ def export(
                 )
             elif source is None:
                 source = _whisper_features(model)
-            decoder = EncoderDecoder(model, length, chunk, source, longest)
+            decoder = EncoderDecoder(model, length, chunk, source, longest, kept)
             programs["encode"] = _traced(Encode(decoder), source, longest)
         if decoder.horizon:
             programs["plan"] = _traced(Plan(decoder.store, decoder.horizon), torch.tensor(1))
@@ -131,6 +114,7 @@ def export(
             "forward": _traced(decoder, ids[:, :1]) if is_single else _traced(decoder, ids, chunk),
             **programs,
             "limits": _traced(Limits(decoder)),
+            "rewind": _traced(Rewind(decoder), torch.tensor(0)),
         }
     if tokenizer is not None:
         programs["tokenizer_digest"] = _traced(Constant(digest_of(tokenizer)))

@@ -20,7 +20,7 @@ from vkdelegate.integrations.transformers.rotary import (
 class Decoder(torch.nn.Module):
     """`forward` appends tokens to the cache, and gives the logits that follow the last of them."""
 
-    def __init__(self, model: Any, max_length: int, max_chunk: int) -> None:
+    def __init__(self, model: Any, max_length: int, max_chunk: int, cache: str = "fp32") -> None:
         super().__init__()
         self.model = model
         self.store = Store(self._example_cache(), max_length)
@@ -74,9 +74,10 @@ class EncoderDecoder(Decoder):
         max_chunk: int,
         source: torch.Tensor,
         max_source: int | None,
+        cache: str = "fp32",
     ) -> None:
         self._source, self._is_masked = source, max_source is not None
-        super().__init__(model, max_length, max_chunk)
+        super().__init__(model, max_length, max_chunk, cache)
         cross = self._example.cross_attention_cache
         self.cross = Store(cross, max_source or cross.get_seq_length())
         del self._source, self._example
@@ -135,6 +136,26 @@ class Plan(torch.nn.Module):
 
     def forward(self, count: torch.Tensor) -> torch.Tensor:
         return self.horizon.plan(self.get_buffer("length"), count)
+
+
+class Rewind(torch.nn.Module):
+    """`forward` cuts the sequence back to at most `count` tokens, and gives how many are left. That
+    is 0 where the cache cannot go back so far. What the encoder gave stays."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        super().__init__()
+        self.store, self.horizon = decoder.store, decoder.horizon
+
+    def forward(self, count: torch.Tensor) -> torch.Tensor:
+        length = self.store.length
+        kept = count.clamp(min=0).minimum(length)
+        states = [x for name, x in self.store.named_buffers() if "_states" in name]
+        if states or self.horizon:
+            kept = torch.where(kept == length, kept, 0)
+        for state in (*states, *([self.horizon.planned] if self.horizon else ())):
+            state.masked_fill_(kept == 0, 0)
+        length.copy_(kept)
+        return kept
 
 
 class Limits(torch.nn.Module):
