@@ -1,5 +1,6 @@
 #include "execute/memories.h"
 
+#include <algorithm>
 #include <cstring>
 #include <random>
 
@@ -50,6 +51,39 @@ void Memories::reserve(const schema::Range& range) {
   staging_.grow(buffers_[range.memory()], end, home_of(memory, end));
 }
 
+bool Memories::is_fixed(const schema::Range& range) const {
+  return scalars_.is_constant(range.offset()) && scalars_.is_constant(range.nbytes()) &&
+         !program_.memories()->Get(range.memory())->growable();
+}
+
+std::vector<Span> Memories::numbers_read_first() {
+  const auto& methods = *program_.methods();
+  std::vector<Span> first, later;
+  for (uint32_t block = 0; block < program_.blocks()->size(); ++block) {
+    bool is_first = std::any_of(methods.begin(), methods.end(),
+                                [&](const schema::Method* each) { return each->body() == block; });
+    for (const schema::Instruction* step : *program_.blocks()->Get(block)->instructions()) {
+      if (const auto* read = step->action_as_Read()) {
+        const schema::Range& source = *read->source();
+        if (is_fixed(source)) (is_first ? first : later).push_back(resolve(source));
+      } else if (!step->action_as_Check() && !step->action_as_Assign()) {
+        is_first = false;
+      }
+    }
+  }
+  std::vector<Span> found;
+  for (const Span& span : first) {
+    const auto meets = [&](const Span& other) { return span.overlaps(other); };
+    const auto meets_state = [&](const auto& state) { return meets(state.first); };
+    if (span.nbytes <= kVectorBytes && std::any_of(state_.begin(), state_.end(), meets_state) &&
+        std::none_of(later.begin(), later.end(), meets) &&
+        std::none_of(found.begin(), found.end(), meets)) {
+      found.push_back(span);
+    }
+  }
+  return found;
+}
+
 void Memories::initialize(File& file) {
   for (const schema::Initializer* initializer : *program_.initializers()) {
     const Span span = resolve(*initializer->place());
@@ -60,6 +94,7 @@ void Memories::initialize(File& file) {
     staging_.fill(span, pattern);
     if (initializer->is_state()) state_.emplace_back(span, std::move(pattern));
   }
+  staging_.mirror(numbers_read_first());
   if (!program_.seed()) return;
   std::random_device entropy;
   seed(uint64_t{entropy()} << 32 | entropy());

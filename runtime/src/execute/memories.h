@@ -26,6 +26,10 @@ class Memories {
   uint64_t nbytes() const;
 
  private:
+  bool is_fixed(const schema::Range& range) const;
+  // The numbers of the state that methods read before they do any work, and at no other time.
+  std::vector<Span> numbers_read_first();
+
   const schema::Program& program_;
   Scalars& scalars_;
   Staging& staging_;

@@ -7,11 +7,18 @@ namespace vkd {
 namespace {
 
 constexpr uint64_t kFillPiece = uint64_t{4} << 20;
+// A mirror starts with a word that is set. The device copies that to the stamp when it copies the
+// numbers, and each write clears the stamp. So a run that ends early leaves none.
+constexpr uint64_t kStampBytes = 4, kStampOffset = kAlignment, kNumbersOffset = 2 * kAlignment;
 
 void invalidate_mapped(const std::vector<Span>& spans) {
   for (const Span& span : spans) {
     if (span.buffer->mapped) span.buffer->before_host_read(span.offset, span.nbytes);
   }
+}
+
+bool is_same(const Span& a, const Span& b) {
+  return a.buffer == b.buffer && a.offset == b.offset && a.nbytes == b.nbytes;
 }
 
 }  // namespace
@@ -52,6 +59,12 @@ void Staging::stage(const std::vector<Span>& spans) {
 
 const std::vector<uint8_t*>& Staging::begin_write(const std::vector<Span>& spans) {
   stream_.finish();
+  if (mirror_) {
+    mirror_->before_host_read();
+    is_mirror_current_ = mirror_->mapped[kStampOffset] != 0;
+    std::memset(mirror_->mapped + kStampOffset, 0, kStampBytes);
+    mirror_->after_host_write(kStampOffset, kStampBytes);
+  }
   stage(spans);
   // Wider ranges are flushed afterwards, which must not undo what the device wrote to them.
   invalidate_mapped(spans);
@@ -66,9 +79,31 @@ void Staging::end_write(const std::vector<Span>& spans, Recording& site) {
   stream_.copy(site, transfers_);
 }
 
-const std::vector<uint8_t*>& Staging::begin_read(const std::vector<Span>& spans, Recording& site) {
+void Staging::mirror(std::vector<Span> numbers) {
+  if (numbers.empty()) return;
+  mirrored_ = std::move(numbers);
+  const uint64_t nbytes = kNumbersOffset + mirrored_.size() * kVectorBytes;
+  mirror_ = std::make_unique<Buffer>(device_, nbytes, Home::kHost);
+  std::memset(mirror_->mapped, 0, nbytes);
+  std::memset(mirror_->mapped, 1, kStampBytes);
+  mirror_->after_host_write();
+}
+
+Span Staging::mirror_of(size_t index) const {
+  return mirror_->span(kNumbersOffset + index * kVectorBytes, mirrored_[index].nbytes);
+}
+
+void Staging::stage_read(const std::vector<Span>& spans) {
   stage(spans);
   for (Transfer& transfer : transfers_) std::swap(transfer.source, transfer.destination);
+}
+
+const std::vector<uint8_t*>& Staging::begin_read(const std::vector<Span>& spans, Recording& site) {
+  stage_read(spans);
+  for (size_t i = 0; i < mirrored_.size(); ++i) transfers_.push_back({mirrored_[i], mirror_of(i)});
+  if (mirror_) {
+    transfers_.push_back({mirror_->span(0, kStampBytes), mirror_->span(kStampOffset, kStampBytes)});
+  }
   stream_.copy(site, transfers_);
   return pointers_;
 }
@@ -80,10 +115,14 @@ void Staging::end_read(const std::vector<Span>& spans) {
 }
 
 const uint8_t* Staging::read(const Span& span, Recording& site) {
+  for (size_t i = 0; i < mirrored_.size() && is_mirror_current_; ++i) {
+    if (is_same(mirrored_[i], span)) return mirror_->mapped + mirror_of(i).offset;
+  }
   one_[0] = span;
-  const uint8_t* const bytes = begin_read(one_, site)[0];
+  stage_read(one_);
+  stream_.copy(site, transfers_);
   end_read(one_);
-  return bytes;
+  return pointers_[0];
 }
 
 void Staging::fill(const Span& span, const std::vector<uint8_t>& pattern) {

@@ -18,6 +18,9 @@ class Staging {
   const std::vector<uint8_t*>& begin_read(const std::vector<Span>& spans, Recording& site);
   void end_read(const std::vector<Span>& spans);
   const uint8_t* read(const Span& span, Recording& site);
+  // Has these numbers come along with each `begin_read`, so that a `read` of one needs no
+  // submission. Each must be read only right after a run's inputs have been written.
+  void mirror(std::vector<Span> numbers);
   // Fills a span with a pattern, over and over.
   void fill(const Span& span, const std::vector<uint8_t>& pattern);
 
@@ -26,11 +29,16 @@ class Staging {
 
  private:
   void stage(const std::vector<Span>& spans);
+  void stage_read(const std::vector<Span>& spans);
+  Span mirror_of(size_t index) const;
 
   Device& device_;
   Stream& stream_;
   std::unique_ptr<Buffer> buffer_;
   Recording fill_site_;
+  std::vector<Span> mirrored_;
+  std::unique_ptr<Buffer> mirror_;
+  bool is_mirror_current_ = false;
   // Kept between calls so that a run allocates nothing.
   std::vector<Span> one_{1};
   std::vector<uint8_t*> pointers_;
