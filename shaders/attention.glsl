@@ -2,7 +2,8 @@
   One invocation takes one query and one part of the keys, a few keys at a turn. It keeps the
   weighted sum of their values in registers, relative to the greatest score so far, so no score is
   ever stored. A workgroup has neighbouring queries of the heads that read the same keys. Without
-  `steps`, the products are written out, and the query stays in registers too.
+  `steps`, the products are written out, and the query stays in registers too. Values from a narrow
+  cache are codes, whose `scales` join the weights.
 
   The output is [batch, part, query, head, value]. With several parts, the sums are left
   undivided, and the greatest score and the total weight follow each row.
@@ -64,6 +65,9 @@ void main() {
 {% for score in scores %}
     float weight{{ loop.index0 }} = f32_exp({{ score }} - base);
     total += weight{{ loop.index0 }};
+{% endfor %}
+{% for scale in scales %}
+    weight{{ loop.index0 }} *= {{ scale }};
 {% endfor %}
 {% for loads, vectors in values %}
   {% set sum = "sum%d" % loop.index0 %}

@@ -11,7 +11,7 @@
 
 {% set height, span = 1, side * side %}
 {% set slices = span // lanes %}
-{% set control = "unroll" if tuning.attention.staged else "dont_unroll" %}
+{% set control = "unroll" if unrolled else "dont_unroll" %}
 {% set value = "value_at(batch, min(first + slice + turn * %d, end - 1), min(lane, %d))" % (slices, quads - 1) %}
 layout(local_size_x = {{ span }}) in;
 
@@ -31,7 +31,7 @@ void main() {
     [[{{ control }}]] for (int step = 0; step < {{ steps }}; ++step) {
       products = fma(query_at(batch, top, step), key_at(batch, min(first + thread, end - 1), step), products);
     }
-{% if tuning.attention.staged %}
+{% if unrolled %}
     // Loaded here, so that the wait for them passes during the scoring.
     vec4 values[{{ lanes }}];
     [[unroll]] for (int turn = 0; turn < {{ lanes }}; ++turn) values[turn] = {{ value }};
@@ -58,7 +58,7 @@ void main() {
     [[{{ control }}]] for (int turn = 0; turn < {{ lanes }}; ++turn) {
       int key = slice + turn * {{ slices }};
       total += weights[key];
-      sum = fma(vec4(weights[key]), mix(vec4(0), {{ "values[turn]" if tuning.attention.staged else value }}, bvec4(first + key < end)), sum);
+      sum = fma(vec4(weights[key]), mix(vec4(0), {{ "values[turn]" if unrolled else value }}, bvec4(first + key < end)), sum);
     }
   }
 

@@ -1,6 +1,7 @@
 {#
   One invocation takes one line, and its steps in order. At each it updates one element of the
-  output, which has been filled before and has a word or two per element.
+  output, which has been filled before and has a word or two per element. If the elements are
+  smaller, a line here is four of them.
 #}
 {% include "include/prelude.glsl" %}
 

@@ -13,6 +13,7 @@ from torch.export.graph_signature import InputKind, OutputKind, OutputSpec
 from torch.fx import GraphModule, Node
 
 from vkdelegate.edge import constants, graphs, metadata, parts, scalars, torch_private, writes
+from vkdelegate.edge.cache_rows import PACK, ROTATE, UNPACK
 from vkdelegate.edge.torch_private import OpOverload, pytree
 from vkdelegate.edge.values import refresh_values
 from vkdelegate.edge.writes import NeedsRetrace
@@ -97,7 +98,7 @@ def _is_plain(node: Node) -> bool:
     if not isinstance(node.target, OpOverload):
         return node.op == "call_function" and scalars.is_arithmetic(node)
     return (
-        node.target.namespace == "aten"
+        (node.target.namespace == "aten" or node.target in (PACK, UNPACK, ROTATE))
         and node.meta.get("val") is not None
         and torch.Tag.inplace_view not in node.target.tags
     )

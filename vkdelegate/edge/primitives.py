@@ -11,7 +11,7 @@ from vkdelegate.edge.dim_order import library
 from vkdelegate.edge.torch_private import OpOverload
 
 
-def _define(
+def define(
     schema: str, fake: Callable[..., Tensor]
 ) -> Callable[[Callable[..., Tensor]], OpOverload]:
     def register(eager: Callable[..., Tensor]) -> OpOverload:
@@ -102,31 +102,31 @@ def _suppressed(boxes: Tensor, scores: Tensor, groups: Tensor | None, threshold:
     ]
 
 
-PART = _define(
+PART = define(
     "part(Tensor z, bool imaginary) -> Tensor",
     lambda z, _: z.new_empty(z.shape, dtype=z.dtype.to_real()),
 )(_part)
 for _key in ("Conjugate", "Negative"):  # or else PyTorch would resolve those by a copy first
     library.impl("part", torch.library.fallthrough_kernel, _key)
-UNLESS = _define("unless(Tensor x, Tensor failed, str fault) -> Tensor", _alike)(_unless)
-FOURIER = _define(
+UNLESS = define("unless(Tensor x, Tensor failed, str fault) -> Tensor", _alike)(_unless)
+FOURIER = define(
     "fourier(Tensor x, SymInt length, SymInt count, int parts, int sign) -> Tensor",
     lambda x, _, count, parts, sign: x.new_empty([*x.shape[:-2], count, parts]),
 )(_fourier)
-ROW_ORDER = _define(
+ROW_ORDER = define(
     "row_order(Tensor pivots, SymInt rows) -> Tensor",
     lambda pivots, rows: pivots.new_empty([*pivots.shape[:-1], rows], dtype=torch.int64),
 )(_row_order)
-ORTHOGONALIZED = _define("orthogonalized(Tensor x, SymInt rows) -> Tensor", _alike)(_orthogonalized)
-SURVIVORS = _define(
+ORTHOGONALIZED = define("orthogonalized(Tensor x, SymInt rows) -> Tensor", _alike)(_orthogonalized)
+SURVIVORS = define(
     "survivors(Tensor boxes, Tensor? groups, float threshold) -> Tensor",
     lambda boxes, *_: boxes.new_empty(boxes.shape[:-1], dtype=torch.bool),
 )(_survivors)
-RANDOM_BITS = _define(
+RANDOM_BITS = define(
     "random_bits(Tensor key, int stream, SymInt[] shape) -> Tensor",
     lambda key, _, shape: key.new_empty(shape),
 )(_random_bits)
-NMS = _define(
+NMS = define(
     "nms(Tensor boxes, Tensor scores, Tensor? groups, float threshold) -> Tensor",
     lambda boxes, *_: boxes.new_empty(
         [torch.library.get_ctx().new_dynamic_size()], dtype=torch.int64

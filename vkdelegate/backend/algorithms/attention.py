@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from vkdelegate.backend.algorithms.padding import at_or, pad_axis
+from vkdelegate.backend.algorithms.padding import at_or, join, pad_axis
 from vkdelegate.backend.algorithms.products import batched_product
 from vkdelegate.backend.algorithms.reductions import PEAK, attention_softmax, reduce
 from vkdelegate.backend.ir import expr as ex
@@ -14,7 +14,7 @@ from vkdelegate.backend.ir import functions as fn
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.attention_kernels import Attention, AttentionLayer
 from vkdelegate.backend.ir.buffer import Role
-from vkdelegate.backend.ir.expr import Expr, Rewriter
+from vkdelegate.backend.ir.expr import Expr, Load, Rewriter
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import SUM, View
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, axes, replaced
@@ -116,10 +116,28 @@ def _heads_per_key(key: Tensor, value: Tensor) -> int:
     return 1
 
 
-def fused(graph: Graph, layer: AttentionLayer, parts: int, template: str) -> Tensor:
-    """One kernel that never stores the scores, over so many parts of the keys."""
-    operands = (x.tensor() for x in (layer.query, layer.key, layer.value))
-    query, key, value = (graph.in_vectors(x, x.rank - 1) for x in operands)
+def _in_vectors(graph: Graph, operand: View) -> Tensor:
+    """A narrow cache stays where it is."""
+    x = operand.tensor()
+    return graph.in_vectors(x, x.rank - 1) if isinstance(operand.element, Load) else x
+
+
+def fused(graph: Graph, layer: AttentionLayer, parts: int, widest: int, template: str) -> Tensor:
+    """Kernels that never store the scores, over so many parts of the keys. Each takes up to
+    `widest` columns of the values."""
+    query, key, value = (_in_vectors(graph, x) for x in (layer.query, layer.key, layer.value))
+    step = sizes.round_up(sizes.ceil_divide(layer.width, sizes.ceil_divide(layer.width, widest)), 4)
+    results = []
+    for first in range(0, layer.width, step):
+        columns = value.narrow(-1, first, min(step, layer.width - first))
+        results.append(_in_one_kernel(graph, layer, [query, key, columns], parts, template))
+    return join(graph, results, results[0].rank - 1)
+
+
+def _in_one_kernel(
+    graph: Graph, layer: AttentionLayer, operands: Sequence[Tensor], parts: int, template: str
+) -> Tensor:
+    query, key, value = operands
     *lead, queries, depth = query.shape
     (keys, width), all_heads = value.shape[-2:], lead[-1] if lead else 1
     outer = sizes.product(lead[:-1])
@@ -153,11 +171,29 @@ def fused(graph: Graph, layer: AttentionLayer, parts: int, template: str) -> Ten
             template=template,
         )
 
+    starts = [load for load in ex.loads(key.body) if _is_a_start(load)]
+    if starts and not graph.limits.can_bind(kernel().reads):
+        query, start = _behind(graph, starts[0], query)
+        moved = Rewriter(known={starts[0]: start})
+        key, value = (View(x.shape, moved(x.body)).tensor() for x in (key, value))
     if not graph.limits.can_bind(kernel().reads):
         key, value = _side_by_side(graph, key, value)
     graph.add(kernel())
     result = Tensor.stored_in(output, stored)
     return _merged(graph, result, width) if parts > 1 else result
+
+
+def _is_a_start(load: Load) -> bool:
+    """Whether it gives the first slot of a ring."""
+    return load.buffer.count == 1 and load.dtype is torch.int32
+
+
+def _behind(graph: Graph, start: Expr, x: Tensor) -> tuple[Tensor, Expr]:
+    """`x` behind that number in one buffer, which takes one binding."""
+    flat, shape = x.reshape([x.count]), (sizes.normal(x.count + 4),)
+    both = Tensor.computed(shape, lambda at: at_or(flat, [at[0] - 4], start.to(_FLOAT)))
+    both = Tensor.stored_in(graph.write(both), shape)
+    return both.narrow(0, 4, x.count).reshape(x.shape), both.at([ix.ZERO]).to(torch.int32)
 
 
 def _side_by_side(graph: Graph, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:

@@ -56,6 +56,19 @@ def pad(
     return replace(result, border=Border(x, starts)) if whole and zeros and x.count != 0 else result
 
 
+def join(graph: Graph, pieces: Sequence[Tensor], axis: int) -> Tensor:
+    if len(pieces) == 1:
+        return pieces[0]
+    half = len(pieces) // 2
+    left, right = join(graph, pieces[:half], axis), join(graph, pieces[half:], axis)
+    seam = left.shape[axis]
+
+    def body(at: Coordinates) -> Expr:
+        return at_or(left, at, at_or(right, replaced(at, axis, at[axis] - seam), None))
+
+    return graph.compute(replaced(left.shape, axis, seam + right.shape[axis]), [left, right], body)
+
+
 def pad_axis(graph: Graph, x: Tensor, axis: int, length: Size, value: Any = 0) -> Tensor:
     """`x` with `value` appended along an axis, up to `length`."""
     return pad(graph, x, replaced(x.shape, axis % x.rank, length), [0] * x.rank, value)

@@ -33,9 +33,28 @@ def _is_whole_state(x: Tensor) -> bool:
         isinstance(whole, Load)
         and whole.buffer.role is Role.STATE
         and x.source.in_memory
-        and whole.buffer.dtype.itemsize >= 4
         and (x.shape, x.coordinates) == (x.source.shape, axes(x.shape))
     )
+
+
+def _writes_whole_words(values: Tensor, destination: Destination) -> bool:
+    """Whether each element has words of its own, or each four of a step go to one group of four."""
+    steps, *shape = values.shape
+    step, lines = ix.variable("step", steps), sizes.product(shape)
+
+    def of_line(line: ix.Index) -> tuple[Load, Expr]:
+        replaced, active = destination([step, *ix.unflatten(line, tuple(shape))])
+        assert isinstance(replaced, Load)
+        return replaced, active
+
+    if of_line(ix.variable("line", lines))[0].buffer.dtype.itemsize >= 4:
+        return True
+    if (quads := sizes.quotient(lines, 4)) is None:
+        return False
+    start, lane = ix.variable("quad", quads) * 4, ix.variable("lane", 4)
+    (first, first_is_active), (each, is_active) = of_line(start), of_line(start + lane)
+    is_grouped = first.index % 4 is ix.ZERO and each.index - first.index is lane
+    return is_grouped and is_active is first_is_active
 
 
 def _scatter(
@@ -68,12 +87,15 @@ def _updated(graph: Graph, x: Tensor, kernel: Callable[[Buffer, Buffer], Kernel]
 
 
 def update(graph: Graph, x: Tensor, values: Tensor, destination: Destination) -> Tensor | None:
-    """`x` with `values`, [steps, ...], written step by step; None unless `x` is a whole state.
+    """`x` with `values`, [steps, ...], written step by step; None unless `x` is a whole state, of
+    which whole words are written.
 
     For a place in `values`, `destination` gives the element of `x` that it replaces, and whether it
     does. Within a step, no two are the same.
     """
     if not _is_whole_state(x) or sizes.highest(values.shape[0]) > _MOST_STEPS:
+        return None
+    if not _writes_whole_words(values, destination):
         return None
     return _updated(graph, x, lambda state, new: _scatter(graph, state, new, values, destination))
 
@@ -110,6 +132,8 @@ def update_rows(
 
     if not (_is_whole_state(x) and _FEW_STEPS < sizes.highest(steps) <= _MOST_STEPS):
         return update(graph, x, values, among(positions))
+    if not _writes_whole_words(values, among(positions)):
+        return None
     # Steps that cannot meet need no order, and so can fill a device together.
     distinct, one_step = _last_of_each(graph, positions), values.reshape([1, *values.shape])
 

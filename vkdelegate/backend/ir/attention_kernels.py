@@ -1,19 +1,30 @@
 """Attention: what a layer computes, and the kernel that does it without storing the scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir.expr import Expr
+from vkdelegate.backend.ir.expr import Expr, Op, Rewriter
 from vkdelegate.backend.ir.index import Index
-from vkdelegate.backend.ir.kernel import Abstract, Axis, Kernel, View
+from vkdelegate.backend.ir.kernel import SUM, Abstract, Axis, Kernel, View
+from vkdelegate.backend.ir.operations import Operation
 from vkdelegate.backend.ir.types import Types
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
-# An invocation of a fused kernel keeps a row of the result in registers.
-WIDEST = 128
+# A fused kernel keeps a row of the result in registers. A wider head takes several such kernels.
+WIDEST = 256
+
+
+def factors_of(element: Expr, along: Index) -> tuple[Expr, Expr | None]:
+    """An element of a narrow cache as its code and its row's scale. Any other has no scale."""
+    if isinstance(element, Op) and element.operation is Operation.MUL:
+        code, scale = element.operands
+        if along.atom not in scale.variables:
+            return code, scale
+    return element, None
 
 
 @dataclass(frozen=True)
@@ -21,7 +32,8 @@ class AttentionLayer(Abstract):
     """`result` is the score, an expression of `SUM` and of the axes of [..., query, key].
 
     The operands have the same batch axes, the last of which are the heads, and 4 divides their last
-    axes. The output is [outer, queries, heads, width].
+    axes. Each is a load, or else decodes a narrow cache. The output is [outer, queries, heads,
+    width].
     """
 
     query: View
@@ -93,6 +105,13 @@ class Attention(Kernel):
     group: int
     filled: Expr
     operand_type: torch.dtype
+
+    def with_key_scale_in_score(self) -> Self:
+        """Where a key is codes times a scale, this multiplies its product once."""
+        codes, scale = factors_of(self.key, self.variables[3])
+        if scale is None:
+            return self
+        return replace(self, key=codes, result=Rewriter(known={SUM: SUM * scale})(self.result))
 
     @property
     def types(self) -> Types:

@@ -15,6 +15,7 @@ from vkdelegate.edge.sizes import Size
 
 # The largest allocation that every device allows.
 LARGEST_BYTES = 1 << 30
+TOO_LARGE = "it needs a tensor of more than 1 GiB, the most that every device can allocate"
 # The largest range that every device can bind as one storage buffer, and the least that a target
 # may keep to.
 WINDOW_BYTES, LEAST_WINDOW_BYTES = 128 << 20, 1024

@@ -15,7 +15,7 @@ import torch
 from vkdelegate.backend.ir import dtypes
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir.buffer import GUARANTEED, LARGEST_BYTES, Buffer, Limits, Role
+from vkdelegate.backend.ir.buffer import GUARANTEED, LARGEST_BYTES, TOO_LARGE, Buffer, Limits, Role
 from vkdelegate.backend.ir.calls import Origin
 from vkdelegate.backend.ir.expr import Expr, Load, Rewriter
 from vkdelegate.backend.ir.kernel import Alias, Kernel, Pointwise, element_of
@@ -113,10 +113,7 @@ class Graph:
 
     def buffer(self, dtype: torch.dtype, count: Size, role: Role, **fields: Any) -> Buffer:
         buffer = Buffer(dtype, count, role, **fields)
-        require(
-            not _is_plain(count) or buffer.nbytes <= LARGEST_BYTES,
-            "it needs a tensor of more than 1 GiB, the most that every device can allocate",
-        )
+        require(not _is_plain(count) or buffer.nbytes <= LARGEST_BYTES, TOO_LARGE)
         return buffer
 
     def constant(self, data: torch.Tensor, format: Format = Format.EXACT) -> Tensor:

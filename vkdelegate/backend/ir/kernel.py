@@ -297,7 +297,8 @@ class Scatter(Kernel):
 
     Lines never meet, so each takes its steps in order. Without `combine` they may meet, and the
     greatest int32 stays. With a `base`, `start` copies that input; and if the output is one of the
-    partition's, the caller has seen to that.
+    partition's, the caller has seen to that. An output of less than 32 bits is only overwritten,
+    and each four lines go to one group of four.
     """
 
     line_count: Size
@@ -316,6 +317,11 @@ class Scatter(Kernel):
     def reads(self) -> list[Buffer]:
         return list(dict.fromkeys([*super().reads, *filter(None, [self.base])]))
 
+    @property
+    def lines_at_once(self) -> int:
+        """Of one invocation, so that no word has two writers."""
+        return 4 if self.output.dtype.itemsize < 4 else 1
+
     def may_overwrite(self, buffer: Buffer, output: Buffer) -> bool:
         return buffer is self.base and buffer not in super().reads
 
@@ -330,7 +336,7 @@ class Scatter(Kernel):
     @property
     def axes(self) -> list[Axis]:
         steps = Axis("step", self.step_count, longest=16384)  # within any target's loop limit
-        return [*super().axes, steps, Axis("line", self.line_count)]
+        return [*super().axes, steps, Axis("line", self.line_count, self.lines_at_once)]
 
     @property
     def expressions(self) -> list[Expr]:

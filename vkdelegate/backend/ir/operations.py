@@ -66,6 +66,8 @@ class Operation(enum.Enum):
     ROUND = _spelled("roundEven({})")
     AS_FLOAT16 = _spelled("f32_as_float16({})")
     AS_BFLOAT16 = _spelled("f32_as_bfloat16({})")
+    # Its operand. If that is a load of float16, the device may convert it, and flush denormals.
+    FLUSHED = _spelled("{}")
 
     LT = _spelled("f32_lt({}, {})", "{} < {}", "i64_lt({}, {})", "!{} && {}")
     LE = _spelled("f32_le({}, {})", "{} <= {}", "i64_le({}, {})", "!{} || {}")

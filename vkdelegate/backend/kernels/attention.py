@@ -8,7 +8,7 @@ import torch
 
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir.attention_kernels import Attention
+from vkdelegate.backend.ir.attention_kernels import Attention, factors_of
 from vkdelegate.backend.ir.expr import Expr, Local, Rewriter
 from vkdelegate.backend.ir.kernel import SUM
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
@@ -29,7 +29,9 @@ def iterations(keys: Size, depth: Size, target: Target) -> float:
 
 def build(kernel: Attention, interface: Interface) -> Dispatch:
     printer, runs = Printer(interface, shared=False, addresses=True), interface.split.runs
+    kernel = kernel.with_key_scale_in_score()
     batch, row, key, depth, column = kernel.variables
+    codes, scale = factors_of(kernel.value, column)
     group, steps = (
         interface.target.tuning.attention.keys_at_once,
         sizes.floor_divide(kernel.depth, 4),
@@ -81,11 +83,12 @@ def build(kernel: Attention, interface: Interface) -> Dispatch:
         fields["scores"].append(
             printer.value(ex.where(ex.inside(place, kernel.keys), score, -torch.inf))
         )
+    fields["scales"] = [printer.value(Rewriter({key: each})(scale)) for each in keys if scale]
     fields["scoring"] = printer.take()
     quads = range(kernel.width // 4)
     fields["values"] = []
     for q in quads:
-        rows = [vector(kernel.value, column, ix.index(4 * q), each) for each in keys]
+        rows = [vector(codes, column, ix.index(4 * q), each) for each in keys]
         fields["values"].append((printer.take(), [f"vec4({', '.join(row)})" for row in rows]))
     printer.leave()
     fields["setup"] = printer.take()

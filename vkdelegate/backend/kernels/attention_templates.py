@@ -15,7 +15,6 @@ _MOST_PARTS = 16
 _LARGE_SCORES = 32 << 20
 # Fewer keys than this take a workgroup less time than a dispatch that merges parts.
 _LEAST_BLOCKED_KEYS = 512
-_DEEPEST_BLOCKED_HEAD = 128
 # Of one head of keys. So many each get a workgroup of their own.
 _FEW_QUERIES = 4
 
@@ -52,11 +51,15 @@ class PerQuery(Template):
             sizes.typical(kernel.keys) // target.tuning.attention.keys_at_once,
         )
 
+    def widest(self, target: Target) -> int:
+        """The most columns of the values that one kernel takes."""
+        return WIDEST
+
     def applies(self, kernel: AttentionLayer, target: Target) -> bool:
-        is_narrow = isinstance(kernel.width, int) and kernel.width <= WIDEST
+        is_fixed = isinstance(kernel.width, int) and kernel.width > 0
         is_large = 4 * sizes.highest(sizes.normal(kernel.queries * kernel.keys)) > _LARGE_SCORES
         is_wanted = is_large or kernel.cached or target.tuning.attention.always_fused
-        return is_narrow and is_wanted and self._least_parts(kernel, target) <= _MOST_PARTS
+        return is_fixed and is_wanted and self._least_parts(kernel, target) <= _MOST_PARTS
 
     def cost(self, kernel: AttentionLayer, target: Target) -> float:
         return _operand_traffic(kernel, 1)
@@ -64,7 +67,8 @@ class PerQuery(Template):
     def arrange(self, graph: Graph, kernel: AttentionLayer, target: Target) -> None:
         busy = min(self.busy_parts(kernel, target), _MOST_PARTS)
         parts = max(busy, int(self._least_parts(kernel, target)))
-        graph.deliver(algorithm.fused(graph, kernel, parts, self.name), kernel.output)
+        result = algorithm.fused(graph, kernel, parts, self.widest(target), self.name)
+        graph.deliver(result, kernel.output)
 
     def shaders(self, kernel: Attention, target: Target) -> list[Shader]:
         return [Shader(attention.build)]
@@ -78,9 +82,12 @@ class Blocked(PerQuery):
         fewest = max(int(sizes.lowest(kernel.queries)), 1)
         return min(target.capabilities.units // fewest, sizes.typical(kernel.keys) // shortest)
 
+    def widest(self, target: Target) -> int:
+        return min(WIDEST, 4 * target.tuning.attention.invocations)
+
     def applies(self, kernel: AttentionLayer, target: Target) -> bool:
-        fits = isinstance(kernel.depth, int) and 0 < kernel.depth <= _DEEPEST_BLOCKED_HEAD
-        return target.tuning.attention.blocked and fits and super().applies(kernel, target)
+        is_fixed = isinstance(kernel.depth, int) and kernel.depth > 0
+        return target.tuning.attention.blocked and is_fixed and super().applies(kernel, target)
 
     def cost(self, kernel: AttentionLayer, target: Target) -> float:
         return _operand_traffic(kernel, blocked_attention.LEAST_QUERIES)

@@ -22,6 +22,8 @@ from vkdelegate.edge import sizes
 # Of a workgroup's invocations, so many lie along the keys, unless a wide head needs more.
 _LANES = 16
 LEAST_QUERIES = 8
+# The loads of a wider head would not fit in the registers all at once.
+_WIDEST_UNROLLED = 128
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,17 @@ def _matrix_tiles(kernel: Attention, target: Target) -> list[Tile]:
     return [Tile(rows, 4) for rows in (4, 2) if is_whole and fits(downs * rows)]
 
 
+def _staged_tiles(quads: int, target: Target) -> list[Tile]:
+    """Those with whose queries and keys shared memory has room for such heads."""
+    tuning = target.tuning.attention
+
+    def shared_bytes(tile: Tile) -> int:
+        height, span = tuning.invocations // _LANES * tile.rows, _LANES * tile.columns
+        return 16 * (quads | 1) * (height + span) + 4 * height * (span + _LANES)
+
+    return [t for t in tuning.tiles if tuning.staged and shared_bytes(t) <= tuning.shared_bytes]
+
+
 def build(kernel: Attention, interface: Interface) -> Dispatch:
     target, quads = interface.target, max(kernel.depth, kernel.width) // 4
     tuning = target.tuning.attention
@@ -184,31 +197,24 @@ def build(kernel: Attention, interface: Interface) -> Dispatch:
             halves=True,
             cooperative=True,
         )
-    if not tuning.staged:
-        halves = kernel.operand_type is torch.float16 and target.capabilities.half_arithmetic
-        lanes = _lanes_along(kernel.width // 4, _LANES // 2)
-        template = "direct_attention.glsl"
-        return _in_tiles(
-            kernel,
-            interface,
-            template,
-            tuning.masked_tiles if tuning.masked_tiles and loads(kernel.result) else tuning.tiles,
-            lanes,
-            {"scoring": _scoring, "weighing": _weighing},
-            key_step=1,
-            halves=halves,
-        )
-
-    def shared_bytes(tile: Tile) -> int:
-        height, span = tuning.invocations // _LANES * tile.rows, _LANES * tile.columns
-        return 16 * (quads | 1) * (height + span) + 4 * height * (span + _LANES)
-
-    tiles = [tile for tile in tuning.tiles if shared_bytes(tile) <= tuning.shared_bytes]
-    fields = {"line": quads | 1, "key_step": _LANES, "halves": False}
-    return _in_tiles(kernel, interface, "blocked_attention.glsl", tiles, _LANES, {}, **fields)
+    kernel = kernel.with_key_scale_in_score()
+    if tiles := _staged_tiles(quads, target):
+        fields = {"line": quads | 1, "key_step": _LANES, "halves": False}
+        return _in_tiles(kernel, interface, "blocked_attention.glsl", tiles, _LANES, {}, **fields)
+    return _in_tiles(
+        kernel,
+        interface,
+        "direct_attention.glsl",
+        tuning.masked_tiles if tuning.masked_tiles and loads(kernel.result) else tuning.tiles,
+        _lanes_along(kernel.width // 4, _LANES // 2),
+        {"scoring": _scoring, "weighing": _weighing},
+        key_step=1,
+        halves=kernel.operand_type is torch.float16 and target.capabilities.half_arithmetic,
+    )
 
 
 def build_for_few_rows(kernel: Attention, interface: Interface) -> Dispatch:
-    side = 16 if interface.target.tuning.attention.staged else 8
-    lanes = _lanes_along(kernel.width // 4, 8)
-    return _dispatch(kernel, interface, "row_attention.glsl", 1, side=side, lanes=lanes)
+    staged = interface.target.tuning.attention.staged
+    fields = {"side": 16 if staged else 8, "lanes": _lanes_along(kernel.width // 4, 8)}
+    fields["unrolled"] = staged and max(kernel.depth, kernel.width) <= _WIDEST_UNROLLED
+    return _dispatch(kernel.with_key_scale_in_score(), interface, "row_attention.glsl", 1, **fields)

@@ -233,6 +233,8 @@ class Printer:
         if isinstance(expr, ex.Load):
             return self._load(expr)
         assert isinstance(expr, ex.Op)
+        if expr.operation is Operation.FLUSHED and isinstance(load := expr.operands[0], ex.Load):
+            return self._load(load, may_flush=load.buffer.dtype is torch.float16)
         parts = [self.value(operand) for operand in expr.operands]
         if expr.operation is Operation.CHECK:
             status = self._view(self.interface.status(), "uint")
@@ -316,12 +318,13 @@ class Printer:
         at = self._shifted(self.index(index - ahead), shift, width)
         return operand, replace(at, level=self._outermost(load, at.level)), ahead
 
-    def _load(self, load: ex.Load) -> Ref:
+    def _load(self, load: ex.Load, may_flush: bool = False) -> Ref:
         lane, stored, format = load.index % 4, load.buffer.dtype, load.buffer.format
         # Where the place in a group of four is known, one load serves all four.
         grouped = not lane.terms and isinstance(lane.offset, int) and stored is not torch.int64
         is_coded = format is Format.SCALED and self.decoding is not Decoding.QUICK
-        halves = (grouped and format.is_rounded) or (format is Format.SCALED and not is_coded)
+        may_flush |= format.is_rounded
+        halves = not is_coded and ((grouped and may_flush) or format is Format.SCALED)
         operand, at, ahead = self._place(load, 4 if grouped else 1, halves)
         kind = glsl.TYPES[load.dtype]
         if stored.itemsize < 4 and not (halves or is_coded):

@@ -1,6 +1,9 @@
 """Builds `shaders/scatter.glsl`, and chooses how it writes the rows of a state."""
 
+from typing import Any
+
 from vkdelegate.backend.ir import expr as ex
+from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.graph import Graph
 from vkdelegate.backend.ir.kernel import RowUpdate, Scatter
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
@@ -35,19 +38,24 @@ class RowsAtOnce(Template):
 
 def build(kernel: Scatter, interface: Interface) -> Dispatch:
     printer, runs = Printer(interface, shared=False), interface.split.runs
-    step, line = kernel.variables
+    (step, line), unit = kernel.variables, kernel.lines_at_once
     printer.bind_run(kernel.page)
-    fields = {"lines": printer.run("line"), "steps": printer.run("step"), "head": printer.take()}
-    printer.bind(line, "line")
+    fields: dict[str, Any] = {"lines": printer.run("line", unit), "steps": printer.run("step")}
+    fields["head"] = printer.take()
+    own = ix.variable("line", sizes.floor_divide(kernel.line_count, unit))
+    lanes = [kernel.rewritten(ex.Rewriter({line: own * unit + lane})) for lane in range(unit)]
+    printer.bind(own, "line")
     printer.enter()
     printer.bind(step, "step")
-    if kernel.combine is None:
+    if unit > 1:
+        store = printer.store_four(kernel.output, lanes[0].place // 4, [k.result for k in lanes])
+    elif kernel.combine is None:
         held = printer.element(kernel.output, kernel.place)
         store = f"atomicMax({held}, {printer.value(kernel.result)});"
     else:
         updated = kernel.combine(ex.Load(kernel.place, kernel.output), kernel.result)
         store = printer.store(kernel.output, kernel.place, updated)
-    fields |= {"active": printer.value(kernel.active).text, "body": printer.leave()}
+    fields |= {"active": printer.value(lanes[0].active).text, "body": printer.leave()}
     source = render("scatter.glsl", interface, store=store, setup=printer.take(), **fields)
-    workgroups = sizes.ceil_divide(runs["line"][1], interface.target.tuning.workgroup)
+    workgroups = sizes.ceil_divide(runs["line"][1], unit * interface.target.tuning.workgroup)
     return interface.dispatch(kernel, source, workgroups)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from vkdelegate.backend.algorithms.padding import at_or, pad
+from vkdelegate.backend.algorithms.padding import at_or, join, pad
 from vkdelegate.backend.algorithms.updates import update
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.expr import Expr
@@ -15,23 +15,10 @@ from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
 
-def _join(graph: Graph, pieces: Sequence[Tensor], axis: int) -> Tensor:
-    if len(pieces) == 1:
-        return pieces[0]
-    half = len(pieces) // 2
-    left, right = _join(graph, pieces[:half], axis), _join(graph, pieces[half:], axis)
-    seam = left.shape[axis]
-
-    def body(at: Coordinates) -> Expr:
-        return at_or(left, at, at_or(right, replaced(at, axis, at[axis] - seam), None))
-
-    return graph.compute(replaced(left.shape, axis, seam + right.shape[axis]), [left, right], body)
-
-
 @lowers(aten.cat.default)
 def cat(graph: Graph, pieces: Sequence[Tensor], axis: int) -> Tensor:
     pieces = [graph.cast(piece, graph.result.dtype) for piece in pieces if piece.count != 0]
-    return _join(graph, pieces, axis % len(graph.result.shape))
+    return join(graph, pieces, axis % len(graph.result.shape))
 
 
 @lowers(aten.constant_pad_nd.default)

@@ -9,7 +9,7 @@ from transformers import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from vkdelegate.edge.scalars import REQUIRE
-from vkdelegate.integrations.transformers.cache import Store
+from vkdelegate.integrations.transformers.cache import Store, noting_windows
 from vkdelegate.integrations.transformers.rotary import (
     Horizon,
     thresholds_of,
@@ -23,7 +23,9 @@ class Decoder(torch.nn.Module):
     def __init__(self, model: Any, max_length: int, max_chunk: int, cache: str = "fp32") -> None:
         super().__init__()
         self.model = model
-        self.store = Store(self._example_cache(), max_length)
+        with noting_windows() as windows:
+            example = self._example_cache()
+        self.store = Store(example, max_length, cache, windows, max_chunk)
         # For several tokens, recurrent layers loop in Python, and some start from an empty state.
         self.max_chunk = 1 if self.store.is_recurrent else max_chunk
         thresholds = thresholds_of(model, max_length)
@@ -57,7 +59,7 @@ class Decoder(torch.nn.Module):
             if self.horizon:
                 stack.enter_context(self.horizon.appending(self.model, input_ids, positions))
             logits = self._decode(input_ids, store.view(positions))
-        store.length += count
+        store.advance(count)
         return logits
 
 
@@ -79,7 +81,7 @@ class EncoderDecoder(Decoder):
         self._source, self._is_masked = source, max_source is not None
         super().__init__(model, max_length, max_chunk, cache)
         cross = self._example.cross_attention_cache
-        self.cross = Store(cross, max_source or cross.get_seq_length())
+        self.cross = Store(cross, max_source or cross.get_seq_length(), cache)
         del self._source, self._example
 
     def _example_cache(self) -> Any:
@@ -131,11 +133,12 @@ class Plan(torch.nn.Module):
 
     def __init__(self, store: Store, horizon: Horizon) -> None:
         super().__init__()
-        self.register_buffer("length", store.length)
-        self.horizon = horizon
+        self.store, self.horizon = store, horizon
 
     def forward(self, count: torch.Tensor) -> torch.Tensor:
-        return self.horizon.plan(self.get_buffer("length"), count)
+        stale = self.horizon.plan(self.store.length, count)
+        self.store.keep(self.store.length - stale)
+        return self.horizon.first_tokens(stale)
 
 
 class Rewind(torch.nn.Module):
@@ -147,14 +150,11 @@ class Rewind(torch.nn.Module):
         self.store, self.horizon = decoder.store, decoder.horizon
 
     def forward(self, count: torch.Tensor) -> torch.Tensor:
-        length = self.store.length
-        kept = count.clamp(min=0).minimum(length)
-        states = [x for name, x in self.store.named_buffers() if "_states" in name]
-        if states or self.horizon:
-            kept = torch.where(kept == length, kept, 0)
-        for state in (*states, *([self.horizon.planned] if self.horizon else ())):
-            state.masked_fill_(kept == 0, 0)
-        length.copy_(kept)
+        kept = count.clamp(min=0).minimum(self.store.length)
+        kept = torch.where(self.store.can_keep(kept), kept, 0)
+        if self.horizon:
+            kept = self.horizon.rewind(kept)
+        self.store.keep(kept)
         return kept
 
 

@@ -54,13 +54,24 @@ class Horizon(torch.nn.Module):
         self.register_buffer("tokens", torch.zeros(capacity, dtype=torch.int64))
 
     def plan(self, used: Tensor, count: Tensor) -> Tensor:
-        """For `count` more tokens. If they outgrow the plan, it sets `used` to 0, and gives the
-        tokens that were in the cache."""
-        ends = torch.tensor(self.thresholds)
-        stale = torch.where(((self.planned <= ends) & (used + count > ends)).any(), used, 0)
+        """For `count` more tokens. It gives how many must be fed again: none, or if they outgrow
+        the plan, all that are `used`."""
+        stale = torch.where(self._changes_between(self.planned, used + count), used, 0)
         self.planned.copy_(self.planned.maximum(used + count))
-        used.sub_(stale)
-        return self.tokens[torch.arange(len(self.tokens)) < stale]
+        return stale
+
+    def first_tokens(self, count: Tensor) -> Tensor:
+        return self.tokens[torch.arange(len(self.tokens)) < count]
+
+    def rewind(self, count: Tensor) -> Tensor:
+        """Gives `count`, or 0 if so short a sequence has other frequencies than the keys have."""
+        kept = torch.where(self._changes_between(count, self.planned), 0, count)
+        self.planned.copy_(kept)
+        return kept
+
+    def _changes_between(self, shorter: Tensor, longer: Tensor) -> Tensor:
+        ends = torch.tensor(self.thresholds)
+        return ((shorter <= ends) & (longer > ends)).any()
 
     def require_planned(self, used: Any, count: Any) -> None:
         """On numbers alone, so that a refusal comes before any state is written."""
