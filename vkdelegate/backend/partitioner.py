@@ -10,17 +10,20 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from vkdelegate.backend.emit.glslang import CompileError, Glslang
+from vkdelegate.backend.ir.buffer import LARGEST_BYTES, TOO_LARGE
 from vkdelegate.backend.kernels.interface import Interface
 from vkdelegate.backend.kernels.rendering import render
 from vkdelegate.backend.preprocess import Compiler
 from vkdelegate.backend.rewrites.precision import PRECISIONS
-from vkdelegate.backend.rewrites.quantize import BITS
+from vkdelegate.backend.rewrites.quantize import BITS, Known
+from vkdelegate.backend.rewrites.split_weights import first_piece, leads_to_pieces
 from vkdelegate.backend.targets import Target, Wanted, resolve_targets
 from vkdelegate.backend.targets.built_in import with_dots
 from vkdelegate.edge.delegate import Partitioner, Preprocessed
 from vkdelegate.edge.metadata import CallKeys
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.errors import ExportError, warn
+from vkdelegate.passes import to_backend
 
 _QUANTIZING = ("quantized_decomposed.quantize", "aten._int_mm")
 
@@ -71,6 +74,8 @@ class VulkanPartitioner(Partitioner):
         if not isinstance(given, Mapping) or not all(map(callable, given.values())):
             raise ExportError("decompositions must be a dict from operators to functions")
         self.decompositions = dict(given)
+        # Weights that a calibration has quantized, in place of the plain rounding.
+        self.calibrated: Known = {}
         self._refusals: dict[Hashable, str | None] = {}
 
     def suited_to(self, nodes: Sequence[Node]) -> "VulkanPartitioner":
@@ -84,11 +89,25 @@ class VulkanPartitioner(Partitioner):
         return suited
 
     def refusal(self, node: Node, ranges: Ranges) -> str | None:
+        if leads_to_pieces(node) and all(self._cuts(user, ranges) for user in node.users):
+            return None
+        if piece := first_piece(node):
+            nbytes = node.meta["spec"].nbytes
+            is_large = isinstance(nbytes, int) and nbytes > LARGEST_BYTES
+            return TOO_LARGE if is_large else self._compiler.refusal(piece, ranges)
         used = {user.args[1] for user in node.users if user.target is operator.getitem}
         key = CallKeys().of_call(node), frozenset(used), *ranges.items()
         if key not in self._refusals:
             self._refusals[key] = self._compiler.refusal(node, ranges)
         return self._refusals[key]
+
+    def _cuts(self, user: Node, ranges: Ranges) -> bool:
+        """Whether a user of a large constant will run on the device, and take it in pieces."""
+        if leads_to_pieces(user):
+            takes_pieces = all(self._cuts(each, ranges) for each in user.users)
+        else:
+            takes_pieces = first_piece(user) is not None
+        return takes_pieces and to_backend.refusal(self, ranges, user) is None
 
     def preprocess(self, partition: ExportedProgram) -> Preprocessed:
         return self._compiler.compile(partition, self._toolchain[1])
@@ -96,7 +115,7 @@ class VulkanPartitioner(Partitioner):
     @functools.cached_property
     def _compiler(self) -> Compiler:
         options = self.precision, self.weights, self.activations, self.self_check
-        return Compiler(self._toolchain[0], *options, self._has_codes)
+        return Compiler(self._toolchain[0], *options, self._has_codes, self.calibrated)
 
     @functools.cached_property
     def _toolchain(self) -> tuple[list[Target], Glslang]:

@@ -1,6 +1,7 @@
 """Compiles a partition: rewrites it, lowers it once, and then schedules it for every target."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 
@@ -19,7 +20,9 @@ from vkdelegate.backend.ops.lowering import Lowered, lower, lower_alone
 from vkdelegate.backend.rewrites.fold_norms import fold_batch_norms
 from vkdelegate.backend.rewrites.merge_projections import merge_projections
 from vkdelegate.backend.rewrites.precision import assign_halves
+from vkdelegate.backend.rewrites.quantize import Known
 from vkdelegate.backend.rewrites.quantized_layers import quantize_layers
+from vkdelegate.backend.rewrites.split_weights import split_weights
 from vkdelegate.backend.schedule.fusion import live
 from vkdelegate.backend.schedule.scratch import greatest_size
 from vkdelegate.backend.targets import Target
@@ -43,9 +46,10 @@ class Compiler:
         activations: str | None = None,
         self_check: bool = True,
         has_codes: bool = False,
+        calibrated: Known | None = None,
     ) -> None:
         """`has_codes` says that the model quantizes its activations itself."""
-        self._catalog, self._weights = Catalog(), weights
+        self._catalog, self._weights, self._calibrated = Catalog(), weights, calibrated or {}
         self._halves, self._integers = precision == "fp16", activations is not None
         self._check = SelfCheck(self._halves, self._integers) if self_check else None
         dots = self._integers or has_codes
@@ -76,12 +80,14 @@ class Compiler:
         graph_module = graphs.copy_module(partition.graph_module)
         constants.unlift(graph_module, constants.weights_of(partition))
         SpecPropPass()(graph_module)
-        for rewrite in (fold_batch_norms, merge_projections):
+        known = dict(self._calibrated)
+        merge = functools.partial(merge_projections, known=known)
+        for rewrite in (fold_batch_norms, merge, split_weights):
             rewrite(graph_module)
             graphs.erase_unused(graph_module.graph, keep=lambda _: False)
         program = constants.lift(graph_module, partition.range_constraints, partition)
         program = insert_prepack_nodes(program)
-        quantize_layers(program.graph_module, self._weights, self._halves, self._integers)
+        quantize_layers(program.graph_module, self._weights, self._halves, self._integers, known)
         if self._halves:
             assign_halves(program.graph_module, program.range_constraints)
         return program

@@ -21,7 +21,7 @@ from torch.export.graph_signature import (
 from torch.fx import GraphModule, Node
 
 from vkdelegate.edge import graphs, torch_private
-from vkdelegate.edge.dim_order import library
+from vkdelegate.edge.dim_order import aten_form, library
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.spec import specs_of
 from vkdelegate.errors import ExportError
@@ -46,6 +46,19 @@ def stored() -> torch.Tensor:
 
 def constant_of(argument: object) -> torch.Tensor | None:
     return argument.meta.get("constant") if isinstance(argument, Node) else None
+
+
+def is_widening(node: Node) -> bool:
+    """Whether the call casts 16-bit floats to float32, which changes no value."""
+    if aten_form(node.target) is not torch.ops.aten._to_copy.default:
+        return False
+    before, after = graphs.value_of([node.args[0], node])
+    return after.dtype is torch.float32 and before.dtype in (torch.float16, torch.bfloat16)
+
+
+def under_widening(argument: object) -> object:
+    """The node that a widening casts, and anything else as it is."""
+    return argument.args[0] if isinstance(argument, Node) and is_widening(argument) else argument
 
 
 def require_data(name: str, tensor: torch.Tensor) -> None:

@@ -336,3 +336,10 @@ def with_graph(
     result._graph_module, result._graph_signature = graph_module, signature
     result._constants, result._range_constraints = constants, ranges
     return result
+
+
+def without_storage(kind: type[torch.Tensor], like: torch.Tensor, dtype: torch.dtype) -> Any:
+    """A tensor of a subclass whose `__torch_dispatch__` supplies the values."""
+    return torch.Tensor._make_wrapper_subclass(
+        kind, like.shape, like.stride(), dtype=dtype, device=like.device
+    )

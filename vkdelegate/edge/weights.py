@@ -16,6 +16,7 @@ class Axes(enum.Enum):
     OUTPUTS_FIRST = enum.auto()  # [outputs, inputs]
     INPUTS_FIRST = enum.auto()  # [inputs, outputs]
     FILTERS = enum.auto()  # [outputs, inputs, *window], unless the convolution is transposed
+    EXPERTS = enum.auto()  # [experts, inputs, outputs]
     UNKNOWN = enum.auto()
 
 
@@ -39,7 +40,7 @@ WEIGHTS: dict[Any, Weight] = {
     aten.conv2d: Weight(1, Axes.FILTERS),
     aten.conv3d: Weight(1, Axes.FILTERS),
     aten.embedding: Weight(0, Axes.OUTPUTS_FIRST, is_packed=False),
-    "transformers.grouped_mm_fallback.default": Weight(1),
+    "transformers.grouped_mm_fallback.default": Weight(1, Axes.EXPERTS),
 }
 
 

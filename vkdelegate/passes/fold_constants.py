@@ -36,13 +36,18 @@ def _is_foldable(node: Node) -> bool:
     )
 
 
+def _widens_a_matrix(node: Node) -> bool:
+    return constants.is_widening(node) and node.meta["val"].dim() > 1
+
+
 def fold_constants(
     graph_module: GraphModule, runs: Callable[[Node], bool] = lambda _: True
 ) -> None:
     """Replaces work on constants by its result, in one graph.
 
     A result that is a view, or is larger than its sources, would only swell the file. Its node
-    stays, unless the backend cannot run it, which `runs` tells.
+    stays, unless the backend cannot run it, which `runs` tells. A matrix that is cast from 16 bits
+    counts as the float32 constant that it stands for.
     """
     graph = graph_module.graph
     source_bytes: dict[Node, int] = {}
@@ -51,6 +56,8 @@ def fold_constants(
             source_bytes[node] = _nbytes(node.meta["val"])
         elif _is_foldable(node) and all(n in source_bytes for n in node.all_input_nodes):
             source_bytes[node] = sum(source_bytes[n] for n in node.all_input_nodes)
+            if _widens_a_matrix(node):
+                source_bytes[node] *= 2
 
     folded: set[Node] = set()
     computed: set[Node] = set()
@@ -60,6 +67,8 @@ def fold_constants(
             value = node.meta["val"]
             grows = _nbytes(value) > max(source_bytes[node], _SMALL_BYTES)
             stays = (graphs.is_view(node) or grows) and runs(node)
+            if _widens_a_matrix(node):
+                stays = runs(node) and all(runs(user) for user in node.users if user in kept)
             (kept if stays or not isinstance(value, torch.Tensor) else folded).add(node)
         if node in folded or any(user in computed for user in node.users):
             computed.add(node)

@@ -71,7 +71,7 @@ def _digest(tensor: torch.Tensor) -> bytes:
 
 
 def _route_uses(graph_module: GraphModule, packs: Callable[[Node, int], bool]) -> None:
-    references: set[Node] = set()  # the constants and their views
+    references: set[Node] = set()  # the constants, their views, and their casts to float32
     prepacked: dict[Node, Node] = {}
     for node in list(graph_module.graph.nodes):
 
@@ -80,9 +80,8 @@ def _route_uses(graph_module: GraphModule, packs: Callable[[Node, int], bool]) -
                 prepacked[source] = graphs.insert(user, PREPACK, (source,), like=source)
             return prepacked.get(source, source)
 
-        if node.target is constants.stored or (
-            graphs.is_view(node) and node.all_input_nodes[0] in references
-        ):
+        passes_on = graphs.is_view(node) or constants.is_widening(node)
+        if node.target is constants.stored or (passes_on and node.all_input_nodes[0] in references):
             references.add(node)
         elif node.target is not PREPACK and references.intersection(node.all_input_nodes):
             node.args = tuple(

@@ -15,7 +15,7 @@ from vkdelegate.backend.ops.constants import DEQUANTIZE, NORMALIZED, RESCALED, R
 from vkdelegate.backend.rewrites.nodes import COPIES, spec_of
 from vkdelegate.backend.rewrites.quantize import Quantized
 from vkdelegate.edge import graphs, primitives, sizes
-from vkdelegate.edge.constants import PREPACK, constant_of
+from vkdelegate.edge.constants import PREPACK, constant_of, is_widening
 from vkdelegate.edge.dim_order import aten_form
 from vkdelegate.edge.spec import TensorSpec, specs_of
 from vkdelegate.edge.weights import weight_of
@@ -141,6 +141,7 @@ class Reference:
     def _is_made_on_demand(node: Node) -> bool:
         """Inputs and weights, which would fill the memory if all were there at once."""
         is_weight = node.target in _OWN and node.target is not ROUNDABLE
+        is_weight = is_weight or (is_widening(node) and constant_of(node.args[0]) is not None)
         return node.op == "placeholder" or constant_of(node) is not None or is_weight
 
     def _kept_for(self, node: Node) -> Iterator[Node]:
@@ -152,6 +153,8 @@ class Reference:
             return self._values[node]
         if (constant := constant_of(node)) is not None:
             return Value(constant)
+        if is_widening(node):
+            return Value(self._value(node.all_input_nodes[0]).tensor.float())
         if node.op != "placeholder":
             return Value(_OWN[node.target](spec_of(node), *self._arguments(node, {})[0]))
         if node not in self._positions:

@@ -13,7 +13,7 @@ from torch.fx import Graph, Node
 
 from vkdelegate.backend.rewrites.nodes import COPIES
 from vkdelegate.edge import graphs, sizes
-from vkdelegate.edge.constants import constant_of
+from vkdelegate.edge.constants import constant_of, under_widening
 from vkdelegate.edge.dim_order import aten_form
 from vkdelegate.edge.sizes import Ranges
 from vkdelegate.edge.spec import specs_of
@@ -52,7 +52,9 @@ def _is_float(node: Node) -> bool:
 def _is_convolution(node: Node) -> bool:
     """Of constant floats."""
     weight = weight_of(node)
-    return bool(weight and weight.axes is Axes.FILTERS and constant_of(node.args[1]) is not None)
+    if not weight or weight.axes is not Axes.FILTERS:
+        return False
+    return constant_of(under_widening(node.args[1])) is not None
 
 
 def _has_rows(layer: Node, ranges: Ranges) -> bool:

@@ -18,6 +18,10 @@ def fold_batch_norms(graph_module: GraphModule) -> None:
             _fold(node)
 
 
+def _constant(node: Node | None) -> torch.Tensor | None:
+    return constants.constant_of(constants.under_widening(node))
+
+
 def _can_fold(norm: Node) -> bool:
     layer = norm.all_input_nodes[0]
     if getattr(layer.target, "overloadpacket", None) not in _LAYERS or len(layer.users) > 1:
@@ -25,7 +29,7 @@ def _can_fold(norm: Node) -> bool:
     named = graphs.named_arguments(layer)
     parts = [named["weight"], named["bias"], *norm.args[1:5]]
     return (
-        all(part is None or constants.constant_of(part) is not None for part in parts)
+        all(part is None or _constant(part) is not None for part in parts)
         and all(user.args[1] == 0 for user in norm.users)
         and not named.get("transposed")
         and spec_of(layer).dtype is torch.float32
@@ -39,7 +43,7 @@ def _fold(norm: Node) -> None:
     named, statistics = graphs.named_arguments(layer), graphs.named_arguments(norm)
 
     def value(node: Node | None, default: float = 0) -> torch.Tensor:
-        tensor = constants.constant_of(node)
+        tensor = _constant(node)
         return torch.tensor(default, dtype=torch.float64) if tensor is None else tensor.double()
 
     deviation = (value(statistics["running_var"]) + statistics["eps"]).sqrt()

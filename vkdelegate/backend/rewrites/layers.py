@@ -8,7 +8,7 @@ from torch.fx import Node
 from vkdelegate.backend.ops.constants import RESCALED
 from vkdelegate.backend.rewrites.nodes import COPIES, add_call, spec_of
 from vkdelegate.edge import graphs
-from vkdelegate.edge.constants import PREPACK, constant_of
+from vkdelegate.edge.constants import PREPACK, constant_of, is_widening
 from vkdelegate.edge.dim_order import aten_form
 from vkdelegate.edge.spec import DEDICATED, TensorSpec
 from vkdelegate.edge.weights import Axes, packs_weight, weight_of
@@ -19,7 +19,8 @@ _AFFINE = (aten.mul.Tensor, aten.add.Tensor, aten.sub.Tensor)
 
 
 def matrix_of(node: Node) -> tuple[int, tuple[int, ...]] | None:
-    """The position of a weight with a row for each output, and its axes as [rows, *taps, depth]."""
+    """The position of a weight with a row for each output, and its axes as [rows, *taps, depth].
+    Those of a mixture are [experts, rows, depth]."""
     if (weight := weight_of(node)) is None:
         return None
     spec = spec_of(node.args[weight.position])
@@ -30,13 +31,20 @@ def matrix_of(node: Node) -> tuple[int, tuple[int, ...]] | None:
         rows, depth = (1, 0) if named.get("transposed") else (0, 1)
         plain = named["groups"] == 1 or (rows == 0 and spec.shape[1] > 1)
         return (weight.position, (rows, *range(2, len(spec.shape)), depth)) if plain else None
+    if weight.axes is Axes.EXPERTS:
+        return weight.position, (0, 2, 1)
     order = {Axes.OUTPUTS_FIRST: (0, 1), Axes.INPUTS_FIRST: (1, 0)}.get(weight.axes)
     return (weight.position, order) if order and len(spec.shape) == 2 else None
 
 
+def has_experts(layer: Node) -> bool:
+    weight = weight_of(layer)
+    return weight is not None and weight.axes is Axes.EXPERTS
+
+
 def traced(node: Any) -> list[torch.Tensor] | None:
-    """A constant through its views, as [values]; or one that is dequantized, as [codes, scale,
-    offset]."""
+    """A constant through its views, as [values], which may have fewer bits than the node; or one
+    that is dequantized, as [codes, scale, offset]."""
     if (constant := constant_of(node)) is not None:
         if constant.dtype is not torch.int8:
             return [constant]
@@ -53,7 +61,8 @@ def traced(node: Any) -> list[torch.Tensor] | None:
         plain = target not in (aten.as_strided.default, aten.view.dtype) and not node.kwargs
         return [view(part, *node.args[1:]) for part in parts] if plain else None
     if len(parts) == 1:
-        return parts if target in COPIES and wanted.dtype is parts[0].dtype else None
+        is_exact = wanted.dtype is spec_of(node.args[0]).dtype or is_widening(node)
+        return parts if target in COPIES and is_exact else None
     # Sums of 8-bit codes could wrap, and a cast to integers would round what has been scaled.
     exact = wanted.dtype.is_floating_point or (
         wanted.dtype in (torch.int32, torch.int64)

@@ -17,7 +17,7 @@ aten, prims = torch.ops.aten, torch.ops.prims
 
 COPIES = (aten._to_copy.default, aten.clone.default, prims.convert_element_type.default, PREPACK)
 # A smaller weight saves too little to be worth any error.
-_LEAST_ELEMENTS = 1024
+LEAST_ELEMENTS = 1024
 
 
 def spec_of(argument: Any) -> TensorSpec:
@@ -40,6 +40,17 @@ def add_stored(before: Node, tensor: torch.Tensor) -> Node:
     return node
 
 
+def add_widened(before: Node, constant: Node, dtype: torch.dtype) -> Node:
+    """The constant, cast to `dtype` if it has fewer bits."""
+    if spec_of(constant).dtype is dtype:
+        return constant
+    node = add_call(before, aten._to_copy.default, (constant,), constant, dtype=dtype, const=False)
+    node.kwargs = {"dtype": dtype}
+    with torch_private.fake_mode_of([before]):
+        node.meta["val"] = constant.meta["val"].to(dtype)
+    return node
+
+
 def _uses(node: Node) -> Iterator[tuple[Node, Node]]:
     """Each user of a constant that is not a view of it, and the view that it takes."""
     for user in node.users:
@@ -47,7 +58,7 @@ def _uses(node: Node) -> Iterator[tuple[Node, Node]]:
         yield from _uses(user) if passes_on else [(user, node)]
 
 
-def users_as_weight(node: Node, least_elements: int = _LEAST_ELEMENTS) -> list[Node]:
+def users_as_weight(node: Node, least_elements: int = LEAST_ELEMENTS) -> list[Node]:
     """The layers that use a constant, or a view of one; none unless it is worth storing in fewer
     bits. Each use must be as its user's weight, or else the file would hold the floats too."""
     while (constant := constant_of(node)) is None:

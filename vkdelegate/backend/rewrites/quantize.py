@@ -14,6 +14,8 @@ _GROUPS = (32, 16, 8)
 # Of the largest value, what is tried as the end of the range.
 _CLIPS = {8: (1.0, 0.98, 0.95, 0.9), 4: (1.0, 0.92)}
 _REFITS = 3
+# A matrix of so many rows is a vocabulary. An error in it goes straight into a token's odds.
+VOCABULARY = 16384
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,17 @@ class Quantized:
         return Quantized(self.words, stored, self.bits), scales
 
     @classmethod
+    def joined(cls, parts: "Sequence[Quantized]") -> "Quantized":
+        """The rows of all the parts, which have the same groups."""
+        words, factors = zip(*((part.words, part.factors) for part in parts), strict=True)
+        return cls(torch.cat(words), torch.cat(factors), parts[0].bits)
+
+    def by_expert(self, experts: int) -> "Quantized":
+        """The same values, with a row for each expert, whose taps are its own rows."""
+        factors = self.factors.view(experts, -1, self.factors.shape[2])
+        return Quantized(self.words.view(experts, -1), factors, self.bits)
+
+    @classmethod
     def of(cls, codes: torch.Tensor, factors: torch.Tensor, bits: int) -> "Quantized":
         """From int8 [rows, taps, depth] and float32 factors. Zeros fill a tap's last word."""
         fields = F.pad(codes, (0, -codes.shape[2] % (32 // bits))).flatten(1).view(torch.uint8)
@@ -77,6 +90,11 @@ class Quantized:
         return cls(fields.contiguous().view(torch.int32), factors.contiguous(), bits)
 
 
+# Weights that are quantized already, by the `identity_of` their [rows, *taps, depth]. Each comes
+# with its tensor, so that no other can come to lie at that address.
+Known = dict[object, tuple[Quantized | None, torch.Tensor]]
+
+
 def _values(words: torch.Tensor, factors: torch.Tensor, bits: int) -> torch.Tensor:
     """The weights of each row's groups."""
     codes = words.view(torch.int8).view(*factors.shape[:2], -1)
@@ -85,11 +103,16 @@ def _values(words: torch.Tensor, factors: torch.Tensor, bits: int) -> torch.Tens
     return codes.float().mul_(factors[..., :1]).add_(factors[..., 1:].sum(2, keepdim=True))
 
 
+def group_of(depth: int) -> int | None:
+    """The length of int4's groups in a row of that depth."""
+    return next((n for n in _GROUPS if depth % n == 0), None)
+
+
 def quantize(weights: torch.Tensor, bits: int) -> Quantized | None:
     """`weights` is [rows, taps, depth]. They get 8 bits if no group divides the depth, and stay as
     they are if one is not finite."""
     rows, taps, depth = weights.shape
-    group = next((n for n in _GROUPS if depth % n == 0), None) if bits == 4 else None
+    group = group_of(depth) if bits == 4 else None
     codes = torch.empty(weights.shape, dtype=torch.int8)
     factors = []
     height = max(CHUNK // (taps * depth), 1)

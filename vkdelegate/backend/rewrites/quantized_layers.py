@@ -9,17 +9,20 @@ from torch.fx import GraphModule, Node
 
 from vkdelegate.backend.ir.types import Grid
 from vkdelegate.backend.ops.constants import DEQUANTIZE
-from vkdelegate.backend.rewrites.layers import identity_of, matrix_of, replace_weight, traced
+from vkdelegate.backend.rewrites.layers import (
+    has_experts,
+    identity_of,
+    matrix_of,
+    replace_weight,
+    traced,
+)
 from vkdelegate.backend.rewrites.nodes import COPIES, add_stored, spec_of, users_as_weight
-from vkdelegate.backend.rewrites.quantize import BITS, Quantized, quantize
+from vkdelegate.backend.rewrites.quantize import BITS, VOCABULARY, Known, Quantized, quantize
 from vkdelegate.edge import graphs
 from vkdelegate.edge.dim_order import aten_form
 from vkdelegate.edge.weights import weight_of
 
 aten = torch.ops.aten
-
-# A matrix of so many rows is a vocabulary. An error in it goes straight into a token's odds.
-_VOCABULARY = 16384
 
 
 def _weight_of(node: Node) -> tuple[int, tuple[int, ...]] | None:
@@ -79,11 +82,9 @@ def _grid_of(layer: Node) -> Grid | None:
 
 
 def _quantized_layers(
-    graph_module: GraphModule, weights: str | None
+    graph_module: GraphModule, weights: str | None, known: Known
 ) -> Iterator[tuple[Node, Quantized]]:
     """Layers with one weight get one `Quantized`."""
-    # Each with its tensor, so that no other can come to lie at that address.
-    known: dict[object, tuple[Quantized | None, torch.Tensor]] = {}
     sensitive = _projections(graph_module) if weights else set()
     for node in graph_module.graph.nodes:
         if not (found := _weight_of(node)) or not (parts := traced(node.args[found[0]])):
@@ -92,12 +93,18 @@ def _quantized_layers(
         first, source = parts[0], node.args[found[0]]
         assert isinstance(source, Node)
         shape = (first.shape[0], math.prod(first.shape[1:-1]), first.shape[-1])
-        if len(parts) == 3:
+        if len(parts) == 3 and has_experts(node):
+            coded = _kept(*(part.reshape(-1, 1, shape[2]) for part in parts))
+            coded = coded and coded.by_expert(shape[0])
+        elif len(parts) == 3:
             coded = _kept(*(part.reshape(shape) for part in parts))
         elif weights and (users := users_as_weight(source)) and all(map(_weight_of, users)):
             key = identity_of(first)
-            if key not in known:
-                bits = 8 if shape[0] >= _VOCABULARY or node in sensitive else BITS[weights]
+            if key not in known and has_experts(node):
+                coded = quantize(first.reshape(-1, 1, shape[2]), BITS[weights])
+                known[key] = coded and coded.by_expert(shape[0]), first
+            elif key not in known:
+                bits = 8 if shape[0] >= VOCABULARY or node in sensitive else BITS[weights]
                 known[key] = quantize(first.reshape(shape), bits), first
             coded = known[key][0]
         else:
@@ -107,14 +114,19 @@ def _quantized_layers(
 
 
 def quantize_layers(
-    graph_module: GraphModule, weights: str | None, halves: bool, integers: bool = False
+    graph_module: GraphModule,
+    weights: str | None,
+    halves: bool,
+    integers: bool = False,
+    known: Known | None = None,
 ) -> None:
     """Gives each such layer a `dequantize` node as its weight. With `halves`, that is normalized
     if its values allow it. With `integers`, the layer may quantize its input too."""
     stored: dict[Quantized, tuple[Node, Node, Node | None]] = {}
-    for layer, packed in list(_quantized_layers(graph_module, weights)):
+    for layer, packed in list(_quantized_layers(graph_module, weights, dict(known or {}))):
         if packed not in stored:
-            unit, scales = (packed.normalized() if halves else None) or (packed, None)
+            normalizes = halves and not has_experts(layer)
+            unit, scales = (packed.normalized() if normalizes else None) or (packed, None)
             rows = None if scales is None else add_stored(layer, scales)
             stored[packed] = add_stored(layer, unit.words), add_stored(layer, unit.factors), rows
         words, factors, rows = stored[packed]
