@@ -14,6 +14,7 @@ from torch.fx import GraphModule
 from vkdelegate.backend.partitioner import VulkanPartitioner
 from vkdelegate.edge import graphs, host, recurrent, signature
 from vkdelegate.edge.capture_failures import explaining_failures
+from vkdelegate.edge.chaining import chain
 from vkdelegate.edge.collector import collecting_rarely
 from vkdelegate.edge.delegate import Partitioner
 from vkdelegate.edge.detection import keeping_box_counts_dynamic
@@ -50,6 +51,8 @@ from vkdelegate.passes.to_backend import (
 from vkdelegate.passes.transform import Pass, passes_in, transform
 from vkdelegate.program.emitter import emit
 from vkdelegate.program.program import Program
+
+_ATTACHED_BYTES = 1 << 28
 
 
 def to_edge_passes() -> list[Pass]:
@@ -163,13 +166,32 @@ class EdgeProgram:
         return EdgeProgram(methods)
 
     @collecting_rarely()
-    def to_program(self, memory_planning: str = "upper_bound") -> Program:
-        """Plans memory and serializes. `memory_planning` is "upper_bound" or "full_dynamic"."""
+    def to_program(
+        self,
+        memory_planning: str = "upper_bound",
+        *,
+        attachments: Mapping[str, bytes] | None = None,
+    ) -> Program:
+        """Plans memory and serializes. `memory_planning` is "upper_bound" or "full_dynamic".
+        `attachments` are bytes by name, which `Module.attachment` gives back."""
+        for name, data in (attachments or {}).items():
+            if not isinstance(name, str) or not isinstance(data, bytes) or not data:
+                raise ExportError(f"the attachment {name!r} needs a str as its name, and bytes")
+        if (nbytes := sum(map(len, (attachments or {}).values()))) > _ATTACHED_BYTES:
+            raise ExportError(f"the attachments have {nbytes} bytes; the most is {_ATTACHED_BYTES}")
         methods = {
             name: _after(method, to_program_passes(method.ranges, memory_planning))
             for name, method in self._methods.items()
         }
-        return emit(methods)
+        return emit(methods, attachments)
+
+
+def with_methods(edge: EdgeProgram, more: EdgeProgram, chains: Mapping[str, str]) -> EdgeProgram:
+    """The methods of both. Each of `more` that `chains` has starts with the work of the method of
+    `edge` that it names. After `to_backend`, that work is compiled and stored only once."""
+    own, added = edge._methods, more._methods
+    chained = {name: chain(own[first], added[name]) for name, first in chains.items()}
+    return EdgeProgram(own | added | chained)
 
 
 @collecting_rarely()

@@ -301,6 +301,9 @@ VKD_API vkd_status vkd_get_input_info(vkd_module* module, size_t method, size_t 
 VKD_API vkd_status vkd_get_output_info(vkd_module* module, size_t method, size_t index,
                                        vkd_port_info* info);
 VKD_API vkd_status vkd_find_method(vkd_module* module, const char* name, size_t* method);
+/* Bytes that the export attached under a name. `data` becomes NULL if there are none. */
+VKD_API vkd_status vkd_get_attachment(vkd_module* module, const char* name, const void** data,
+                                      size_t* nbytes);
 /* One of the properties that targets are chosen by, such as "vendorID". */
 VKD_API vkd_status vkd_get_device_property(vkd_module* module, const char* name, int64_t* value);
 

@@ -27,9 +27,13 @@ from vkdelegate.program.program import MemoryReport, MethodReport, Program
 from vkdelegate.program.tables import table
 
 
-def emit(methods: Mapping[str, Method]) -> Program:
+def emit(methods: Mapping[str, Method], attachments: Mapping[str, bytes] | None = None) -> Program:
     shared = Shared()
     tables = [_MethodEmitter(shared, method).emit(name) for name, method in methods.items()]
+    attached = [
+        table("Attachment", name=name, blob=shared.blobs.add_packed(data, "attachments"))
+        for name, data in (attachments or {}).items()
+    ]
     root = table(
         "Program",
         scalars=shared.scalars.tables,
@@ -41,6 +45,7 @@ def emit(methods: Mapping[str, Method]) -> Program:
         blocks=shared.blocks,
         methods=tables,
         seed=shared.memory.seed,
+        attachments=attached or None,
     )
     memory = MemoryReport(
         shared.memory.arena_bytes,

@@ -80,6 +80,13 @@ class Module:
                 values[name] = value[0]
         return values
 
+    def attachment(self, name: str) -> bytes | None:
+        """What `to_program` was given under that name."""
+        data, nbytes = ffi.new("void**"), ffi.new("size_t*")
+        with self._handle.lock:
+            check(library().vkd_get_attachment(self._handle.pointer(), name.encode(), data, nbytes))
+            return bytes(ffi.buffer(data[0], nbytes[0])) if data[0] else None
+
     def statistics(self) -> Statistics:
         info = self._info()
         return Statistics(*(getattr(info, field.name) for field in fields(Statistics)))

@@ -1,37 +1,13 @@
 // The C API: argument checks, struct versions, and exceptions turned into statuses.
 #include <algorithm>
-#include <cstdio>
 
 #include "api/arguments.h"
+#include "api/guarded.h"
 #include "api/module.h"
 #include "api/survey.h"
 
 namespace vkd {
 namespace {
-
-// A plain array, so that reporting "out of memory" needs none.
-thread_local char last_error[2048];
-
-vkd_status report(vkd_status status, const char* message) {
-  std::snprintf(last_error, sizeof last_error, "%s", message);
-  return status;
-}
-
-template <typename Work>
-vkd_status guarded(Work work) noexcept {
-  try {
-    work();
-    return VKD_OK;
-  } catch (const Error& error) {
-    return report(error.status, error.what());
-  } catch (const std::bad_alloc&) {
-    return report(VKD_OUT_OF_MEMORY, "out of host memory");
-  } catch (const std::exception& error) {
-    return report(VKD_INTERNAL_ERROR, error.what());
-  } catch (...) {
-    return report(VKD_INTERNAL_ERROR, "a callback threw an exception");
-  }
-}
 
 const schema::Method& method_of(vkd_module* module, size_t index) {
   return numbered(*given(module, "module").program.methods(), index, "method");
@@ -223,6 +199,16 @@ vkd_status vkd_find_method(vkd_module* module, const char* name, size_t* method)
     }
     fail(VKD_INVALID_ARGUMENT, "the program has no method '", &given(name, "name"), "'; it has ",
          known);
+  });
+}
+
+vkd_status vkd_get_attachment(vkd_module* module, const char* name, const void** data,
+                              size_t* nbytes) {
+  return guarded([&] {
+    const auto& all = given(module, "module").attachments;
+    const auto found = all.find(&given(name, "name"));
+    given(data, "data") = found == all.end() ? nullptr : found->second.data();
+    given(nbytes, "nbytes") = found == all.end() ? 0 : found->second.size();
   });
 }
 

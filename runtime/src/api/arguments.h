@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "format/schema.h"
+#include "error.h"
 
 namespace vkd {
 
@@ -34,14 +34,6 @@ void write_struct(Struct ours, Struct* theirs, const char* name) {
   const size_t size = shared_size(theirs, name);
   ours.struct_size = theirs->struct_size;
   std::memcpy(theirs, &ours, size);
-}
-
-template <typename Table>
-const Table& numbered(const Tables<Table>& tables, size_t index, const char* kind) {
-  if (index >= tables.size()) {
-    fail(VKD_INVALID_ARGUMENT, "there is no ", kind, " ", index, "; there are ", tables.size());
-  }
-  return *tables.Get(static_cast<uint32_t>(index));
 }
 
 }  // namespace vkd

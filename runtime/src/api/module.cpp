@@ -154,6 +154,13 @@ void vkd_module::load(vkd::File& file, const vkd_load_options& options) {
     const uint64_t budget = options.tune_budget_ms ? options.tune_budget_ms : kTuningMs;
     tune(chooser, static_cast<double>(budget) / 1000);
   }
+  if (const auto* attached = program.attachments()) {
+    uint64_t nbytes = 0;
+    for (const schema::Attachment* each : *attached) {
+      kAttachedBytes.enforce(nbytes += file.blob_size(each->blob()));
+      attachments[text(each->name())] = file.read_blob(each->blob());
+    }
+  }
   file.release_packs();
   Stream& stream = chosen.kernels->stream;
   executor.emplace(program, scalars, *chosen.kernels, file, [options](const vkd_host_call& call) {

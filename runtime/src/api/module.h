@@ -38,6 +38,7 @@ struct vkd_module {
   vkd::Chosen chosen;
   std::optional<vkd::Executor> executor;
   std::optional<vkd::Runs> runs;
+  std::map<std::string_view, std::vector<uint8_t>> attachments;
   vkd_device_info device_info{};
   vkd::Turn turn;
   bool has_failed = false;

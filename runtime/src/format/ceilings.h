@@ -25,6 +25,7 @@ constexpr Ceiling kRank{VKD_MAX_RANK, "axes in one tensor"};
 // Half of the allocations that Vulkan guarantees; constants and the application need some too.
 constexpr Ceiling kMemories{2048, "memories"};
 constexpr Ceiling kMethods{4096, "methods"};
+constexpr Ceiling kAttachedBytes{1 << 28, "bytes in its attachments"};
 constexpr Ceiling kPorts{65536, "inputs or outputs in one call"};
 constexpr Ceiling kPartitions{65536, "partitions"};
 constexpr Ceiling kTargets{256, "targets"};

@@ -15,6 +15,14 @@ inline std::string_view text(const flatbuffers::String* string) {
   return {string->c_str(), string->size()};
 }
 
+template <typename Table>
+const Table& numbered(const Tables<Table>& tables, size_t index, const char* kind) {
+  if (index >= tables.size()) {
+    fail(VKD_INVALID_ARGUMENT, "there is no ", kind, " ", index, "; there are ", tables.size());
+  }
+  return *tables.Get(static_cast<uint32_t>(index));
+}
+
 template <typename Root>
 const Root& verified_root(const std::vector<uint8_t>& bytes) {
   kTableBytes.enforce(bytes.size());
