@@ -1,8 +1,8 @@
 # Each target does all its own set-up, into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := CMakeLists.txt pyproject.toml runtime/exports.map runtime/zstd.cmake $(wildcard runtime/include/* runtime/src/*.h runtime/src/*/* runtime/schema/* runtime/runner/* runtime/executorch/*)
-CXX_FILES := $(wildcard runtime/*/*.h runtime/*/*.cpp runtime/src/*/* runtime/*/*.c examples/c/*.c benchmarks/*/*.c benchmarks/*/*.cpp)
+NATIVE := CMakeLists.txt pyproject.toml runtime/exports.map runtime/zstd.cmake $(wildcard runtime/include/* runtime/src/*.h runtime/src/*/* runtime/schema/* runtime/runner/* runtime/executorch/* runtime/generate/* runtime/text/*.* runtime/text/*/*)
+CXX_FILES := $(wildcard runtime/*/*.h runtime/*/*.cpp runtime/src/*/* runtime/text/*/* runtime/*/*.c examples/c/*.c benchmarks/*/*.c benchmarks/*/*.cpp)
 
 # Packages are installed without bytecode, so that only what is imported is compiled, and only once.
 unexport PYTHONDONTWRITEBYTECODE

@@ -5,7 +5,7 @@ set -euo pipefail
 purpose=$1 python=$2
 
 has() { command -v "$1" >/dev/null; }
-has_header() { echo "#include <$1>" | c++ -std=c++17 -E -x c++ - >/dev/null 2>&1; }
+has_header() { echo "#include <$1>" | c++ -std=c++17 -DPCRE2_CODE_UNIT_WIDTH=8 -E -x c++ - >/dev/null 2>&1; }
 has_file() { compgen -G "$1" >/dev/null; }
 
 packages=() reasons=()
@@ -22,6 +22,13 @@ need libflatbuffers-dev "the FlatBuffers headers" has_header flatbuffers/flatbuf
 need libxxhash-dev "the xxHash header" has_header xxhash.h
 need libzstd-dev "the zstd library and its header" has_header zstd.h
 need libvulkan-dev "the Vulkan headers and loader" has_header vulkan/vulkan.h
+need libpcre2-dev "PCRE2" has_header pcre2.h
+need libutf8proc-dev "utf8proc" has_header utf8proc.h
+need nlohmann-json3-dev "nlohmann's JSON" has_header nlohmann/json_fwd.hpp
+need libspeexdsp-dev "SpeexDSP" has_header speex/speex_resampler.h
+need libsndfile1-dev "libsndfile" has_header sndfile.h
+need libstb-dev "stb_image" has_header stb/stb_image.h
+need libexif-dev "libexif" has_header libexif/exif-data.h
 need glslang-tools "glslang" eval "has glslang || has glslangValidator"
 if [ "$purpose" = test ]; then
   need mesa-vulkan-drivers "lavapipe" has_file "/usr/share/vulkan/icd.d/lvp_icd*.json"

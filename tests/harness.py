@@ -23,6 +23,7 @@ from vkdelegate.program.notes import Notes
 
 r, t, INF, NAN = torch.randn, torch.tensor, float("inf"), float("nan")
 RUNNER = Path(sys.executable).parent / "vkd-run"
+GENERATOR = RUNNER.with_name("vkd-generate")
 
 DRIVERS = drivers.drivers_to_test()
 # What runs wherever a test names no driver.
@@ -173,6 +174,12 @@ def with_small_matrices(target):
 def kernel_counts(program):
     (listed,) = re.findall(r"kernels by target: (.*)", program.summary())
     return {int(count) for count in re.findall(r" (\d+)(?:,|$)", listed)}
+
+
+def run_generator(*arguments, typed=""):
+    command = [GENERATOR, *map(str, arguments)]
+    process = subprocess.run(command, input=typed.encode(), capture_output=True)
+    return process.returncode, process.stdout.decode(), process.stderr.decode()
 
 
 def run_runner(folder, *arguments, inputs=(), **environment):

@@ -8,6 +8,7 @@ from vkdelegate import moved
 from vkdelegate.errors import Error, ExportError, InputError, LoadError, needing
 from vkdelegate.runtime.devices import Device, devices
 from vkdelegate.runtime.module import Module, load
+from vkdelegate.runtime.text import TextModel
 
 if TYPE_CHECKING:
     from vkdelegate.backend.partitioner import VulkanPartitioner
@@ -25,6 +26,7 @@ __all__ = [
     "Module",
     "Program",
     "Target",
+    "TextModel",
     "VulkanPartitioner",
     "devices",
     "export",

@@ -7,3 +7,8 @@ target_link_libraries(example PRIVATE vkdelegate::vkdelegate)
 
 add_executable(host_operator host_operator.c)
 target_link_libraries(host_operator PRIVATE vkdelegate::vkdelegate $<$<BOOL:${UNIX}>:m>)
+
+if(TARGET vkdelegate::text)
+  add_executable(chat chat.c)
+  target_link_libraries(chat PRIVATE vkdelegate::text)
+endif()

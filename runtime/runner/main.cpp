@@ -1,20 +1,15 @@
 // vkd-run: runs a .vkd program on .npy files.
 #include <chrono>
 #include <cstdio>
-#include <filesystem>
 
 #include "device_report.h"
 #include "files.h"
 #include "session.h"
 
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
-
 namespace vkd::runner {
 namespace {
 
-enum ExitCode { kDone, kFailed, kMisused, kUnexpected };
+enum ExitCode { kDone = 0, kUnexpected = 3 };
 
 std::vector<npy::Array> read_arrays(const std::vector<std::string>& paths) {
   std::vector<npy::Array> arrays;
@@ -74,46 +69,23 @@ ExitCode run(const Options& options) {
   return judge(outputs, expected, options.tolerance.value_or(Tolerance{}));
 }
 
-ExitCode run_command(const std::vector<std::string>& words) {
-  try {
-    const Options options = parse_options(words);
-    if (options.help) {
-      std::fputs(kUsage, stdout);
-    } else if (options.version) {
-      std::printf("vkd-run %s\n", vkd_version());
-    } else if (options.list_devices) {
-      require_ok(vkd_list_devices(print_device, nullptr));
-    } else {
-      return run(options);
-    }
-    return kDone;
-  } catch (const UsageError& error) {
-    std::fprintf(stderr, "vkd-run: %s; see --help\n", error.what());
-    return kMisused;
-  } catch (const std::bad_alloc&) {
-    std::fputs("vkd-run: out of host memory\n", stderr);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "vkd-run: %s\n", error.what());
+int command(Words words) {
+  const Options options = parse_options(std::move(words));
+  if (options.help) {
+    std::fputs(kUsage, stdout);
+  } else if (options.version) {
+    std::printf("vkd-run %s\n", vkd_version());
+  } else if (options.list_devices) {
+    require_ok(vkd_list_devices(print_device, nullptr));
+  } else {
+    return run(options);
   }
-  return kFailed;
+  return kDone;
 }
 
 }  // namespace
 }  // namespace vkd::runner
 
-#ifdef _WIN32
-// main() would get its arguments in the ANSI code page, which lacks most letters.
-int wmain(int argc, wchar_t** argv) {
-  std::vector<std::string> words;
-  for (int i = 1; i < argc; ++i) words.push_back(std::filesystem::path(argv[i]).u8string());
-  return vkd::runner::run_command(words);
+int VKD_MAIN(int argc, vkd::runner::Letter** argv) {
+  return vkd::runner::run_command("vkd-run", argc, argv, vkd::runner::command);
 }
-#else
-int main(int argc, char** argv) {
-#ifdef __GLIBC__
-  // Unless this is set, glibc raises it, and each thread that has compiled keeps tens of megabytes.
-  mallopt(M_MMAP_THRESHOLD, 128 << 10);
-#endif
-  return vkd::runner::run_command({argv + 1, argv + argc});
-}
-#endif

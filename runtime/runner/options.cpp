@@ -1,8 +1,6 @@
 #include "options.h"
 
-#include <charconv>
 #include <cmath>
-#include <cstdlib>
 
 namespace vkd::runner {
 
@@ -45,13 +43,6 @@ command line, and 3 if an output is not as expected or a report finds a fault.
 
 namespace {
 
-// NaN if the text is no number.
-double number_in(const std::string& text) {
-  char* end;
-  const double value = std::strtod(text.c_str(), &end);
-  return text.empty() || *end ? NAN : value;
-}
-
 double tolerance_in(const std::string& flag, const std::string& text) {
   const double value = number_in(text);
   if (value >= 0 && std::isfinite(value)) return value;
@@ -62,20 +53,6 @@ double amount_in(const std::string& flag, const std::string& text) {
   const double value = number_in(text);
   if (value >= 1e-3 && value <= 1e8) return value;
   throw UsageError(flag + " needs a number from 0.001 to 100000000, not '" + text + "'");
-}
-
-uint64_t seed_in(const std::string& text) {
-  uint64_t seed = 0;
-  const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, seed);
-  if (error == std::errc() && stop == end) return seed;
-  throw UsageError("--seed needs a whole number from 0 to 2^64 - 1, not '" + text + "'");
-}
-
-int count_in(const std::string& flag, const std::string& text) {
-  const double value = number_in(text);
-  if (value >= 1 && value <= 1e8 && value == std::floor(value)) return static_cast<int>(value);
-  throw UsageError(flag + " needs a whole number from 1 to 100000000, not '" + text + "'");
 }
 
 void require_work(const Options& options) {
@@ -93,20 +70,13 @@ void require_work(const Options& options) {
 
 }  // namespace
 
-Options parse_options(const std::vector<std::string>& words) {
+Options parse_options(Words words) {
   Options options;
   const auto tolerance = [&]() -> Tolerance& {
     return options.tolerance ? *options.tolerance : options.tolerance.emplace();
   };
-  for (size_t i = 0; i < words.size(); ++i) {
-    const std::string& word = words[i];
-    const size_t equals = word.find('=');
-    const std::string flag = word.substr(0, equals);
-    const auto value = [&]() -> std::string {
-      if (equals != word.npos) return word.substr(equals + 1);
-      if (++i == words.size()) throw UsageError(flag + " needs a value");
-      return words[i];
-    };
+  while (words.next()) {
+    const std::string word = words.word(), flag = words.flag();
     if (flag == "--help" || flag == "-h") {
       options.help = true;
     } else if (flag == "--list-devices") {
@@ -120,36 +90,36 @@ Options parse_options(const std::vector<std::string>& words) {
     } else if (word == "--sequence") {
       options.sequence = true;
     } else if (flag == "--seed") {
-      options.seed = seed_in(value());
+      options.seed = seed_in(words.value());
     } else if (word == "--tune") {
       options.tune = true;
     } else if (flag == "--tune-seconds") {
       options.tune = true;
-      options.tune_seconds = amount_in(flag, value());
+      options.tune_seconds = amount_in(flag, words.value());
     } else if (flag == "--max-submission-ms") {
-      options.max_submission_ms = amount_in(flag, value());
+      options.max_submission_ms = amount_in(flag, words.value());
     } else if (flag == "--input") {
-      options.inputs.push_back(value());
+      options.inputs.push_back(words.value());
     } else if (flag == "--output-dir") {
-      options.output_dir = value();
+      options.output_dir = words.value();
     } else if (flag == "--expect") {
-      options.expected.push_back(value());
+      options.expected.push_back(words.value());
     } else if (flag == "--rtol") {
-      tolerance().relative = tolerance_in(flag, value());
+      tolerance().relative = tolerance_in(flag, words.value());
     } else if (flag == "--atol") {
-      tolerance().absolute = tolerance_in(flag, value());
+      tolerance().absolute = tolerance_in(flag, words.value());
     } else if (flag == "--repeat") {
-      options.repeats = count_in(flag, value());
+      options.repeats = count_in(flag, words.value());
     } else if (flag == "--report") {
-      options.report = value();
+      options.report = words.value();
     } else if (flag == "--timeout") {
-      options.patience = count_in(flag, value());
+      options.patience = count_in(flag, words.value());
     } else if (flag == "--method") {
-      options.method = value();
+      options.method = words.value();
     } else if (flag == "--device") {
-      options.device = value();
+      options.device = words.value();
     } else if (flag == "--target") {
-      options.target = value();
+      options.target = words.value();
     } else if (word[0] == '-' || options.model) {
       throw UsageError("unexpected argument '" + word + "'");
     } else {

@@ -2,19 +2,13 @@
 #pragma once
 
 #include <optional>
-#include <stdexcept>
-#include <string>
-#include <vector>
 
+#include "command_line.h"
 #include "comparison.h"
 
 namespace vkd::runner {
 
 extern const char kUsage[];
-
-struct UsageError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 struct Options {
   // Within which two targets, or two runs, count as equal. Targets sum in different orders, and
@@ -38,7 +32,6 @@ struct Options {
   bool tune = false, profile = false, help = false, version = false, list_devices = false;
 };
 
-// `words` are UTF-8, and lack the program's name.
-Options parse_options(const std::vector<std::string>& words);
+Options parse_options(Words words);
 
 }  // namespace vkd::runner

@@ -88,9 +88,9 @@ class Handle:
         error = None if signature.startswith("void") else 1
         return ffi.callback(signature, function, error, lambda _, e, trace: failures.append(e))
 
-    def check(self, status: int, otherwise: type[Error] = Error) -> None:
+    def check(self, status: int, otherwise: type[Error] = Error, last_error: Any = None) -> None:
         if not self._failures:
-            return check(status, otherwise)
+            return check(status, otherwise, last_error)
         error, lib = self._failures[0], library()
         self._failures.clear()
         if status in (lib.VKD_OK, lib.VKD_CANCELLED) or not isinstance(error, Exception):

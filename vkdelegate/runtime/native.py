@@ -23,18 +23,34 @@ def library_path() -> Path:
     raise LoadError("the runtime library is not built; run `pip install .` in the checkout")
 
 
-@functools.cache
-def library() -> Any:
-    path = library_path()
-    header = path.with_name("vkdelegate.h").read_text()
-    header = re.sub(r"#ifdef __cplusplus.*?#endif", "", header, flags=re.DOTALL)
-    ffi.cdef(re.sub(r"^#.*|VKD_API", "", header, flags=re.MULTILINE))
+def _open(path: Path, header: str) -> Any:
+    declarations = path.with_name(header).read_text()
+    declarations = re.sub(r"#ifdef __cplusplus.*?#endif", "", declarations, flags=re.DOTALL)
     try:
-        return ffi.dlopen(str(path))
+        opened = ffi.dlopen(str(path))
     except OSError as error:
         raise LoadError(
             f"cannot load the runtime library; build it on this system: {error}"
         ) from error
+    ffi.cdef(re.sub(r"^#.*|VKD_(TEXT_)?API", "", declarations, flags=re.MULTILINE))
+    return opened
+
+
+@functools.cache
+def library() -> Any:
+    return _open(library_path(), "vkdelegate.h")
+
+
+@functools.cache
+def text_library() -> Any:
+    core = library_path()
+    if not (path := core.with_stem(f"{core.stem}_text")).exists():
+        raise LoadError(
+            "the text library is not built; install vkdelegate again where PCRE2, utf8proc, "
+            "nlohmann's JSON, SpeexDSP, libsndfile, stb and libexif have their headers"
+        )
+    library()
+    return _open(path, "vkdelegate_text.h")
 
 
 def text(pointer: Any) -> str:
@@ -48,11 +64,12 @@ def new(struct: str) -> Any:
     return pointer
 
 
-def check(status: int, otherwise: type[Error] = Error) -> None:
+def check(status: int, otherwise: type[Error] = Error, last_error: Any = None) -> None:
+    """`last_error` is that of another library than the core."""
     if status:
         lib = library()
         kind = InputError if status == lib.VKD_INVALID_INPUT else otherwise
-        raise kind(text(lib.vkd_last_error()))
+        raise kind(text((last_error or lib.vkd_last_error)()))
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from torch.export import Dim, ExportedProgram
 from transformers.image_processing_base import ImageProcessingMixin
 
 from vkdelegate.errors import ExportError, warn
-from vkdelegate.integrations.transformers.embedding import embedder_of
+from vkdelegate.integrations.transformers.embedding import embedder_of, embedding_text
 from vkdelegate.integrations.transformers.exporting import (
     checked_length,
     longest_sequence,
@@ -33,13 +33,13 @@ def capture_pretrained(
     name: str, max_length: int | None, max_batch: int | None, side: int | None
 ) -> ExportedProgram:
     """The number of tokens is dynamic, and with `max_batch` so is the batch."""
-    return capture_methods(name, max_length, max_batch, side, embeds=False)["forward"]
+    return capture_methods(name, max_length, max_batch, side, embeds=False)[0]["forward"]
 
 
 def capture_methods(
     name: str, max_length: int | None, max_batch: int | None, side: int | None, embeds: bool = True
-) -> dict[str, ExportedProgram]:
-    """A sentence-transformers model has `embed` beside `forward`."""
+) -> tuple[dict[str, ExportedProgram], dict[str, bytes]]:
+    """With their attachments. A sentence-transformers model has `embed` beside `forward`."""
     if (kind := class_of(name)) is None:
         raise ExportError(f"transformers has no class for the model '{name}'")
     model = pretrained(kind.__name__, name, dtype=torch.float32).eval()
@@ -47,14 +47,15 @@ def capture_methods(
     batch = {0: Dim("batch", min=1, max=max_batch)} if (max_batch or 1) > 1 else {}
     inputs, lengths = _examples(model, name, 2 if batch else 1, max_length, side)
     shapes = {key: {**batch, **lengths.get(key, {})} or None for key in inputs}
-    methods = {"forward": _captured(model, inputs, shapes)}
+    methods, attachments = {"forward": _captured(model, inputs, shapes)}, {}
     if embeds and model.main_input_name == "input_ids":
         try:
             if embedder := embedder_of(model, name):
                 methods["embed"] = _captured(embedder, inputs, shapes)
+                attachments = embedding_text(name, lengths["input_ids"][1].max)
         except ExportError as error:
             warn(f"the program gets no method 'embed' for sentence embeddings: {error}")
-    return methods
+    return methods, attachments
 
 
 def _captured(model: Any, inputs: dict[str, torch.Tensor], shapes: Any) -> ExportedProgram:

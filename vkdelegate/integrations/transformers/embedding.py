@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from transformers.utils import cached_file
 
 from vkdelegate.errors import ExportError
+from vkdelegate.integrations.transformers.text.characters import character_map
+from vkdelegate.integrations.transformers.text.description import Description, tokenizer_of
 
 
 def _total(states: Tensor, weights: Tensor) -> Tensor:
@@ -79,6 +81,28 @@ def embedder_of(model: Any, name: str) -> Embedder | None:
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ExportError(f"its steps cannot be read: {error!r}") from error
     return Embedder(model, pools, steps).eval()
+
+
+def embedding_text(name: str, longest: int) -> dict[str, bytes]:
+    """The attachments of a program whose method `embed` takes up to `longest` tokens."""
+    if (tokenizer := tokenizer_of(name)) is None:
+        return {}
+    own = _optional(name, "sentence_bert_config.json")
+    whole = _optional(name, "config_sentence_transformers.json")
+    limit = own.get("max_seq_length") or tokenizer.model_max_length
+    prefix = (whole.get("prompts") or {}).get(whole.get("default_prompt_name"), "")
+    description = Description(tokenizer)
+    description.parts["embedding"] = {"longest": min(longest, limit), "prefix": prefix}
+    if own.get("do_lower_case") and "tokenizer" in description.parts:
+        description.parts["tokenizer"]["normalizers"].insert(0, character_map("Lowercase"))
+    return description.attachments()
+
+
+def _optional(name: str, path: str) -> Any:
+    try:
+        return json.loads(_file(name, path).read_bytes())
+    except OSError:
+        return {}
 
 
 def _file(name: str, path: str) -> Path:

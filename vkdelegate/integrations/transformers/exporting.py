@@ -4,16 +4,14 @@ import os
 from typing import Any
 
 import torch
-from torch.export import Dim, ExportedProgram
+from torch.export import ExportedProgram
 
-from vkdelegate.edge import torch_private
-from vkdelegate.edge.repeats import TracingRepeatsOnce
+from vkdelegate.edge import graphs
 from vkdelegate.errors import ExportError, warn
 from vkdelegate.integrations.transformers.cache import cache_format
-from vkdelegate.integrations.transformers.identity import digest_of
+from vkdelegate.integrations.transformers.equipping import Equipment
 from vkdelegate.integrations.transformers.loading import pretrained
 from vkdelegate.integrations.transformers.methods import (
-    Constant,
     Decoder,
     Encode,
     EncoderDecoder,
@@ -23,18 +21,24 @@ from vkdelegate.integrations.transformers.methods import (
 )
 from vkdelegate.integrations.transformers.models import exportable
 from vkdelegate.integrations.transformers.models import load_model as load_model
+from vkdelegate.integrations.transformers.text.description import tokenizer_of
+from vkdelegate.integrations.transformers.tracing import traced
+from vkdelegate.integrations.transformers.vision import Seeing
 from vkdelegate.program.program import Program
-from vkdelegate.stages import capture, partitioner_from, to_edge
+from vkdelegate.stages import partitioner_from, to_edge
 
 _USUAL_LENGTH, _USUAL_CHUNK = 2048, 512
 
 
-def warn_if_text_only(config: Any) -> None:
+def warn_if_text_only(config: Any, reason: str | None = None) -> None:
     """For an export that takes nothing but tokens."""
     parts = {"vision_config": "images", "audio_config": "sound"}
     kinds = [kind for name, kind in parts.items() if getattr(config, name, None) is not None]
     if others := " or ".join(kinds):
-        warn(f"only this {config.model_type} model's text part is exported; it takes no {others}")
+        warn(
+            f"only this {config.model_type} model's text part is exported; it takes no {others}"
+            + (f", since {reason}" if reason else "")
+        )
 
 
 def longest_sequence(config: Any) -> int | None:
@@ -50,15 +54,6 @@ def checked_length(name: str, given: int | None, usual: int, most: int | None) -
         bound = f" and at most {most}" if most else ""
         raise ExportError(f"{name} is {given!r}, expected at least 2{bound}")
     return given
-
-
-def _traced(
-    module: torch.nn.Module, example: torch.Tensor | None = None, longest: int | None = None
-) -> ExportedProgram:
-    """With `longest`, the example's second size is dynamic."""
-    shapes = ({1: Dim("tokens", min=1, max=longest)},) if longest else None
-    with TracingRepeatsOnce(), torch_private.lazy_modules():
-        return capture(module, () if example is None else (example,), None, shapes)
 
 
 def export(
@@ -78,47 +73,60 @@ def export(
     `forward(input_ids)` appends 1 to `max_chunk` tokens, and gives the logits that follow them.
     `limits()` gives the room left in the cache, `max_chunk` and the size of the vocabulary. An
     encoder-decoder also has `encode(source)`, which starts a sequence from up to
-    `max_source_length` tokens, or from features in the shape of `source`. With a `tokenizer`,
-    `tokenizer_digest()` gives a hash of its vocabulary. A model with a recurrent state takes one
-    token at a time. One whose rotary scaling depends on the length has `plan(count)`.
+    `max_source_length` tokens, or from features in the shape of `source`. A model with a recurrent
+    state takes one token at a time. One whose rotary scaling depends on the length has
+    `plan(count)`.
+
+    With its `tokenizer` or processor, the program goes from text to text, as `vkd.TextModel` and
+    `vkd-generate` need it. A name or a folder brings its own, unless `tokenizer` is False.
     """
     partitioner = partitioner_from(partitioner_options)
     name = model if isinstance(model, str | os.PathLike) else None
-    model = exportable(model, partitioner, calibration, tokenizer)
-    if tokenizer is not None and not hasattr(tokenizer, "get_vocab"):
-        raise ExportError(f"a {type(tokenizer).__name__} is no tokenizer")
-    warn_if_text_only(model.config if name is None else pretrained("AutoConfig", name))
+    given = None if tokenizer is False else tokenizer
+    model = exportable(model, partitioner, calibration, getattr(given, "tokenizer", given))
+    if given is not None and not hasattr(getattr(given, "tokenizer", given), "get_vocab"):
+        raise ExportError(f"a {type(given).__name__} is no tokenizer")
     most = longest_sequence(model.config)
     length = checked_length("max_length", max_length, _USUAL_LENGTH, most)
     chunk = checked_length("max_chunk", max_chunk, _USUAL_CHUNK, length)
     kept = cache_format(cache, partitioner.precision)
-    ids, programs = torch.zeros(1, 2, dtype=torch.int64), {}
+    if tokenizer is None and name is not None:
+        given = tokenizer_of(name)
+    text = None if given is None else Equipment(model, name, given)
+    ids, programs, longest = torch.zeros(1, 2, dtype=torch.int64), {}, None
+    decoder: Decoder
     with torch.no_grad():
-        if not model.config.is_encoder_decoder:
+        if text and text.image_token is not None:
+            decoder = Seeing(model, length, chunk, kept, text.image_token)
+        elif not model.config.is_encoder_decoder:
             decoder = Decoder(model, length, chunk, kept)
         else:
-            longest = None
             if model.main_input_name == "input_ids":
-                source, longest = (
-                    ids,
-                    checked_length("max_source_length", max_source_length, _USUAL_CHUNK, most),
-                )
+                longest = checked_length("max_source_length", max_source_length, _USUAL_CHUNK, most)
+                source = ids
             elif source is None:
                 source = _whisper_features(model)
             decoder = EncoderDecoder(model, length, chunk, source, longest, kept)
-            programs["encode"] = _traced(Encode(decoder), source, longest)
-        if decoder.horizon:
-            programs["plan"] = _traced(Plan(decoder.store, decoder.horizon), torch.tensor(1))
-        is_single = decoder.max_chunk == 1
-        programs = {
-            "forward": _traced(decoder, ids[:, :1]) if is_single else _traced(decoder, ids, chunk),
-            **programs,
-            "limits": _traced(Limits(decoder)),
-            "rewind": _traced(Rewind(decoder), torch.tensor(0)),
-        }
-    if tokenizer is not None:
-        programs["tokenizer_digest"] = _traced(Constant(digest_of(tokenizer)))
-    return to_edge(programs).to_backend(partitioner).to_program()
+            programs["encode"] = traced(Encode(decoder), source, longest=longest)
+        if not isinstance(decoder, Seeing):
+            config = model.config if name is None else pretrained("AutoConfig", name)
+            warn_if_text_only(config, text.why_blind if text else None)
+        programs = _methods_of(decoder, programs) | (text.methods(decoder) if text else {})
+    edge = to_edge(programs).to_backend(partitioner)
+    if text is None:
+        return edge.to_program()
+    logits = graphs.value_of(graphs.outputs(programs["forward"].graph_module)[-1])
+    return text.program(edge, partitioner, decoder, logits.shape[-1], longest)
+
+
+def _methods_of(decoder: Decoder, others: dict[str, ExportedProgram]) -> dict[str, ExportedProgram]:
+    ids = torch.zeros(1, min(decoder.max_chunk, 2), dtype=torch.int64)
+    longest = decoder.max_chunk if decoder.max_chunk > 1 else None
+    methods = {"forward": traced(decoder, ids, longest=longest), **others}
+    if decoder.horizon:
+        methods["plan"] = traced(Plan(decoder.store, decoder.horizon), torch.tensor(1))
+    methods["limits"] = traced(Limits(decoder))
+    return methods | {"rewind": traced(Rewind(decoder), torch.tensor(0))}
 
 
 def _whisper_features(model: Any) -> torch.Tensor:

@@ -57,10 +57,15 @@ def _defines_a_transformers_class(reason: str) -> bool:
 
 
 class Captured:
-    """`others` are further methods, which only go into the program."""
+    """`attachments`, and the further methods `others`, only go into the program."""
 
-    def __init__(self, exported: ExportedProgram, **others: ExportedProgram) -> None:
-        self.exported, self._others = exported, others
+    def __init__(
+        self,
+        exported: ExportedProgram,
+        attachments: dict[str, bytes] | None = None,
+        **others: ExportedProgram,
+    ) -> None:
+        self.exported, self._attachments, self._others = exported, attachments, others
         nodes = graphs.placeholders(exported.graph_module)
         specs = exported.graph_signature.input_specs
         inputs = [n for n, s in zip(nodes, specs, strict=True) if s.kind is InputKind.USER_INPUT]
@@ -72,7 +77,9 @@ class Captured:
         module = self.exported.graph_module
         known = ranges.ranges_of(module, self.exported.range_constraints)
         edge = vkd.to_edge({"forward": self.exported, **self._others}).to_backend(partitioner)
-        return edge.to_program(planning or planning_for(module, known))
+        return edge.to_program(
+            planning or planning_for(module, known), attachments=self._attachments
+        )
 
     def example_arrays(self) -> list[Any] | None:
         if self.exported.example_inputs is None:

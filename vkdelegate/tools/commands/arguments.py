@@ -41,6 +41,29 @@ def add_number_formats(group: Any) -> None:
     group.add_argument("--activations", choices=("int8",), help="quantize those layers' inputs too")
 
 
+def add_generating(group: Any) -> None:
+    """For the export of a model that generates."""
+    group.add_argument(
+        "--cache",
+        choices=("fp32", "fp16", "int8"),
+        help="how keys and values are stored (default: as --precision)",
+    )
+    group.add_argument(
+        "--calibration",
+        type=Path,
+        metavar="FILE",
+        help="text in UTF-8 for which to round int4 weights",
+    )
+
+
+def generating_options(options: argparse.Namespace) -> dict[str, Any]:
+    try:
+        text = options.calibration and options.calibration.read_text("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise Error(f"cannot read {options.calibration} as text in UTF-8: {error}") from error
+    return {"cache": options.cache, "calibration": text}
+
+
 def check_writable(path: Path | None, source: str = "") -> None:
     """Before the long work whose result goes there."""
     if path is None:

@@ -25,6 +25,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--no-cache", action="store_true", help="one plain pass of a model that can generate"
     )
+    arguments.add_generating(group)
     arguments.add_json(parser)
 
 
@@ -48,6 +49,7 @@ def _for_generating(subject: subjects.Subject) -> "vkd.Program":
         subject.name,
         max_length=options.max_length,
         targets=options.target,
+        **arguments.generating_options(options),
         **subject.partitioner_options,
     )
 
@@ -58,6 +60,8 @@ def run(options: argparse.Namespace) -> None:
     arguments.check_writable(output, options.model)
     if _generates(subject):
         program = _for_generating(subject)
+    elif options.cache or options.calibration:
+        raise vkd.Error("--cache and --calibration are for a transformers model that generates")
     else:
         program = subject.exported(options.target, options.memory_planning)
     program.save(output)

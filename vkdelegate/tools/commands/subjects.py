@@ -98,8 +98,8 @@ class Subject:
         with needing("transformers"):
             from vkdelegate.integrations.transformers.capturing import capture_methods
         length, batch, side = (getattr(self.options, name) for name in _FOR_PRETRAINED)
-        methods = capture_methods(self.name, length, batch, side, self._embeds)
-        return captured.Captured(methods.pop("forward"), **methods)
+        methods, attachments = capture_methods(self.name, length, batch, side, self._embeds)
+        return captured.Captured(methods.pop("forward"), attachments, **methods)
 
     def eager(self) -> "Eager":
         from vkdelegate.tools.analysis.captured import Eager

@@ -1,0 +1,1 @@
+"""Describes a model's tokenizer, chat template and settings for the text library."""
