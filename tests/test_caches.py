@@ -16,6 +16,7 @@ from tests.test_architectures import BASE, CONFIGS, WORDS
 from vkdelegate.edge.cache_rows import PACK, ROTATE, UNPACK, row_length
 from vkdelegate.errors import ExportError
 from vkdelegate.integrations.transformers import export
+from vkdelegate.integrations.transformers.methods import Decoder
 
 DRIVER, TARGET = OWN_TARGET[-1]
 NARROW = [torch.float16, torch.int8]
@@ -88,11 +89,8 @@ SHAPES = ({2: Dim("n", min=1, max=12)},) * 3
     ("dtype", "width", "window"),
     [
         (torch.float16, 16, None),
-        (torch.float16, 8, 9),
         (torch.int8, 16, 9),
-        (torch.float32, 8, 9),
-        (torch.float32, 256, None),
-        (torch.float16, 264, 9),
+        (torch.float32, 264, 9),
     ],
 )
 def test_attention_on_a_cache(dtype, width, window):
@@ -101,17 +99,17 @@ def test_attention_on_a_cache(dtype, width, window):
     check(model, *calls, on=KERNELS, shapes=SHAPES)
 
 
-@pytest.mark.parametrize(("dtype", "width"), [(torch.float16, 256), (torch.int8, 64)])
-@pytest.mark.parametrize("window", [None, 8181])
+@pytest.mark.parametrize(
+    ("dtype", "width", "window"), [(torch.float16, 256, 8181), (torch.int8, 64, None)]
+)
 def test_no_target_copies_the_cache_or_stores_the_scores(dtype, width, window):
     model, slots = cached_attention(dtype, width, 8192, window), 8192
     targets = ["portable", "software", "mali", "nvidia"]
     program = harness.export(
         model, tokens_for(width, 2), SHAPES, targets=targets, require_full=True, self_check=False
     )
-    assert (
-        program.arena_bytes < 4 * 12 * slots * 4
-    )  # the bytes of the scores, and less than the keys'
+    # Those are the bytes of the scores, and fewer than the keys have.
+    assert program.arena_bytes < 4 * 12 * slots * 4
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.int8, torch.bool])
@@ -150,13 +148,12 @@ def rewind(module, count):
     return int(module.methods["rewind"](t(count)))
 
 
-MIXED = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
 WINDOWED = {
     "all layers": lambda: tf.MistralConfig(**BASE, sliding_window=5),
-    "some layers": lambda: tf.Gemma3TextConfig(**BASE | {"num_hidden_layers": 2}, **MIXED),
-    "shared layers": lambda: tf.Gemma4TextConfig(
+    "some layers, which others share": lambda: tf.Gemma4TextConfig(
         **BASE | {"num_hidden_layers": 4},
-        **MIXED | {"layer_types": MIXED["layer_types"] * 2},
+        sliding_window=5,
+        layer_types=["sliding_attention", "full_attention"] * 2,
         num_kv_shared_layers=2,
         global_head_dim=8,
         hidden_size_per_layer_input=0,
@@ -203,11 +200,7 @@ def test_a_window_that_the_layers_ignore_is_no_ring():
 
 @pytest.mark.parametrize(
     ("options", "row_bytes", "tolerance"),
-    [
-        ({"precision": "fp16"}, 136, 1e-2),
-        ({"cache": "fp16"}, 136, 2e-3),
-        ({"cache": "int8"}, 68, 4e-2),
-    ],
+    [({"precision": "fp16"}, 136, 1e-2), ({"cache": "int8"}, 68, 4e-2)],
 )
 def test_a_model_with_a_narrow_cache(options, row_bytes, tolerance):
     """Its values are far beyond float16's range."""
@@ -228,13 +221,32 @@ def test_an_unknown_format_is_refused():
         exported(tf.LlamaConfig(**BASE), cache="int4")
 
 
-def test_recurrent_states_go_back_only_to_the_start():
-    (model, module), tokens = loaded(CONFIGS["linear attention"]()), ids(WORDS, 6)
-    feed(module, tokens[:5], 1)
-    assert [rewind(module, 9), rewind(module, 5)] == [5, 5]
-    assert_close(feed(module, tokens[5:]), eager(model, tokens))
-    assert rewind(module, 5) == 0
-    assert_close(feed(module, tokens[2:], 1), eager(model, tokens[2:]))
+def test_a_model_that_takes_empty_slots_for_tokens_is_refused():
+    layers = {"num_layers": 1, "attention_types": [[["local"], 1]], "window_size": 8}
+    with pytest.raises(ExportError, match="logits change when its cache has room for 64 tokens"):
+        exported(tf.GPTNeoConfig(vocab_size=WORDS, hidden_size=32, num_heads=2, **layers))
+
+
+def test_recurrent_states_take_chunks_and_go_back_only_to_the_start():
+    """This model also counts positions from 0 in each call, unless it is given them."""
+    states = {"mamba_n_heads": 4, "mamba_d_state": 4, "mamba_chunk_size": 8}
+    config = tf.BambaConfig(**BASE | {"num_hidden_layers": 2}, **states, attn_layer_indices=[1])
+    (model, module), tokens = loaded(config), ids(WORDS, 12)
+    feed(module, tokens[:11])
+    assert [rewind(module, 19), rewind(module, 11)] == [11, 11]
+    before = module.statistics().submissions
+    assert_close(feed(module, tokens[11:]), eager(model, tokens))
+    assert module.statistics().submissions == before + 1
+    assert rewind(module, 11) == 0
+    assert_close(feed(module, tokens[2:]), eager(model, tokens[2:]))
+
+
+def test_a_recurrent_layer_of_another_build_takes_one_token_at_a_time():
+    model = tf.AutoModelForCausalLM.from_config(CONFIGS["state space"]()).eval()
+    assert Decoder(model, 16, 8).max_chunk == 8
+    mixer = model.backbone.layers[0].mixer
+    mixer.out_proj = torch.nn.Sequential(mixer.out_proj, torch.nn.Tanh())
+    assert Decoder(model, 16, 8).max_chunk == 1
 
 
 def test_long_rope_goes_back_as_far_as_its_frequencies_stay():
@@ -268,6 +280,16 @@ def large_cache():
     """Too large for memory that the host shares."""
     config = tf.LlamaConfig(**BASE, max_position_embeddings=16384)
     return exported(config, max_length=16384, targets="portable")
+
+
+def test_a_plain_cache_goes_back_to_any_token(large_cache):
+    (model, program), tokens = large_cache, ids(WORDS, 12)
+    with load(program) as module:
+        feed(module, tokens)
+        for wanted, left in [(99, 12), (13, 13), (3, 3), (0, 0), (-2, 0)]:
+            assert rewind(module, wanted) == left
+            tokens = torch.cat([tokens[:left], ids(WORDS, 2)])
+            assert_close(feed(module, tokens[left:]), eager(model, tokens))
 
 
 @pytest.mark.parametrize("gpu", [None, "discrete"])

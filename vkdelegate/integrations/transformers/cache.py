@@ -32,6 +32,16 @@ def cache_format(wanted: str | None, precision: str) -> str:
     return wanted or precision
 
 
+def states_of(layer: Any) -> dict[tuple[str, int], torch.Tensor]:
+    """What a layer of a cache keeps besides keys and values, by kind and index."""
+    return {
+        (kind, index): state
+        for kind in _KINDS_OF_STATE
+        for index, state in getattr(layer, kind, {}).items()
+        if state is not None
+    }
+
+
 @contextlib.contextmanager
 def noting_windows() -> Iterator[set[int]]:
     """The lengths of the windows for which masks are made meanwhile. A model's configuration may
@@ -94,10 +104,8 @@ class Store(torch.nn.Module):
         self._state_counts = [getattr(layer, "number_of_states", 0) for layer in layers]
         self.register_buffer("length", torch.zeros((), dtype=torch.int64))
         for number, layer in enumerate(layers):
-            for kind in _KINDS_OF_STATE:
-                for index, state in getattr(layer, kind, {}).items():
-                    if state is not None:
-                        self.register_buffer(f"{kind}{number}_{index}", torch.zeros_like(state))
+            for (kind, index), state in states_of(layer).items():
+                self.register_buffer(f"{kind}{number}_{index}", torch.zeros_like(state))
             if getattr(layer, "keys", None) is not None:
                 window = getattr(layer, "sliding_window", 0)
                 if window in windows and self._slots(window) < capacity:
@@ -150,6 +158,7 @@ class Store(torch.nn.Module):
             return layer or _EmptyLayer(used)
         states: Any = layer or _StateLayer(used)
         cache_utils.LinearAttentionLayer.__init__(states, count)
+        states.cumulative_length_linear = used.clone()
         # States of zeros are what a sequence starts from, so each call may take them as given.
         for index in range(count):
             states.has_previous_state[index] = True

@@ -9,9 +9,12 @@ from transformers import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from vkdelegate.edge.scalars import REQUIRE
+from vkdelegate.errors import ExportError
 from vkdelegate.integrations.transformers.cache import Store, noting_windows
+from vkdelegate.integrations.transformers.recurrence import Mixer, find_mixers, scanning
 from vkdelegate.integrations.transformers.rotary import (
     Horizon,
+    takes_positions,
     thresholds_of,
     without_dynamic_scaling,
 )
@@ -26,8 +29,14 @@ class Decoder(torch.nn.Module):
         with noting_windows() as windows:
             example = self._example_cache()
         self.store = Store(example, max_length, cache, windows, max_chunk)
-        # For several tokens, recurrent layers loop in Python, and some start from an empty state.
-        self.max_chunk = 1 if self.store.is_recurrent else max_chunk
+        self._mixers, self.max_chunk = list[Mixer](), max_chunk
+        if self.store.is_recurrent and max_chunk > 1:
+            token = torch.zeros(1, 1, dtype=torch.int64)
+            self._mixers = find_mixers(model, example, lambda: self._call(example, input_ids=token))
+            self.max_chunk = max_chunk if self._mixers else 1
+        # Others have been made for a cache of a fixed size.
+        if not (model.config.is_encoder_decoder or getattr(model, "_can_compile_fullgraph", False)):
+            self._require_indifference_to_empty_slots(Store(example, max_length))
         thresholds = thresholds_of(model, max_length)
         self.horizon = Horizon(thresholds, max_length) if thresholds else None
 
@@ -35,6 +44,17 @@ class Decoder(torch.nn.Module):
         cache = DynamicCache(config=self.model.config)
         self._call(cache, input_ids=torch.zeros(1, 2, dtype=torch.int64))
         return cache
+
+    def _require_indifference_to_empty_slots(self, empty: Store) -> None:
+        caches = DynamicCache(config=self.model.config), empty.view(torch.arange(1))
+        token = torch.ones(1, 1, dtype=torch.int64)
+        wanted, got = (self._call(each, input_ids=token) for each in caches)
+        if (got - wanted).abs().max() > 1e-2 * wanted.abs().max():
+            raise ExportError(
+                f"the model's logits change when its cache has room for {empty.capacity} tokens, "
+                "as if it took all of them to be there; one with windows of its own making, such "
+                "as GPT-Neo, needs a max_length within its window"
+            )
 
     def _call(self, cache: Any, **inputs: Any) -> torch.Tensor:
         """The output layer gets only the last position."""
@@ -45,7 +65,10 @@ class Decoder(torch.nn.Module):
             return self.model(**inputs, use_cache=True, return_dict=True).logits[:, -1]
 
     def _decode(self, input_ids: torch.Tensor, cache: Any) -> torch.Tensor:
-        return self._call(cache, input_ids=input_ids)
+        if not takes_positions(self.model):
+            return self._call(cache, input_ids=input_ids)
+        positions = torch.arange(input_ids.shape[1]) + self.store.length
+        return self._call(cache, input_ids=input_ids, position_ids=positions[None])
 
     def forward(self, input_ids: torch.Tensor) -> torch.Tensor:
         store, count = self.store, input_ids.shape[1]
@@ -58,7 +81,9 @@ class Decoder(torch.nn.Module):
         with without_dynamic_scaling(self.model, store.capacity), contextlib.ExitStack() as stack:
             if self.horizon:
                 stack.enter_context(self.horizon.appending(self.model, input_ids, positions))
-            logits = self._decode(input_ids, store.view(positions))
+            cache = store.view(positions)
+            stack.enter_context(scanning(self._mixers, cache))
+            logits = self._decode(input_ids, cache)
         store.advance(count)
         return logits
 

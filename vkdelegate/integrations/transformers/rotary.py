@@ -1,17 +1,28 @@
-"""Rotary embeddings whose frequencies depend on the length of the whole sequence, as LongRoPE's do.
+"""Rotary embeddings, whose frequencies may depend on the whole sequence's length, as LongRoPE's do.
 
 A model sees that length only in the positions of one call. So a program keeps it as state, and the
 cache is filled again when the sequence passes a length at which the frequencies change.
 """
 
 import contextlib
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import GenerationMixin
 
 from vkdelegate.edge.scalars import REQUIRE
+
+
+def takes_positions(model: Any) -> bool:
+    """Whether `generate` gives it plain positions to rotate by. Without those, some models count
+    from 0 in each call."""
+    name = "_prepare_position_ids_for_generation"
+    is_plain = getattr(type(model), name, None) is getattr(GenerationMixin, name, None)
+    rotates = any(hasattr(module, "rope_type") for module in model.modules())
+    return is_plain and rotates and "position_ids" in inspect.signature(model.forward).parameters
 
 
 def _thresholds(module: Any) -> list[int]:
