@@ -123,9 +123,9 @@ class Reference:
 
     def results(self, allows_nan: bool) -> Iterator[tuple[Node, Value]]:
         """Each call's, as soon as it is known. No tensor is kept beyond its last use."""
-        calls = [node for node in self._graph.nodes if not self._is_made_on_demand(node)]
-        last = {source: node for node in calls for source in self._kept_for(node)}
-        *calls, output = calls
+        *calls, output = (node for node in self._graph.nodes if not self._is_made_on_demand(node))
+        weights = list(filter(self._is_made_on_demand, output.all_input_nodes))
+        last = {source: node for node in (*calls, *weights) for source in self._kept_for(node)}
         for node in calls:
             value = self._values[node] = self._call(node, allows_nan)
             if isinstance(value, Value):
@@ -133,9 +133,8 @@ class Reference:
             for each in (node, *self._kept_for(node)):
                 if last.get(each, node) is node:
                     self._values.pop(each, None)
-        for node in output.all_input_nodes:
-            if self._is_made_on_demand(node):
-                yield node, self._value(node)
+        for node in weights:
+            yield node, self._value(node)
 
     @staticmethod
     def _is_made_on_demand(node: Node) -> bool:
