@@ -71,6 +71,7 @@ models: system-test .venv/test.installed
 	$(BIN)/python -m conformance.models $(ARGS)
 
 generation: system-test .venv/test.installed
+	$(BIN)/python -m conformance.tokens
 	$(BIN)/python -m conformance.generation $(ARGS)
 
 # torchvision brings a release of torch that takes 5.5 GB.
@@ -127,7 +128,7 @@ bench-scaling bench-overhead bench-language bench-integrations bench-tuning: ben
 .PHONY: fuzz fuzz-graphs soak bench-footprint aarch64 windows
 FUZZ_SECONDS ?= 600
 
-fuzz: fuzz-program fuzz-npy
+fuzz: fuzz-program fuzz-npy fuzz-text
 
 fuzz-graphs: system-test .venv/test.installed
 	$(BIN)/python -m conformance.graphs $(ARGS)

@@ -1,40 +1,19 @@
 """A chat in the terminal. The conversation stays in the device's cache from turn to turn."""
 
 import argparse
-import itertools
 import sys
-from typing import Any
-
-import transformers
 
 import vkdelegate as vkd
-from vkdelegate.integrations.transformers import SettingsChooser, export, generate, text_of
-from vkdelegate.integrations.transformers.loading import generation_settings
+from vkdelegate.integrations.transformers import export
 
 
-def chat(module: vkd.Module, name: str, max_new_tokens: int) -> None:
-    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
-    settings = generation_settings(name)
-    turns: list[dict[str, str]] = []
-    cached: list[int] = []
+def chat(text: vkd.TextModel, max_new_tokens: int) -> None:
     print("Type a message, or Ctrl-D to end.", file=sys.stderr)
     for line in sys.stdin:
-        turns.append({"role": "user", "content": line.strip()})
-        whole = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_dict=True)
-        ids = whole["input_ids"]
-        # The template may spell an earlier answer in other tokens than the model did.
-        if ids[: len(cached)] != cached:
-            module.reset()
-            cached = []
-        new, choose = ids[len(cached) :], SettingsChooser(settings, ids, max_new_tokens)
-        tokens = generate(module, new, max_new_tokens, stop=tokenizer.eos_token_id, choose=choose)
-        shown, kept = itertools.tee(tokens)
-        for piece in text_of(shown, tokenizer):
-            print(piece, end="", flush=True)
+        text.add_message("user", line.strip())
+        for piece in text.reply(max_new_tokens=max_new_tokens):
+            print(piece.text, end="", flush=True)
         print()
-        answer = list(kept)
-        cached = ids + answer[:-1]
-        turns.append({"role": "assistant", "content": "".join(text_of(answer, tokenizer))})
 
 
 def main() -> None:
@@ -45,7 +24,7 @@ def main() -> None:
     options = parser.parse_args()
     try:
         with vkd.load(export(options.model, weights=options.weights)) as module:
-            chat(module, options.model, options.max_new_tokens)
+            chat(vkd.TextModel(module), options.max_new_tokens)
     except vkd.Error as error:
         sys.exit(str(error))
 

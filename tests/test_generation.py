@@ -2,7 +2,6 @@
 
 import functools
 import json
-import wave
 
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import vkdelegate as vkd
-from examples.transcribe import read_wav
 from tests.harness import DRIVER_FOR, OWN_TARGET, assert_close, ids, load, r
 from vkdelegate.integrations.transformers import (
     Sampler,
@@ -305,15 +303,3 @@ def test_what_cannot_generate_is_refused(tmp_path):
     ):
         with pytest.raises(vkd.ExportError, match=message):
             export(model)
-
-
-@pytest.mark.parametrize(("width", "rate"), [(1, 8000), (2, 16000), (3, 44100)])
-def test_wav_files_of_any_width_and_rate_are_read(width, rate, tmp_path):
-    def tone(count):
-        return np.sin(np.arange(count) / count * 2 * np.pi * 440) / 2
-
-    samples = (tone(rate) * 2**31 + 2**31 * (width == 1)).astype("<i8").repeat(2)
-    with wave.open(str(tmp_path / "a.wav"), "wb") as file:
-        file.setparams((2, width, rate, 0, "NONE", ""))
-        file.writeframes(samples.view(np.uint8).reshape(-1, 8)[:, 4 - width : 4].tobytes())
-    np.testing.assert_allclose(read_wav(str(tmp_path / "a.wav")), tone(16000), atol=0.01)

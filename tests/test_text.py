@@ -4,6 +4,8 @@ import functools
 import itertools
 import json
 import math
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,9 +15,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import vkdelegate as vkd
-from tests.harness import DRIVER_FOR, OWN_TARGET, load, r, run_generator
+from tests.harness import DRIVER_FOR, OWN_TARGET, VERSATILE, load, r, run_generator
 from tests.tokenizers_made import letters
 from vkdelegate.integrations.transformers import choosing, export
+from vkdelegate.runtime.native import library_path
 from vkdelegate.tools.command import main
 
 WORDS, ROOM = 260, 64
@@ -211,9 +214,10 @@ def test_an_encoder_decoder_answers_in_16_bits():
     config = tf.T5Config(vocab_size=WORDS, decoder_start_token_id=0, **sizes)
     model = tf.T5ForConditionalGeneration(config).eval()
     model.generation_config.update(no_repeat_ngram_size=1, suppress_tokens=UNPRINTABLE)
-    made = export(model, tokenizer=letters(), max_length=16, precision="fp16", require_full=True)
-    for driver, _ in OWN_TARGET:
-        text = vkd.TextModel(load(made, driver))
+    options = {"precision": "fp16", "targets": ["mali", "portable"], "require_full": True}
+    made = export(model, tokenizer=letters(), max_length=16, **options)
+    for target in options["targets"]:
+        text = vkd.TextModel(load(made, VERSATILE, target))
         for prompt in ("Hello", "Other"):
             tokens = model.generate(
                 letters()(prompt, return_tensors="pt").input_ids, max_new_tokens=4
@@ -325,3 +329,17 @@ def test_the_command_runs_a_file_by_itself(file, capsys):
         main(["generate", str(file), "--prompt", "</s>", "--max-new-tokens", "5", "--special"]) == 0
     )
     assert capsys.readouterr().out == eager("</s>", 5) + "\n"
+
+
+def test_the_chat_in_c_is_short_and_answers(tmp_path):
+    source, folder = Path(__file__).parent.parent / "examples/c/chat.c", library_path().parent
+    assert len(source.read_text().splitlines()) < 40
+    model = llama(max_new_tokens=5)
+    export(model, tokenizer=letters(), max_length=ROOM, targets="portable").save(tmp_path / "a.vkd")
+    flags = [f"-I{folder}", f"-L{folder}", f"-Wl,-rpath,{folder}", "-lvkdelegate_text"]
+    subprocess.run(["cc", source, "-o", tmp_path / "chat", *flags], check=True)
+    out = subprocess.check_output(
+        [tmp_path / "chat", tmp_path / "a.vkd"], input="Hi\nSo\n", text=True
+    )
+    turns = [("user", "Hi"), ("assistant", eager([("user", "Hi")], 5)), ("user", "So")]
+    assert out == f"{turns[1][1]}\n{eager(turns, 5)}\n"

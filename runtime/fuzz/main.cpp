@@ -17,6 +17,16 @@ extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t nbytes, size_t capacity
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t nbytes, size_t capacity,
                                           unsigned seed) {
   std::mt19937 random(seed);
+  if (&vkd::VKD_FUZZ_TARGET == &vkd::fuzz_text && random() % 8) {
+    const std::string changed = vkd::with_a_value_changed(
+        {reinterpret_cast<const char*>(data), nbytes}, seed, [](std::string& text) {
+          const size_t size = text.size();
+          text.resize(size + 16);
+          text.resize(LLVMFuzzerMutate(reinterpret_cast<uint8_t*>(text.data()), size, text.size()));
+        });
+    if (!changed.empty() && changed.size() <= capacity)
+      return changed.copy(reinterpret_cast<char*>(data), capacity);
+  }
   const bool is_program = &vkd::VKD_FUZZ_TARGET == &vkd::fuzz_program;
   if (!is_program || nbytes < 8 || random() % 8 == 0) {
     return LLVMFuzzerMutate(data, nbytes, capacity);

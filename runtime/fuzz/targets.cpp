@@ -9,14 +9,11 @@
 #include "null_vulkan.h"
 
 namespace vkd {
-namespace {
 
-[[noreturn]] void give_up(const std::string& fault) {
+void give_up(const std::string& fault) {
   std::fprintf(stderr, "%s\n", fault.c_str());
   std::abort();
 }
-
-}  // namespace
 
 std::string fuzz_program(std::string_view bytes) {
   std::string refusal;

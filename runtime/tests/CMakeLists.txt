@@ -11,7 +11,7 @@ foreach(tests vkd_unit_tests vkd_device_tests)
   target_compile_definitions(${tests} PRIVATE VKD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_compile_options(${tests} PRIVATE -Wno-missing-field-initializers -Wno-dangling-else)
   target_link_libraries(${tests} PRIVATE vkd_fuzz_objects vkd_runner_objects vkd_objects
-                                         GTest::gtest_main)
+                                         vkd_text_objects GTest::gtest_main)
 endforeach()
 add_test(NAME Units COMMAND vkd_unit_tests)
 add_test(NAME FaultsOnTheNullDriver COMMAND vkd_device_tests --gtest_filter=NullFaults.*)

@@ -74,6 +74,8 @@ TEST(Fuzzing, TheSeedsAreSound) {
   };
   EXPECT_EQ(for_each_file("seeds/program", runs), 9);
   EXPECT_EQ(for_each_file("seeds/npy", [](const auto& file) { EXPECT_EQ(fuzz_npy(file), ""); }), 4);
+  EXPECT_EQ(for_each_file("seeds/text", [](const auto& file) { EXPECT_EQ(fuzz_text(file), ""); }),
+            3);
 }
 
 TEST(Fuzzing, EachFindingIsRefused) {

@@ -85,16 +85,16 @@ def describe_chat(owner: Any, before: list[int]) -> dict[str, Any]:
     return chat
 
 
-def _trials() -> Iterator[tuple[tuple[tuple[str, str], ...], dict[str, Any]]]:
+def _trials(template: str) -> Iterator[tuple[tuple[tuple[str, str], ...], dict[str, Any]]]:
     for turns in (_TURNS[1:2], _TURNS[:2], _TURNS[1:4], _TURNS):
         yield turns, {}
-    for thinks in (False, True):
+    for thinks in (False, True) if "enable_thinking" in template else ():
         yield _TURNS[1:4], {"enable_thinking": thinks}
 
 
 def try_chat(text: TextModel, owner: Any) -> None:
     """Raises unless both give the same prompts, and refuse the same conversations."""
-    refusals, trials = [], list(_trials())
+    refusals, trials = [], list(_trials(str(owner.chat_template)))
     for turns, variables in trials:
         expected = tokens = None
         try:
