@@ -12,7 +12,7 @@ from transformers.integrations import moe  # noqa: F401  (it defines the operato
 import vkdelegate as vkd
 from tests import harness
 from tests.harness import OWN_TARGET, Net, assert_close, check, ids, load, r, t
-from vkdelegate.backend.ir import graph
+from vkdelegate.backend.ir import buffer, graph
 from vkdelegate.backend.rewrites import split_weights
 from vkdelegate.backend.rewrites.quantize import BITS, quantize
 from vkdelegate.integrations.transformers import export, load_model
@@ -63,6 +63,13 @@ def test_a_large_weight_may_have_a_user_on_the_host():
     model = Net(tied, table=r(1001, 32).bfloat16(), bias=r(1001))
     skipped = "aten.matmul.default"
     check(model, (ids(1001, 3),), on=OWN_TARGET[-1:], skip_ops=[skipped], host=[skipped])
+
+
+def test_a_table_in_fp16_whose_parts_cannot_share_a_binding(monkeypatch):
+    monkeypatch.setitem(vars(buffer.GUARANTEED), "window_bytes", 8192)
+    model, words = Net(lambda s, at: F.embedding(at, s.table), table=r(512, 32)), ids(512, 5)
+    program = harness.export(model, (words,), weights="int8", precision="fp16", require_full=True)
+    assert_close(load(program)(words), rounded(model.table, "int8")[words], tolerance=1e-6)
 
 
 def experts(weights):

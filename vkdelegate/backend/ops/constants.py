@@ -35,6 +35,10 @@ ROUNDABLE = torch.ops.vkdelegate.roundable.default
 def prepack(graph: Graph, constant: Tensor) -> Tensor:
     """Without dedicated memory, the result is a planned tensor, which each run fills."""
     resident = graph.resident(constant)
+    if isinstance(constant, NormalizedTensor) and graph.result.is_dedicated:
+        return dataclasses.replace(
+            constant, source=resident.source, unit=graph.resident(constant.unit)
+        )
     if graph.result.is_dedicated:
         return resident
     return Tensor.stored_in(graph.write(resident), resident.shape)

@@ -1,6 +1,7 @@
 """Operators that read at positions which come from data."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,13 @@ from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.expr import Expr
 from vkdelegate.backend.ir.graph import Graph, require
 from vkdelegate.backend.ir.index import Index
-from vkdelegate.backend.ir.tensor import Coordinates, Tensor, broadcast_shapes, replaced
+from vkdelegate.backend.ir.tensor import (
+    Coordinates,
+    NormalizedTensor,
+    Tensor,
+    broadcast_shapes,
+    replaced,
+)
 from vkdelegate.backend.ops.registry import aten, lowers
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Shape, Size
@@ -58,7 +65,12 @@ def _take(graph: Graph, x: Tensor, axis: int, indices: Tensor) -> Tensor:
 
 @lowers(aten.embedding.default)
 def embedding(graph: Graph, table: Tensor, indices: Tensor, *_: Any) -> Tensor:
-    return _take(graph, table, 0, indices)
+    if not isinstance(table, NormalizedTensor):
+        return _take(graph, table, 0, indices)
+    # Apart, since a large table's parts may not fit the bindings of one shader.
+    scales = table.scales.reshape([table.shape[0], 1]).expand(table.shape)
+    parts = [_take(graph, part, 0, indices) for part in (table.unit, scales)]
+    return graph.map(operator.mul, *parts, shape=graph.result.shape)
 
 
 @lowers(aten.index_select.default)
