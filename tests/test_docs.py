@@ -15,33 +15,53 @@ from vkdelegate.tools import command
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PROGRAMS = "vkdelegate", "vkd-run", "vkd-generate"
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+def blocks(text):
+    return re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL)
 
 
-def commands(page):
-    lines = [shlex.split(x, comments=True) for b in blocks(page, "sh") for x in b.splitlines()]
-    return [words for words in lines if words[:1] in (["vkdelegate"], ["vkd-run"])]
+def commands(block):
+    lines = [shlex.split(line, comments=True) for line in block.splitlines()]
+    return [words for words in lines if words and words[0] in PROGRAMS]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if blocks(page, "python") or commands(page)],
-    ids=lambda p: p.name,
-)
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with mock.patch.dict(REGISTRY):
-        exec("\n".join(blocks(page, "python")), {"__name__": "example"})
-    for program, *arguments in commands(page):
-        if program == "vkd-run":
-            subprocess.run([RUNNER, *arguments], check=True)
-        elif arguments[0] == "tune" or any("/" in word for word in arguments):
+def examples():
+    """A page's blocks continue one another, but each recipe must run alone."""
+    for page in PAGES:
+        text = page.read_text()
+        for part in text.split("\n## ") if page.name == "recipes.md" else [text]:
+            if any(language == "python" or commands(block) for language, block in blocks(part)):
+                title = "" if part == text else f"#{anchor_of(part.splitlines()[0])}"
+                yield pytest.param(part, id=page.name + title)
+
+
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+
+
+def run(program, *arguments):
+    if program == "vkdelegate":
+        if arguments[0] == "tune" or any("/" in word for word in arguments):
             command._parser().parse_args(arguments)  # minutes of work, or a download
         else:
-            assert command.main(arguments) == 0
+            assert command.main(list(arguments)) == 0
+    elif program == "vkd-run" or Path(arguments[0]).exists():  # else its export was a download
+        subprocess.run([RUNNER.with_name(program), *arguments], check=True)
+
+
+@pytest.mark.parametrize("text", list(examples()))
+def test_the_examples_run(text, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "example"}
+    with mock.patch.dict(REGISTRY):
+        for language, block in blocks(text):
+            if language == "python":
+                exec(block, names)
+            else:
+                for words in commands(block):
+                    run(*words)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -51,7 +71,7 @@ def test_the_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+        assert anchor in map(anchor_of, headings)
 
 
 def test_the_demo_names_a_picture_that_it_cannot_read():
