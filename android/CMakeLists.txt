@@ -17,6 +17,11 @@ endif()
 if(VKD_FROM_SOURCE)
   enable_language(C)  # for the runtime's dependencies
   add_subdirectory(.. vkdelegate EXCLUDE_FROM_ALL)
+  if(TARGET vkdelegate_text AND CMAKE_LIBRARY_OUTPUT_DIRECTORY)
+    # Gradle packs the libraries that it finds there.
+    set_property(TARGET vkdelegate_text
+                 PROPERTY LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  endif()
 else()
   find_package(vkdelegate REQUIRED)
 endif()

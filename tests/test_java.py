@@ -20,6 +20,7 @@ from tests.test_media import whisper as whisper
 from tests.tokenizers_made import letters
 from vkdelegate.integrations.transformers import export
 from vkdelegate.runtime.native import library, library_path, text
+from vkdelegate.tools.command import main
 
 ANDROID = Path(__file__).parent.parent / "android"
 # JNI's modified UTF-8 has other bytes for the last two.
@@ -197,7 +198,8 @@ def test_embeddings_and_the_log(java, tmp_path):
     (tmp_path / "modules.json").write_text(json.dumps(steps))
     (tmp_path / "Pooling/config.json").write_text('{"pooling_mode_mean_tokens": true}')
     (tmp_path / "sentence_bert_config.json").write_text('{"max_seq_length": 16}')
-    export(tmp_path, **OPTIONS).save(tmp_path / "embed.vkd")
+    flags = "--target=portable", "--require-full", f"--output={tmp_path}/embed.vkd"
+    assert main(["export", str(tmp_path), *flags]) == 0
     embedding = model(t([tokenizer(PROMPT).input_ids]))[0].mean(1)
     write(tmp_path, prompt=PROMPT, embedding=embedding)
     java(tmp_path, "TextChecks embedding")

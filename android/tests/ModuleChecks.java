@@ -64,7 +64,7 @@ final class ModuleChecks extends Checks {
     fails(Status.IO_ERROR, "no \ud83d\ude00", () -> Module.load(new File("no \ud83d\ude00")));
     fails(Status.INVALID_PROGRAM, "", () -> Module.load(new byte[99], plain));
     fails(Status.INVALID_PROGRAM, "", () -> Module.load(new byte[0], plain));
-    fails(Status.IO_ERROR, "", () -> Module.load(-1, 0, 9, plain));
+    fails(Status.INVALID_ARGUMENT, "descriptor", () -> Module.load(-1, 0, 9, plain));
     fails(Status.NO_DEVICE, "abacus", () -> Module.load(file, new LoadOptions().device("abacus")));
     fails(
         Status.UNSUPPORTED, "abacus", () -> Module.load(file, new LoadOptions().target("abacus")));

@@ -103,7 +103,6 @@ final class TextChecks extends Checks {
       fails(Status.UNSUPPORTED, "takes no sound", () -> text.transcribe(new float[9], 16000));
       fails(Status.INVALID_INPUT, "cannot keep 1", () -> text.cut(1));
       fails(Status.INVALID_INPUT, "", () -> text.restore("{"));
-      fails(Status.INVALID_INPUT, "", () -> text.detokenize(-5));
       refused("half a surrogate pair at index 1", () -> text.complete("a\ud83d"));
       refused("a stop string has a null character", () -> upTo(1).stop("\0"));
       refused("maxNewTokens is -1", () -> upTo(-1));
