@@ -1,11 +1,18 @@
 cmake_minimum_required(VERSION 3.21)
-project(vkdelegate VERSION 0.1.0 LANGUAGES CXX)
+project(vkdelegate VERSION 0.1.0 LANGUAGES NONE)
 
 option(VKD_BUILD_TESTS "Build the runtime's unit tests (needs GoogleTest)" OFF)
 option(VKD_BUILD_FUZZERS "Build the fuzzers (needs Clang with libFuzzer)" OFF)
 option(VKD_BUILD_EXECUTORCH "Build the backend plugin for ExecuTorch" OFF)
-option(VKD_BUILD_TEXT "Build the text library and vkd-generate, if their packages are there" ON)
+option(VKD_BUNDLE "Compile the libraries that are needed from their sources" OFF)
 option(VKD_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
+
+# A missing compiler is named together with the missing packages.
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER)
+  enable_language(CXX)
+endif()
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release)
@@ -17,28 +24,18 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-add_compile_options(-Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${VKD_WARNINGS_AS_ERRORS}>:-Werror>)
+include(runtime/dependencies.cmake)
 
-# Apart from zstd, only headers and a generator are needed. The headers are the same for every
-# platform, so a cross build may take those of the machine that it runs on.
-set(anywhere CMAKE_FIND_ROOT_PATH_BOTH PATHS /usr/include /usr/local/include /opt/homebrew/include)
-find_path(VKD_FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h ${anywhere})
-# The flatc that goes with those headers comes first. ExecuTorch's wheel puts another on the PATH.
-find_program(VKD_FLATC flatc PATHS ${VKD_FLATBUFFERS_INCLUDE}/../bin NO_DEFAULT_PATH
-             NO_CMAKE_FIND_ROOT_PATH)
-find_program(VKD_FLATC flatc)
-find_path(VKD_VULKAN_INCLUDE vulkan/vulkan.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include ${anywhere})
-find_path(VKD_XXHASH_INCLUDE xxhash.h ${anywhere})
-set(needs VKD_FLATC VKD_FLATBUFFERS_INCLUDE VKD_VULKAN_INCLUDE VKD_XXHASH_INCLUDE)
-set(packages flatbuffers-compiler libflatbuffers-dev libvulkan-dev libxxhash-dev)
-foreach(need package IN ZIP_LISTS needs packages)
-  if(NOT ${need})
-    string(APPEND missing " ${package}")
-  endif()
-endforeach()
-include(runtime/zstd.cmake)
-if(missing)
-  message(FATAL_ERROR "vkdelegate needs these packages (by their Debian names):${missing}")
+if(MSVC)
+  add_compile_options(/W3 /utf-8 /bigobj /permissive- $<$<BOOL:${VKD_WARNINGS_AS_ERRORS}>:/WX>)
+  add_compile_definitions(_CRT_SECURE_NO_WARNINGS NOMINMAX)
+else()
+  add_compile_options(-Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${VKD_WARNINGS_AS_ERRORS}>:-Werror>)
+  # For files that go through every byte of a file, a tensor or an image.
+  set(for_speed $<$<CONFIG:Release>:-O2>)
+endif()
+if(MINGW)
+  add_link_options(-static $<$<CONFIG:Release>:-s> $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:-municode>)
 endif()
 
 set(schema ${PROJECT_SOURCE_DIR}/runtime/schema/vkd.fbs)
@@ -47,15 +44,6 @@ add_custom_command(
   OUTPUT ${generated}/vkd_generated.h
   COMMAND ${VKD_FLATC} --cpp --scoped-enums -o ${generated} ${schema}
   DEPENDS ${schema})
-
-set(headers ${VKD_VULKAN_INCLUDE} ${VKD_FLATBUFFERS_INCLUDE} ${VKD_XXHASH_INCLUDE})
-if(CMAKE_CROSSCOMPILING)
-  # Copied, since their folders may also hold the C library's headers of this machine.
-  file(GLOB wanted ${VKD_VULKAN_INCLUDE}/vulkan ${VKD_VULKAN_INCLUDE}/vk_video
-       ${VKD_FLATBUFFERS_INCLUDE}/flatbuffers ${VKD_XXHASH_INCLUDE}/xxhash.h)
-  set(headers ${PROJECT_BINARY_DIR}/headers)
-  file(COPY ${wanted} DESTINATION ${headers} FOLLOW_SYMLINK_CHAIN)
-endif()
 
 set(sources
     api/api api/module api/runs api/survey
@@ -72,10 +60,9 @@ list(TRANSFORM sources REPLACE ".+" "runtime/src/\\0.cpp")
 add_library(vkd_objects OBJECT ${sources} ${generated}/vkd_generated.h)
 # Most of the time for one file goes into the headers that all of them share.
 set_target_properties(vkd_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 22)
-# These go through every byte of a file or a tensor.
 set_source_files_properties(
   runtime/src/format/file.cpp runtime/src/format/packs.cpp runtime/src/memory/tensors.cpp
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${for_speed}")
 target_compile_definitions(vkd_objects PRIVATE VKD_BUILDING VKD_VERSION="${PROJECT_VERSION}"
                                                $<$<PLATFORM_ID:Windows>:WIN32_LEAN_AND_MEAN>)
 target_include_directories(vkd_objects PUBLIC runtime/include runtime/src)
@@ -115,51 +102,19 @@ set(runners vkd-run)
 set(api runtime/include/vkdelegate.h)
 if(VKD_BUILD_TEXT)
   add_subdirectory(runtime/text)
-endif()
-if(TARGET vkdelegate_text)
   list(APPEND libraries vkdelegate_text)
-  list(APPEND runners vkd-generate)
   list(APPEND api runtime/include/vkdelegate_text.h)
+  if(NOT ANDROID)
+    add_subdirectory(runtime/generate)
+    list(APPEND runners vkd-generate)
+  endif()
 endif()
 
 if(VKD_BUILD_EXECUTORCH)
   add_subdirectory(runtime/executorch)
 endif()
 
-if(MINGW)
-  target_link_options(vkd-run PRIVATE -municode -static)
-  target_link_options(vkdelegate PRIVATE -static)
-endif()
-
-if(SKBUILD)
-  add_custom_command(
-    OUTPUT ${generated}/vkd_generated.py
-    COMMAND ${VKD_FLATC} --python --gen-object-api --gen-onefile -o ${generated} ${schema}
-    DEPENDS ${schema})
-  add_custom_target(vkd_python_schema ALL DEPENDS ${generated}/vkd_generated.py)
-  install(FILES ${generated}/vkd_generated.py DESTINATION vkdelegate RENAME _schema.py)
-  install(TARGETS ${libraries} LIBRARY DESTINATION vkdelegate/native
-                               RUNTIME DESTINATION vkdelegate/native)
-  install(FILES ${api} runtime/executorch/executorch_backend.cpp DESTINATION vkdelegate/native)
-  install(TARGETS ${runners} DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  if(NOT SKBUILD_STATE STREQUAL "editable")
-    install(DIRECTORY shaders DESTINATION vkdelegate)
-  endif()
-else()
-  include(CMakePackageConfigHelpers)
-  set(package ${CMAKE_INSTALL_LIBDIR}/cmake/vkdelegate)
-  set(version_file ${PROJECT_BINARY_DIR}/vkdelegateConfigVersion.cmake)
-  write_basic_package_version_file(${version_file} COMPATIBILITY AnyNewerVersion)
-  install(TARGETS ${libraries} EXPORT vkdelegate)
-  install(TARGETS ${runners})
-  if(VKD_BUILD_EXECUTORCH)
-    install(TARGETS vkdelegate_executorch EXPORT vkdelegate)
-  endif()
-  install(FILES ${api} TYPE INCLUDE)
-  install(EXPORT vkdelegate NAMESPACE vkdelegate:: FILE vkdelegateConfig.cmake
-          DESTINATION ${package})
-  install(FILES ${version_file} DESTINATION ${package})
-endif()
+include(packaging/install.cmake)
 
 if(VKD_BUILD_TESTS OR VKD_BUILD_FUZZERS)
   add_subdirectory(runtime/fuzz)

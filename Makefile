@@ -1,8 +1,8 @@
 # Each target does all its own set-up, into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := CMakeLists.txt pyproject.toml runtime/exports.map runtime/zstd.cmake $(wildcard runtime/include/* runtime/src/*.h runtime/src/*/* runtime/schema/* runtime/runner/* runtime/executorch/* runtime/generate/* runtime/text/*.* runtime/text/*/*)
-CXX_FILES := $(wildcard runtime/*/*.h runtime/*/*.cpp runtime/src/*/* runtime/text/*/* runtime/*/*.c examples/c/*.c benchmarks/*/*.c benchmarks/*/*.cpp)
+NATIVE := CMakeLists.txt pyproject.toml runtime/exports.map $(wildcard runtime/*.cmake packaging/* runtime/glslang/* runtime/include/* runtime/src/*.h runtime/src/*/* runtime/schema/* runtime/runner/* runtime/executorch/* runtime/generate/* runtime/text/*.* runtime/text/*/*)
+CXX_FILES := $(wildcard runtime/*/*.h runtime/*/*.cpp runtime/src/*/* runtime/text/*/* runtime/*/*.c examples/c/*.c android/jni/* android/src/main/java/*/*/*.java android/tests/*.java packaging/*.c benchmarks/*/*.c benchmarks/*/*.cpp)
 
 # Packages are installed without bytecode, so that only what is imported is compiled, and only once.
 unexport PYTHONDONTWRITEBYTECODE
@@ -24,7 +24,7 @@ demo: system-demo .venv/demo.installed
 	$(BIN)/python examples/classify.py $(if $(IMAGE),"$(IMAGE)")
 
 # Installing and mypy use one core, so the C++ tests run beside them.
-test: system-test
+test: system-test drivers
 	$(MAKE) --jobs=2 --output-sync=line lint test-runtime
 	$(MAKE) test-python test-gpus
 
@@ -57,12 +57,19 @@ test-torch: system-test
 	$(ENV)/bin/pip install --quiet --no-compile --upgrade --editable ".[test-any-torch]" "torch$(if $(TORCH),==$(TORCH))"
 	$(ENV)/bin/pytest -n auto --dist worksteal $(ARGS)
 
-# Builds the packages from what is committed, and installs them into new environments.
+# Installs the packages, and a clone of what is committed, into new environments.
 test-install: system-test .venv/test.installed
+	$(MAKE) dist ARGS=linux-x86_64
 	$(BIN)/pytest -m install $(ARGS)
 
-dist: system-demo .venv/test.installed
-	$(BIN)/python -m build
+# For every platform, or for ARGS="linux-x86_64".
+dist: system-dist sources build/dist/env/installed
+	build/dist/env/bin/python -m scripts.dist $(ARGS)
+
+build/dist/env/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet "auditwheel>=6.2" build patchelf scikit-build-core wheel ziglang==0.17.1
+	touch $@
 
 conformance: system-test .venv/test.installed
 	$(BIN)/python -m conformance $(ARGS)
@@ -148,13 +155,15 @@ soak: system-test .venv/test.installed
 bench-footprint: system-test system-footprint .venv/test.installed
 	$(BIN)/python -m benchmarks.footprint
 
-# zstd's sources for the cross builds, from the same mirror as their compilers.
-ZSTD := -DFETCHCONTENT_SOURCE_DIR_ZSTD=$(CURDIR)/build/zstd
-build/zstd/ready:
-	scripts/debian_root.sh build/zstd source system libzstd
+# The libraries that cross builds compile, from the same mirror as their compilers.
+.PHONY: sources
+SOURCES := -DVKD_SOURCES=$(CURDIR)/build/sources
+sources:
+	@for name in zstd pcre2 utf8proc speexdsp libsndfile libexif; do \
+	  scripts/debian_root.sh build/sources/$$name source trixie $$(echo $$name | sed s/^zstd/libzstd/) || exit; done
 
-build/aarch64/vkd-run: $(NATIVE) | system-aarch64 build/zstd/ready
-	cmake --preset aarch64 $(ZSTD) --log-level=WARNING
+build/aarch64/vkd-run: $(NATIVE) | system-aarch64 sources
+	cmake --preset aarch64 $(SOURCES) --log-level=WARNING
 	cmake --build build/aarch64 --target vkd-run
 	touch $@
 
@@ -163,9 +172,21 @@ aarch64: build/aarch64/vkd-run .venv/demo.installed
 	scripts/debian_root.sh build/aarch64/root arm64 system mesa-vulkan-drivers libvulkan1
 	$(BIN)/python -m scripts.under_qemu build/aarch64/vkd-run build/aarch64/root
 
-windows: system-windows build/zstd/ready
-	cmake --preset windows $(ZSTD)
+windows: system-windows sources
+	cmake --preset windows $(SOURCES)
 	cmake --build build/windows
+
+# The tests of the runners, with the Windows build under Wine. A full disk is simulated in a way
+# that only Linux has.
+.PHONY: test-windows
+test-windows: system-test system-wine windows .venv/test.installed
+	xvfb-run --auto-servernum scripts/under_wine.sh build/windows $(BIN)/pytest \
+	  tests/test_runner.py tests/test_text.py tests/test_media.py -k "runner and not full_disk" $(ARGS)
+
+# It needs Gradle, and the Android SDK with its NDK.
+.PHONY: aar
+aar:
+	gradle -p android assembleRelease
 
 drivers:
 	@scripts/fetch_drivers.sh .drivers

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: system_packages.sh demo|test|fuzz|footprint|aarch64|windows|kit PYTHON
+# usage: system_packages.sh demo|test|fuzz|footprint|aarch64|windows|wine|dist|kit PYTHON
 # On Debian, installs the system packages that are missing. Elsewhere, names what is missing.
 set -euo pipefail
 purpose=$1 python=$2
@@ -38,6 +38,8 @@ if [ "$purpose" = test ]; then
   need chromium "Chromium" has chromium
   need chromium-driver "ChromeDriver" has chromedriver
   need git "Git" has git
+  need pkgconf "pkg-config" has pkg-config
+  need default-jdk-headless "a JDK" has javac
   need libgtest-dev "GoogleTest" has_header gtest/gtest.h
 elif [ "$purpose" = fuzz ]; then
   need clang "Clang" has clang++
@@ -49,9 +51,14 @@ elif [ "$purpose" = aarch64 ]; then
   need g++-aarch64-linux-gnu "GCC for aarch64" has aarch64-linux-gnu-g++
   need qemu-user "QEMU's user mode" has qemu-aarch64
   need xz-utils "xz" has xz
-elif [ "$purpose" = windows ]; then
+elif [ "$purpose" = windows ] || [ "$purpose" = dist ]; then
   need g++-mingw-w64-x86-64-posix "MinGW, with POSIX threads" has x86_64-w64-mingw32-g++-posix
   need xz-utils "xz" has xz
+elif [ "$purpose" = wine ]; then
+  need wine "Wine" has wine
+  need wine64 "Wine for 64-bit programs" has_file /usr/lib/wine/wine64
+  need xvfb "Xvfb" has xvfb-run
+  need xauth "xauth" has xauth
 elif [ "$purpose" = kit ]; then
   need libegl1 "the EGL loader" has_file "/usr/lib*/*/libEGL.so.1"
   need libxext6 "the X11 extension library" has_file "/usr/lib*/*/libXext.so.6"

@@ -22,7 +22,7 @@ from vkdelegate.program.container import Reader
 from vkdelegate.program.notes import Notes
 
 r, t, INF, NAN = torch.randn, torch.tensor, float("inf"), float("nan")
-RUNNER = Path(sys.executable).parent / "vkd-run"
+RUNNER = Path(os.environ.get("VKD_TEST_RUNNERS") or Path(sys.executable).parent, "vkd-run")
 GENERATOR = RUNNER.with_name("vkd-generate")
 
 DRIVERS = drivers.drivers_to_test()
@@ -178,8 +178,8 @@ def kernel_counts(program):
 
 def run_generator(*arguments, typed=""):
     command = [GENERATOR, *map(str, arguments)]
-    process = subprocess.run(command, input=typed.encode(), capture_output=True)
-    return process.returncode, process.stdout.decode(), process.stderr.decode()
+    process = subprocess.run(command, input=typed, capture_output=True, encoding="utf-8")
+    return process.returncode, process.stdout, process.stderr
 
 
 def run_runner(folder, *arguments, inputs=(), **environment):

@@ -241,5 +241,6 @@ def test_a_sentence_model_embeds_text_from_c(tmp_path, monkeypatch):
     )
     with pytest.warns(UserWarning, match="too long"):
         assert_close(
-            torch.tensor(vkd.TextModel(load("bert.vkd")).embed(lines[2])), expected(lines[2])
+            torch.tensor(vkd.TextModel(load(export("bert", **OPTIONS))).embed(lines[2])),
+            expected(lines[2]),
         )

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import termios
+from pathlib import Path
 
 import pytest
 import torch
@@ -132,3 +133,24 @@ def test_the_validation_layer_reports_a_missing_barrier(driver, validation_messa
     load(bytes(file), driver)(torch.ones(4, 4))
     assert any("hazard" in message.lower() for message in validation_messages)
     validation_messages.clear()
+
+
+def test_the_shim_gives_the_programs_code_and_its_log(monkeypatch, tmp_path):
+    monkeypatch.setenv("VKD_GLSLANG", str(Path(__file__).parent.parent / ".drivers/bin/glslang"))
+    monkeypatch.setenv("VKD_CACHE_DIR", str(tmp_path))
+    glslang = Glslang()
+    library, glslang._library = glslang._library, None
+    assert library.version in glslang.version
+    assert library.compile(SHADER, 1) == glslang._run(SHADER)
+    is_taken, log = library.run("#version 450\nvoid main() { x = 1; }", 1)
+    assert (is_taken, b"undeclared identifier" in log) == (False, True)
+
+
+def test_one_message_names_all_that_a_build_lacks(tmp_path):
+    hidden = [f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY"]
+    hidden.append("-DCMAKE_IGNORE_PATH=/usr/include")
+    command = ["cmake", "-S", Path(__file__).parent.parent, "-B", tmp_path, *hidden]
+    errors = subprocess.run(command, capture_output=True, text=True).stderr
+    assert errors.count("CMake Error") == 1
+    for package in ("libflatbuffers-dev", "libvulkan-dev", "libzstd-dev", "libpcre2-dev"):
+        assert package in errors

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import sys
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -13,6 +14,11 @@ def warn(message: str) -> None:
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(here)]
     ours = [depth for depth, name in enumerate(modules) if name.startswith("vkdelegate.")]
     warnings.warn(message, stacklevel=max(ours, default=0) + 2)
+
+
+def for_this_system(linux: str, macos: str, windows: str) -> str:
+    """Of three ways to install something."""
+    return {"darwin": macos, "win32": windows}.get(sys.platform, linux)
 
 
 class Error(Exception):

@@ -17,13 +17,23 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [make test, make test-install]
+        command: [.ci/run, make dist test-install, make test-windows]
     env:
       # PyPI's torch for Linux comes with several gigabytes of CUDA.
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
       - name: Install Git, Make and Python
-        run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git make python3
+        run: apt-get update && apt-get install -y --no-install-recommends bzip2 ca-certificates curl git make python3
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory '*'
+      # `make drivers` takes a current lavapipe and glslang from conda-forge.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - run: ${{ matrix.command }}
+      - if: contains(matrix.command, 'dist')
+        uses: actions/upload-artifact@v4
+        with:
+          name: packages
+          path: dist/
+          if-no-files-found: error

@@ -8,6 +8,8 @@
 
 #ifdef __GLIBC__
 #include <malloc.h>
+#elif defined(_WIN32)
+#include <windows.h>
 #endif
 
 namespace vkd::runner {
@@ -44,6 +46,9 @@ int run_command(const char* name, int argc, Letter** argv, int (*command)(Words)
 #ifdef __GLIBC__
   // Unless this is set, glibc raises it, and each thread that has compiled keeps tens of megabytes.
   mallopt(M_MMAP_THRESHOLD, 128 << 10);
+#elif defined(_WIN32)
+  SetConsoleCP(CP_UTF8);
+  SetConsoleOutputCP(CP_UTF8);
 #endif
   try {
     std::vector<std::string> words;

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "memory/tensors.h"
+#include "overflow.h"
 
 namespace vkd::npy {
 namespace {
@@ -168,8 +169,7 @@ Array read(std::istream& stream) {
   for (const int64_t size : array.shape) {
     if (fortran) array.strides.push_back(nbytes / item);
     // As in NumPy, the other axes of an empty array count too.
-    require(!__builtin_mul_overflow(nbytes, std::max<int64_t>(size, 1), &nbytes),
-            "its shape is too large");
+    require(multiply_by(nbytes, std::max<int64_t>(size, 1)), "its shape is too large");
   }
   if (std::count(array.shape.begin(), array.shape.end(), 0) != 0) nbytes = 0;
   array.data = take(stream, static_cast<uint64_t>(nbytes));

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <random>
 
+#include "overflow.h"
+
 namespace vkd::runner {
 namespace {
 
@@ -53,11 +55,12 @@ std::vector<npy::Array> sample_inputs(const std::vector<vkd_port_info>& ports, s
     npy::Array& array = arrays.emplace_back();
     array.dtype = port.dtype;
     const size_t parts = port.dtype == VKD_COMPLEX64 || port.dtype == VKD_COMPLEX128 ? 2 : 1;
-    size_t count = parts;
+    auto total = static_cast<int64_t>(parts);
     for (uint32_t axis = 0; axis < port.rank; ++axis) {
       array.shape.push_back(size_between(port.min_shape[axis], port.max_shape[axis], sizes));
-      if (__builtin_mul_overflow(count, array.shape.back(), &count)) throw std::bad_alloc();
+      if (!multiply_by(total, array.shape.back())) throw std::bad_alloc();
     }
+    auto count = static_cast<size_t>(total);
     const size_t width = vkd_dtype_size(port.dtype) / parts;
     if (count > array.data.max_size() / width) throw std::bad_alloc();
     array.data.reserve(count * width);

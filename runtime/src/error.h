@@ -57,7 +57,10 @@ inline void list_item(std::string& list, std::string_view item) {
 
 // Out of line, since building a message takes far more code than the check before it.
 template <typename... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(vkd_status status, const Parts&... parts) {
+#ifdef __GNUC__
+[[gnu::cold, gnu::noinline]]
+#endif
+[[noreturn]] void fail(vkd_status status, const Parts&... parts) {
   throw Error(status, concat(parts...));
 }
 

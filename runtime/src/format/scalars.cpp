@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "overflow.h"
+
 namespace vkd {
 namespace {
 
@@ -19,9 +21,8 @@ uint32_t arity(Op op) {
 [[noreturn]] void overflow() { fail(VKD_INVALID_INPUT, "a size or a scalar overflows int64"); }
 
 int64_t multiply(int64_t a, int64_t b) {
-  int64_t product;
-  if (__builtin_mul_overflow(a, b, &product)) overflow();
-  return product;
+  if (!multiply_by(a, b)) overflow();
+  return a;
 }
 
 int64_t power(int64_t base, int64_t exponent) {
@@ -41,7 +42,7 @@ T floored_remainder(T truncated, T divisor) {
 Number arithmetic(Op op, int64_t a, int64_t b) {
   switch (op) {
     case Op::Add:
-      if (__builtin_add_overflow(a, b, &a)) overflow();
+      if (!add_to(a, b)) overflow();
       return Number::of(a);
     case Op::Multiply:
       return Number::of(multiply(a, b));

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "overflow.h"
+
 namespace vkd {
 namespace {
 
@@ -65,7 +67,7 @@ uint64_t nbytes_of(const vkd_tensor& tensor) {
   for (uint32_t axis = 0; axis < tensor.rank; ++axis) {
     const int64_t size = tensor.shape[axis];
     empty = empty || size == 0;
-    if (size < 0 || __builtin_mul_overflow(nbytes, std::max<int64_t>(size, 1), &nbytes)) {
+    if (size < 0 || !multiply_by(nbytes, std::max<int64_t>(size, 1))) {
       fail(VKD_INVALID_INPUT, "no tensor can have the shape ", shape_text(tensor));
     }
   }

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "vulkan/advice.h"
 #include "vulkan/listener.h"
 #include "vulkan/matrices.h"
 #include "vulkan/validation.h"
@@ -15,6 +16,10 @@ namespace {
 // The version that the runtime's own instance asks for.
 constexpr uint32_t kOwnVersion = VK_API_VERSION_1_2;
 
+// Spelled out, since Ubuntu 22.04's headers lack them.
+constexpr char kPortability[] = "VK_KHR_portability_enumeration";
+constexpr VkInstanceCreateFlags kEnumeratePortability = 1;
+
 bool has_extension(const std::vector<VkExtensionProperties>& extensions, const char* name) {
   return std::any_of(extensions.begin(), extensions.end(), [&](const auto& extension) {
     return std::strcmp(extension.extensionName, name) == 0;
@@ -22,9 +27,8 @@ bool has_extension(const std::vector<VkExtensionProperties>& extensions, const c
 }
 
 [[noreturn]] void no_driver() {
-  fail(VKD_NO_DEVICE,
-       "no Vulkan 1.1 driver was found; install your GPU's, or a software one (Debian: "
-       "mesa-vulkan-drivers), and check VK_ICD_FILENAMES if it is set");
+  fail(VKD_NO_DEVICE, "no Vulkan 1.1 driver was found; ", advice::kDriver,
+       ", and check VK_ICD_FILENAMES if it is set");
 }
 
 std::string only_1_0(std::string_view what) {
@@ -32,8 +36,7 @@ std::string only_1_0(std::string_view what) {
 }
 
 [[noreturn]] void no_layer() {
-  fail(VKD_UNSUPPORTED, "VKD_VALIDATE needs ", kValidationLayer,
-       " (Debian: vulkan-validationlayers)");
+  fail(VKD_UNSUPPORTED, "VKD_VALIDATE needs ", kValidationLayer, " (", advice::kLayer, ")");
 }
 
 VKAPI_ATTR VkBool32 VKAPI_CALL
@@ -203,9 +206,9 @@ void Instance::create(PFN_vkGetInstanceProcAddr find, bool validate) {
 
   std::vector<const char*> extensions;
   // MoltenVK is hidden from an instance that does not ask for it.
-  if (has_extension(offered_by(nullptr), VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME)) {
-    extensions.push_back(VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME);
-    info.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
+  if (has_extension(offered_by(nullptr), kPortability)) {
+    extensions.push_back(kPortability);
+    info.flags = kEnumeratePortability;
   }
   ValidationRequest request;
   if (validate) {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "error.h"
+#include "vulkan/advice.h"
 
 #ifdef _WIN32
 #include <windows.h>
@@ -16,13 +17,29 @@
 namespace vkd {
 namespace {
 
+#ifdef __APPLE__
+// dlopen does not look in Homebrew's folders, or for frameworks. MoltenVK also works by itself.
+constexpr const char* kLoaders[] = {"libvulkan.1.dylib",
+                                    "@executable_path/../Frameworks/libvulkan.1.dylib",
+                                    "/opt/homebrew/lib/libvulkan.1.dylib",
+                                    "/usr/local/lib/libvulkan.1.dylib",
+                                    "@rpath/vulkan.framework/vulkan",
+                                    "/Library/Frameworks/vulkan.framework/vulkan",
+                                    "libMoltenVK.dylib",
+                                    "/opt/homebrew/lib/libMoltenVK.dylib",
+                                    "/usr/local/lib/libMoltenVK.dylib",
+                                    "@rpath/MoltenVK.framework/MoltenVK",
+                                    "/Library/Frameworks/MoltenVK.framework/MoltenVK"};
+#elif !defined(_WIN32)
+constexpr const char* kLoaders[] = {"libvulkan.so.1", "libvulkan.so"};
+#endif
+
 void* find_entry_point() {
 #ifdef _WIN32
   const HMODULE library = LoadLibraryExA("vulkan-1.dll", nullptr, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
   if (library) return reinterpret_cast<void*>(GetProcAddress(library, "vkGetInstanceProcAddr"));
 #else
-  for (const char* name :
-       {"libvulkan.so.1", "libvulkan.so", "libvulkan.1.dylib", "libMoltenVK.dylib"}) {
+  for (const char* name : kLoaders) {
     if (void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
       return dlsym(library, "vkGetInstanceProcAddr");
     }
@@ -36,7 +53,7 @@ void* find_entry_point() {
 PFN_vkGetInstanceProcAddr open_loader() {
   static void* const entry_point = find_entry_point();
   if (!entry_point) {
-    fail(VKD_NO_DEVICE, "the Vulkan loader was not found; install it (Debian: libvulkan1)");
+    fail(VKD_NO_DEVICE, "the Vulkan loader was not found; ", advice::kLoader);
   }
   return reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry_point);
 }

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import xxhash
 
-from vkdelegate.backend.emit.glslang_library import library_beside
+from vkdelegate.backend.emit.glslang_library import bundled_library, library_beside
 from vkdelegate.backend.emit.pruning import without_unused_functions
-from vkdelegate.errors import ExportError
+from vkdelegate.errors import ExportError, for_this_system
 from vkdelegate.program import spirv
 from vkdelegate.program.files import cache_folder, replace_file
 from vkdelegate.progress import progress
@@ -38,21 +38,26 @@ def _version_of(program: str) -> str:
 
 
 class Glslang:
-    """The compiler that `VKD_GLSLANG` names, or else the one on the PATH."""
+    """The compiler that `VKD_GLSLANG` names, or else the package's own, or one on the PATH."""
 
     def __init__(self) -> None:
-        chosen = os.environ.get("VKD_GLSLANG")
+        chosen, self._cache = os.environ.get("VKD_GLSLANG"), cache_folder() / "spirv"
+        self._library = self._bundled = None if chosen else bundled_library()
+        if self._bundled:
+            self.program, self.version = str(self._bundled.path), f"glslang {self._bundled.version}"
+            return
         names = [chosen] if chosen else ["glslang", "glslangValidator"]
         program = next(filter(None, map(shutil.which, names)), None)
         if program is None:
+            package = for_this_system(
+                "Debian: apt install glslang-tools", "brew install glslang", "vcpkg: glslang[tools]"
+            )
             raise ExportError(
-                f"the shader compiler {names[0]} was not found; install it (Debian: apt install "
-                "glslang-tools; macOS: brew install glslang; conda-forge: glslang; or the Vulkan "
-                "SDK), or set VKD_GLSLANG to its path"
+                f"the shader compiler {names[0]} was not found; install it ({package}; "
+                "conda-forge: glslang; or the Vulkan SDK), or set VKD_GLSLANG to its path"
             )
         self.program, self.version = program, _version_of(program)
         self._library = library_beside(program)
-        self._cache = cache_folder() / "spirv"
 
     def compile_all(self, sources: Iterable[str]) -> dict[str, bytes]:
         distinct = list(dict.fromkeys(sources))
@@ -89,6 +94,11 @@ class Glslang:
         ):
             return code
         # The whole source, so that an error has the number of its line.
+        if self._bundled:
+            is_taken, output = self._bundled.run(source, minor)
+            if not is_taken:
+                raise CompileError(_explain(output.decode(errors="replace"), source))
+            return output
         flags = [*_FLAGS, "--target-env", f"vulkan1.{minor}"]
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "shader.comp").write_text(source)

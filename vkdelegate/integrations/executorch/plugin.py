@@ -10,14 +10,12 @@ import os
 import shlex
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-import xxhash
 from executorch.runtime import Runtime
 
 from vkdelegate.errors import LoadError
-from vkdelegate.program.files import cache_folder, replace_file
+from vkdelegate.program.built import built_library
 from vkdelegate.runtime import native
 
 _NAME = "VkdelegateBackend"
@@ -60,24 +58,9 @@ def _load_own() -> None:
         *(f"-Wl,-rpath,{library.parent}" for library in libraries),
     ]
     inputs = [repr(arguments).encode(), *(path.read_bytes() for path in (source, *libraries[1:]))]
-    kept = cache_folder() / "executorch" / f"{xxhash.xxh3_128_hexdigest(b''.join(inputs))}.so"
-    if _is_whole(kept):
-        return _load(kept)
-    with tempfile.TemporaryDirectory() as folder:
-        built = Path(folder, kept.name)
-        _compile([*arguments, "-o", str(built)])
-        try:
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            replace_file(kept, [code := built.read_bytes(), xxhash.xxh3_64_digest(code)])
-        except OSError:  # a cache that is broken only costs time
-            kept = built
-        return _load(kept)
-
-
-def _is_whole(path: Path) -> bool:
-    """A kept library ends in its checksum, which the loader ignores."""
-    stored = path.read_bytes() if os.access(path, os.R_OK) else b""
-    return xxhash.xxh3_64_digest(stored[:-8]) == stored[-8:]
+    return built_library(
+        "executorch", b"".join(inputs), lambda path: _compile([*arguments, "-o", str(path)]), _load
+    )
 
 
 def _compile(arguments: list[str]) -> None:
@@ -89,7 +72,7 @@ def _compile(arguments: list[str]) -> None:
     except OSError as error:
         raise LoadError(
             f"the ExecuTorch plugin needs a C++17 compiler, and '{compiler[0]}' cannot be run; "
-            "install one (Debian: g++), set CXX, or pass a built plugin to register_runtime"
+            "install one, such as GCC or Clang, set CXX, or pass a built plugin to register_runtime"
         ) from error
     if answer.returncode != 0:
         raise LoadError(

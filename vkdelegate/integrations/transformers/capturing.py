@@ -9,12 +9,12 @@ from torch.export import Dim, ExportedProgram
 from transformers.image_processing_base import ImageProcessingMixin
 
 from vkdelegate.errors import ExportError, warn
-from vkdelegate.integrations.transformers.embedding import embedder_of, embedding_text
-from vkdelegate.integrations.transformers.exporting import (
+from vkdelegate.integrations.transformers.configs import (
     checked_length,
     longest_sequence,
     warn_if_text_only,
 )
+from vkdelegate.integrations.transformers.embedding import embedder_of, embedding_text, has_steps
 from vkdelegate.integrations.transformers.loading import pretrained
 from vkdelegate.stages import capture
 
@@ -27,6 +27,11 @@ def class_of(name: str) -> Any:
     config = pretrained("AutoConfig", name)
     saved = [getattr(transformers, each, None) for each in config.architectures or ()]
     return next(filter(None, saved), None) or transformers.MODEL_MAPPING.get(type(config), None)
+
+
+def only_embeds(name: str) -> bool:
+    kind = class_of(name)
+    return kind is not None and not kind.can_generate() and has_steps(name)
 
 
 def capture_pretrained(

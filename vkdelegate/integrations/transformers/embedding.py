@@ -62,14 +62,20 @@ class Embedder(nn.Module):
         return embedding
 
 
+def has_steps(name: str) -> bool:
+    """Whether sentence-transformers has saved the model."""
+    try:
+        return _file(name, "modules.json").is_file()
+    except OSError:
+        return False
+
+
 def embedder_of(model: Any, name: str) -> Embedder | None:
     """None unless sentence-transformers has saved it. Raises if a step is not one of those here."""
-    try:
-        listing = _file(name, "modules.json")
-    except OSError:
+    if not has_steps(name):
         return None
     try:
-        listed = json.loads(listing.read_bytes())
+        listed = json.loads(_file(name, "modules.json").read_bytes())
         kinds = [each["type"].rpartition(".")[2] for each in listed]
         if kinds[:2] != ["Transformer", "Pooling"] or set(kinds[2:]) - {"Dense", "Normalize"}:
             raise ExportError(f"its steps are {', '.join(kinds)}")

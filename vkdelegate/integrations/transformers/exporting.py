@@ -7,8 +7,14 @@ import torch
 from torch.export import ExportedProgram
 
 from vkdelegate.edge import graphs
-from vkdelegate.errors import ExportError, warn
+from vkdelegate.errors import ExportError
 from vkdelegate.integrations.transformers.cache import cache_format
+from vkdelegate.integrations.transformers.capturing import capture_methods, only_embeds
+from vkdelegate.integrations.transformers.configs import (
+    checked_length,
+    longest_sequence,
+    warn_if_text_only,
+)
 from vkdelegate.integrations.transformers.equipping import Equipment
 from vkdelegate.integrations.transformers.loading import pretrained
 from vkdelegate.integrations.transformers.methods import (
@@ -28,32 +34,6 @@ from vkdelegate.program.program import Program
 from vkdelegate.stages import partitioner_from, to_edge
 
 _USUAL_LENGTH, _USUAL_CHUNK = 2048, 512
-
-
-def warn_if_text_only(config: Any, reason: str | None = None) -> None:
-    """For an export that takes nothing but tokens."""
-    parts = {"vision_config": "images", "audio_config": "sound"}
-    kinds = [kind for name, kind in parts.items() if getattr(config, name, None) is not None]
-    if others := " or ".join(kinds):
-        warn(
-            f"only this {config.model_type} model's text part is exported; it takes no {others}"
-            + (f", since {reason}" if reason else "")
-        )
-
-
-def longest_sequence(config: Any) -> int | None:
-    """The most tokens that the decoder was made for, where the model says."""
-    names = ("max_target_positions", "max_position_embeddings")
-    return next(filter(None, (getattr(config.get_text_config(), n, None) for n in names)), None)
-
-
-def checked_length(name: str, given: int | None, usual: int, most: int | None) -> int:
-    if given is None:
-        return min(usual, most or usual)
-    if not isinstance(given, int) or given < 2 or given > (most or given):
-        bound = f" and at most {most}" if most else ""
-        raise ExportError(f"{name} is {given!r}, expected at least 2{bound}")
-    return given
 
 
 def export(
@@ -79,9 +59,22 @@ def export(
 
     With its `tokenizer` or processor, the program goes from text to text, as `vkd.TextModel` and
     `vkd-generate` need it. A name or a folder brings its own, unless `tokenizer` is False.
+
+    The name or folder of a sentence-transformers model gives a program that embeds up to
+    `max_length` tokens instead.
     """
     partitioner = partitioner_from(partitioner_options)
     name = model if isinstance(model, str | os.PathLike) else None
+    if name is not None and only_embeds(os.fspath(name)):
+        if any(
+            each is not None
+            for each in (max_chunk, source, max_source_length, tokenizer, cache, calibration)
+        ):
+            raise ExportError(
+                "a model that embeds takes only max_length and the partitioner's options"
+            )
+        methods, attachments = capture_methods(os.fspath(name), max_length, None, None)
+        return to_edge(methods).to_backend(partitioner).to_program(attachments=attachments)
     given = None if tokenizer is False else tokenizer
     model = exportable(model, partitioner, calibration, getattr(given, "tokenizer", given))
     if given is not None and not hasattr(getattr(given, "tokenizer", given), "get_vocab"):

@@ -12,17 +12,23 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 import vkdelegate as vkd
-from vkdelegate.errors import needing
+from vkdelegate.errors import for_this_system, needing
 from vkdelegate.runtime.native import library, text
 from vkdelegate.tools import probe
 from vkdelegate.tools.commands import arguments
 
 _PATIENCE = 120  # seconds
 _MANIFEST_LISTS = ("VK_ICD_FILENAMES", "VK_DRIVER_FILES")
-_DRIVER_FIX = (
-    "Install your GPU's Vulkan driver, or a software one (Debian: apt install "
-    "mesa-vulkan-drivers; macOS: brew install molten-vk). VK_LOADER_DEBUG=error shows what the "
-    "loader tried."
+_DRIVER_FIX = for_this_system(
+    "Install your GPU's Vulkan driver, or a software one "
+    "(Debian: apt install mesa-vulkan-drivers).",
+    "Install MoltenVK (brew install molten-vk).",
+    "Install or update your GPU's driver.",
+)
+_LOADER_FIX = for_this_system(
+    "Install it (Debian: apt install libvulkan1).",
+    "Install it (brew install vulkan-loader molten-vk).",
+    "It comes with your GPU's driver; install or update that.",
 )
 
 
@@ -70,11 +76,11 @@ def _running(wanted: str | None) -> Iterator[Finding]:
     except vkd.Error as error:
         fault = str(error).partition(";")[0]
         if "loader" in fault:
-            fix = "Install it (Debian: apt install libvulkan1; macOS: brew install vulkan-loader)."
-            yield Finding("loader", "failed", fault, fix)
+            yield Finding("loader", "failed", fault, _LOADER_FIX)
         else:
             yield Finding("loader", "ok", "found")
-            yield Finding("driver", "failed", fault, _DRIVER_FIX)
+            fix = f"{_DRIVER_FIX} VK_LOADER_DEBUG=error shows what the loader tried."
+            yield Finding("driver", "failed", fault, fix)
         return
     yield Finding("loader", "ok", "found")
     listing = "; ".join(f"{d['name']}, {d['type']}, {d['driver']}" for d in devices)

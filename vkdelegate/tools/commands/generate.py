@@ -69,7 +69,7 @@ def _room_needed(options: argparse.Namespace) -> tuple[int | None, int | None]:
     nbytes += _TEMPLATE_TOKENS if options.chat else 8
     if nbytes <= _USUAL_SOURCE and nbytes + options.max_new_tokens <= _USUAL_LENGTH:
         return options.max_length, None
-    from vkdelegate.integrations.transformers.exporting import longest_sequence
+    from vkdelegate.integrations.transformers.configs import longest_sequence
 
     config = pretrained("AutoConfig", options.model)
     tokenizer, most = (

@@ -1,0 +1,57 @@
+# What `cmake --install` gives C programs, and what goes into a wheel.
+
+# A wheel's build installs the C SDK only when it is asked for that component.
+set(sdk COMPONENT sdk)
+if(SKBUILD)
+  list(APPEND sdk EXCLUDE_FROM_ALL)
+  add_custom_command(
+    OUTPUT ${generated}/vkd_generated.py
+    COMMAND ${VKD_FLATC} --python --gen-object-api --gen-onefile -o ${generated} ${schema}
+    DEPENDS ${schema})
+  add_custom_target(vkd_python_schema ALL DEPENDS ${generated}/vkd_generated.py)
+  install(FILES ${generated}/vkd_generated.py DESTINATION vkdelegate RENAME _schema.py)
+  foreach(library IN LISTS libraries)
+    install(PROGRAMS $<TARGET_FILE:${library}> DESTINATION vkdelegate/native)
+  endforeach()
+  install(FILES ${api} runtime/executorch/executorch_backend.cpp runtime/glslang/shim.c
+          DESTINATION vkdelegate/native)
+  install(TARGETS ${runners} DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  if(NOT SKBUILD_STATE STREQUAL "editable")
+    install(DIRECTORY shaders DESTINATION vkdelegate)
+  endif()
+  if(VKD_GLSLANG_SHIM)
+    install(PROGRAMS ${VKD_GLSLANG_SHIM} DESTINATION vkdelegate/native)
+  endif()
+  if(VKD_LICENSES)
+    install(DIRECTORY ${VKD_LICENSES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses/bundled)
+  endif()
+endif()
+
+if(VKD_BUILD_EXECUTORCH)
+  list(APPEND libraries vkdelegate_executorch)
+endif()
+install(TARGETS ${libraries} EXPORT vkdelegate ${sdk})
+install(TARGETS ${runners} ${sdk})
+install(FILES ${api} TYPE INCLUDE ${sdk})
+set(documents ${CMAKE_INSTALL_DATADIR}/doc/vkdelegate)
+install(FILES LICENSE NOTICE DESTINATION ${documents} ${sdk})
+if(VKD_LICENSES)
+  install(DIRECTORY ${VKD_LICENSES}/ DESTINATION ${documents}/bundled ${sdk})
+endif()
+
+include(CMakePackageConfigHelpers)
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/vkdelegate)
+set(version_file ${PROJECT_BINARY_DIR}/vkdelegateConfigVersion.cmake)
+write_basic_package_version_file(${version_file} COMPATIBILITY AnyNewerVersion)
+install(EXPORT vkdelegate NAMESPACE vkdelegate:: FILE vkdelegateConfig.cmake DESTINATION ${package} ${sdk})
+install(FILES ${version_file} DESTINATION ${package} ${sdk})
+
+function(install_pkg_config name description requires)
+  string(REGEX REPLACE "[^/]+" ".." up ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+  configure_file(packaging/vkdelegate.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig ${sdk})
+endfunction()
+install_pkg_config(vkdelegate "Runs exported PyTorch models on a Vulkan device" "")
+if(VKD_BUILD_TEXT)
+  install_pkg_config(vkdelegate_text "Generates, transcribes and embeds text with vkdelegate" vkdelegate)
+endif()
