@@ -74,12 +74,15 @@ void main() {
     {% if bits %}
       float left_sum = 0.0;
       vec4 {% for q in tile_quads %}run{{ q }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor +%}
-      {% for statements, left, words in terms %}
-        {% set term = loop.index0 % (32 // bits) %}
+      {% for weights, lefts in fours %}
+        {% set first = 4 * loop.index0 %}
+        {% for statements, words in weights %}
+          {% set term, left = (first + loop.index0) % (32 // bits), lefts[0][0][loop.index0] %}
       {{ statements | indent(6) }}
-      left_sum += {{ left[0] }};
-        {% for q in tile_quads %}
-      run{{ q }} = fma(vec4({{ left[0] }}), integers_of({{ words[q] }}, {{ term }}), run{{ q }});
+      left_sum += {{ left }};
+          {% for q in tile_quads %}
+      run{{ q }} = fma(vec4({{ left }}), integers_of({{ words[q] }}, {{ term }}), run{{ q }});
+          {% endfor %}
         {% endfor %}
       {% endfor %}
       {{ scaling | indent(6) }}
@@ -87,14 +90,18 @@ void main() {
       sum0_{{ loop.index0 }} += (run{{ loop.index0 }}{{ " - 8.0 * left_sum" if bits == 4 }}) * {{ scale }}{{ " + left_sum * %s" % offset if has_offsets }};
       {% endfor %}
     {% endif %}
-    {% for four in terms | batch(4) if not bits %}
-      {% for statements, _, _ in four %}
+    {% for weights, lefts in fours if not bits %}
+      {% for statements, _ in weights %}
       {{ statements | indent(6) }}
       {% endfor %}
-      {% for m in tile_rows %}
+      {% for left, statements in lefts %}
+        {% set m = loop.index0 %}
+        {% if statements %}
+      {{ statements | indent(6) }}
+        {% endif %}
         {% for q in tile_quads %}
-          {% for _, left, weights in four %}
-      {{ sums.add("sum%d_%d" % (m, q), "vec4", [(left[m], weights[q])]) }}
+          {% for _, columns in weights %}
+      {{ sums.add("sum%d_%d" % (m, q), "vec4", [(left[loop.index0], columns[q])]) }}
           {% endfor %}
       {{ sums.fence(["sum%d_%d" % (m, q)]) }}
         {% endfor %}

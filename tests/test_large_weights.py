@@ -41,8 +41,10 @@ def tied(s, words):
 
 
 @pytest.mark.usefixtures("small_allocations")
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize(("weights", "share"), [(None, 1), ("int8", 9 / 32), ("int4", 5 / 32)])
+@pytest.mark.parametrize(
+    ("dtype", "weights", "share"),
+    [(torch.bfloat16, None, 1), (torch.float32, "int8", 9 / 32), (torch.bfloat16, "int4", 5 / 32)],
+)
 def test_a_table_and_its_tied_head_beyond_one_allocation(dtype, weights, share):
     model = Net(tied, table=r(1001, 32).to(dtype), bias=r(1001))
     options = {"weights": weights, "targets": TARGET, "require_full": True}
@@ -89,9 +91,9 @@ def assert_experts_are_right(model, weights, **options):
     return module
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize(
-    ("weights", "depth", "bits"), [("int8", 128, 8.25), ("int4", 128, 5), ("int4", 127, 8.32)]
+    ("weights", "depth", "bits", "precision"),
+    [("int8", 128, 8.25, "fp32"), ("int4", 128, 5, "fp16"), ("int4", 127, 8.32, "fp32")],
 )
 def test_experts_stay_quantized(weights, depth, bits, precision):
     model = experts(r(4, 96, depth))

@@ -10,7 +10,7 @@ from vkdelegate.backend.ir.matmul_kernels import Matmul, QuantizedMatmul
 from vkdelegate.backend.ir.tiles import Tile
 from vkdelegate.backend.kernels import epilogue
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
-from vkdelegate.backend.kernels.printer import Printer
+from vkdelegate.backend.kernels.printer import Printer, Ref
 from vkdelegate.backend.kernels.rendering import render
 from vkdelegate.edge import sizes
 
@@ -45,7 +45,7 @@ def _sums(kernel: Matmul, interface: Interface, shape: _Shape) -> dict[str, Any]
     numbers = {"taps": taps, "steps": steps, "quads": sizes.ceil_divide(product.columns, 4)}
     fields: dict[str, Any] = {name: printer.size(size) for name, size in numbers.items()}
     fields |= {"rows": printer.run("rows"), "batches": printer.run("batches")}
-    fields |= {"bundles": printer.run("columns", tile.columns), "bits": 0, "terms": []}
+    fields |= {"bundles": printer.run("columns", tile.columns), "bits": 0, "fours": []}
 
     rows = _bound_rows(printer, kernel, tile.rows)
     bundle = ix.variable("bundle", sizes.floor_divide(kernel.padded_columns, tile.columns))
@@ -63,14 +63,21 @@ def _sums(kernel: Matmul, interface: Interface, shape: _Shape) -> dict[str, Any]
     def quads(expr: Expr, term: int = 0) -> list[str]:
         return printer.quads(expr, place(term), kernel.column, bundle * tile.columns, tile.columns)
 
+    def left(term: int, row: ix.Index) -> Ref:
+        return printer.value(Rewriter({**place(term), product.variable("rows"): row})(kernel.left))
+
     factored = kernel if shape.is_factored and isinstance(kernel, QuantizedMatmul) else None
-    for term in range(shape.step_terms):
-        left = [
-            Rewriter({**place(term), product.variable("rows"): row})(kernel.left) for row in rows
-        ]
-        weights = quads(factored.word if factored else kernel.weight, term)
-        names = list(map(printer.value, left))
-        fields["terms"].append((printer.take(), names, weights))
+    # Between fences, a value that was loaded before its row's turn would wait in memory.
+    loads_late = interface.target.quirks.fences and tile.rows > 1
+    for first in range(0, shape.step_terms, 4):
+        terms, weights = range(first, first + 4), []
+        for term in terms:
+            for row in [] if loads_late else rows:
+                left(term, row)
+            columns = quads(factored.word if factored else kernel.weight, term)
+            weights.append((printer.take(), columns))
+        lefts = [([left(term, row) for term in terms], printer.take()) for row in rows]
+        fields["fours"].append((weights, lefts))
     if factored:
         fields |= {"bits": factored.bits, "has_offsets": factored.offset is not NO_OFFSET}
         fields["factors"] = list(zip(quads(factored.scale), quads(factored.offset), strict=True))
@@ -104,6 +111,14 @@ def _build(kernel: Matmul, interface: Interface, shape: _Shape, has_one_row: boo
     return interface.dispatch(kernel, source, groups)
 
 
+def _step_terms(kernel: Matmul, most: float) -> int:
+    """Those of one load, doubled while they divide the depth."""
+    terms = kernel.step_terms
+    while 2 * terms <= most and sizes.quotient(kernel.product.depth, 2 * terms) is not None:
+        terms *= 2
+    return terms
+
+
 def build_for_one_row(kernel: Matmul, interface: Interface) -> Dispatch:
     """Memory bounds it, so it takes as many slices as keep the device's loads under way."""
     kernel = replace(kernel, left=kernel.lefts[-1])
@@ -114,17 +129,13 @@ def build_for_one_row(kernel: Matmul, interface: Interface) -> Dispatch:
     while lanes % 2 == 0 and bundles * slices < width and 2 * slices * terms <= problem.terms:
         lanes, slices = lanes // 2, slices * 2
     is_factored = isinstance(kernel, QuantizedMatmul) and strip.factored_terms > 0
-    while (
-        is_factored
-        and 2 * terms <= min(strip.factored_terms, problem.terms / slices)
-        and sizes.quotient(kernel.product.depth, 2 * terms) is not None
-    ):
-        terms *= 2
+    if is_factored:
+        terms = _step_terms(kernel, min(strip.factored_terms, problem.terms / slices))
     shape = _Shape(Tile(1, strip.vector_columns), lanes, slices, terms, is_factored)
     return _build(kernel, interface, shape, has_one_row=True)
 
 
 def build(kernel: Matmul, interface: Interface) -> Dispatch:
     strip = interface.target.tuning.strip
-    shape = _Shape(strip.tile, strip.lanes, 1, kernel.step_terms)
+    shape = _Shape(strip.tile, strip.lanes, 1, _step_terms(kernel, strip.terms))
     return _build(kernel, interface, shape, has_one_row=False)

@@ -148,8 +148,9 @@ class StripTuning:
     # With one row of quantized weights: the most terms whose sum takes their scale together. With
     # 0, each weight takes it.
     factored_terms: int = 0
-    # What each has with more rows.
+    # What each has with more rows, and the most terms in a turn of its loop.
     tile: Tile = field(default=Tile(4, 4))
+    terms: int = 4
 
 
 @dataclass(frozen=True)

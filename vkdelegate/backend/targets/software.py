@@ -54,6 +54,7 @@ _LAVAPIPE_26 = Target(
             ),
             panels=1,
         ),
+        strip=StripTuning(lanes=8, slices=1, factored_terms=32, tile=Tile(16, 4), terms=16),
         attention=AttentionTuning(
             always_fused=True, queries_at_once=8, keys_at_once=8, unrolled=True
         ),
