@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := CMakeLists.txt pyproject.toml runtime/exports.map $(wildcard runtime/*.cmake packaging/* runtime/glslang/* runtime/include/* runtime/src/*.h runtime/src/*/* runtime/schema/* runtime/runner/* runtime/executorch/* runtime/generate/* runtime/text/*.* runtime/text/*/*)
-CXX_FILES := $(wildcard runtime/*/*.h runtime/*/*.cpp runtime/src/*/* runtime/text/*/* runtime/*/*.c examples/c/*.c android/jni/* android/src/main/java/*/*/*.java android/tests/*.java packaging/*.c benchmarks/*/*.c benchmarks/*/*.cpp)
+CXX_FILES := $(wildcard runtime/*/*.h runtime/*/*.cpp runtime/src/*/* runtime/text/*/* runtime/*/*.c examples/c/*.c android/jni/*.h android/jni/*.cpp android/src/main/java/*/*/*.java android/tests/*.java packaging/*.c benchmarks/*/*.c benchmarks/*/*.cpp)
 
 # Packages are installed without bytecode, so that only what is imported is compiled, and only once.
 unexport PYTHONDONTWRITEBYTECODE
@@ -31,7 +31,7 @@ test: system-test drivers
 lint: system-test .venv/test.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
@@ -193,7 +193,7 @@ drivers:
 
 format: system-test .venv/test.installed
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(CXX_FILES)
+	@$(BIN)/clang-format -i $(CXX_FILES)
 
 system-%:
 	@scripts/system_packages.sh $* $(PYTHON)

@@ -1,14 +1,17 @@
 """llama.cpp's Vulkan back end as a peer, from conda-forge's build."""
 
+import copy
 import json
 import os
 import statistics
+import struct
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import gguf
+import torch
 
 PROGRAMS = Path(__file__).resolve().parent.parent / "build/llama/bin"
 # Its formats of the same width as ours. Q4_0 keeps the vocabulary wider too.
@@ -17,9 +20,20 @@ FORMATS = {"fp16": "F16", "int8": "Q8_0", "int4": "Q4_0"}
 _SOFTWARE = {f"GGML_VK_DISABLE_{name}": "1" for name in ("COOPMAT", "COOPMAT2")}
 
 
+def _name_of(parameter: str, model: Any) -> str:
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.num_hidden_layers)
+    return str(names.get_name(parameter, [".weight"]))
+
+
+def _quantize(*arguments: Path | str) -> None:
+    subprocess.run([PROGRAMS / "llama-quantize", *arguments], check=True, capture_output=True)
+
+
 def convert(model: Any, folder: Path, widths: Iterable[str] = ("int8", "int4")) -> None:
     """Writes a Llama in fp32 and at each width. Only the speed counts, so there is no tokenizer."""
-    config, writer = model.config, gguf.GGUFWriter(folder / "fp32.gguf", "llama")
+    if (config := model.config).model_type != "llama":
+        raise ValueError(f"only a Llama can be written for llama.cpp, not a {config.model_type}")
+    writer = gguf.GGUFWriter(folder / "fp32.gguf", "llama")
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
     writer.add_block_count(config.num_hidden_layers)
@@ -29,17 +43,55 @@ def convert(model: Any, folder: Path, widths: Iterable[str] = ("int8", "int4")) 
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_vocab_size(config.vocab_size)
     writer.add_tokenizer_model("no_vocab")
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, weight in model.named_parameters():
-        writer.add_tensor(str(names.get_name(name, [".weight"])), weight.detach().numpy())
+        writer.add_tensor(_name_of(name, model), weight.detach().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
     for width in widths:
-        files = folder / "fp32.gguf", folder / f"{width}.gguf"
-        command: list[Path | str] = [PROGRAMS / "llama-quantize", *files, FORMATS[width]]
-        subprocess.run(command, check=True, capture_output=True)
+        _quantize(folder / "fp32.gguf", folder / f"{width}.gguf", FORMATS[width])
+
+
+def importance_of(model: Any, windows: torch.Tensor) -> dict[str, torch.Tensor]:
+    """What `llama-imatrix` collects: the mean square of each input of each linear layer."""
+    found: dict[str, torch.Tensor] = {}
+
+    def note(layer: torch.nn.Module, inputs: tuple[torch.Tensor]) -> None:
+        squares = inputs[0].square().mean((0, 1)) / len(windows)
+        found[names[layer]] = found.get(names[layer], 0) + squares
+
+    layers = model.model.named_modules(prefix="model")
+    names = {m: _name_of(f"{n}.weight", model) for n, m in layers if type(m) is torch.nn.Linear}
+    hooks = [layer.register_forward_pre_hook(note) for layer in names]
+    with torch.no_grad():
+        for window in windows:
+            model.model(window[None], use_cache=False)
+    for hook in hooks:
+        hook.remove()
+    return found
+
+
+def in_format(
+    model: Any, folder: Path, format: str, importance: Mapping[str, torch.Tensor] | None = None
+) -> tuple[Any, int]:
+    """After `convert`: a copy of the model with the values that its weights have in one of
+    llama.cpp's formats, and the bytes of those weights."""
+    path, options = folder / f"{format}.gguf", list[Path | str]()
+    if importance:
+        options = ["--imatrix", matrix := folder / "importance.dat"]
+        entries = [
+            struct.pack(f"<i{len(name)}sii", len(name), name.encode(), 1, len(squares))
+            + squares.numpy().tobytes()
+            for name, squares in importance.items()
+        ]
+        matrix.write_bytes(struct.pack("<i", len(entries)) + b"".join(entries))
+    _quantize(*options, folder / "fp32.gguf", path, format)
+    tensors, model = {x.name: x for x in gguf.GGUFReader(path).tensors}, copy.deepcopy(model)
+    for name, weight in model.named_parameters():
+        stored = tensors[_name_of(name, model)]
+        weight.data = torch.tensor(gguf.dequantize(stored.data, stored.tensor_type))
+    return model, sum(int(tensor.n_bytes) for tensor in tensors.values())
 
 
 def rates(path: Path, prompt: int, generated: int, software: bool) -> tuple[float, float]:

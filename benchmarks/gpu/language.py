@@ -15,6 +15,7 @@ import vkdelegate as vkd
 from benchmarks import engines, llama_cpp
 from benchmarks.gpu.common import Findings, Job, Setting, profile_of, say
 from benchmarks.language import rates
+from benchmarks.random_models import sixteen_levels
 from vkdelegate.integrations.transformers import export
 
 # Of eager's largest logit, for each width. Only int8 changes these weights.
@@ -28,8 +29,6 @@ def _lengths(setting: Setting) -> tuple[int, int]:
 
 
 def _model(setting: Setting) -> Any:
-    """Its random weights have 16 levels, and both ends in each group of 32. So int4 keeps them
-    exactly, and a quantized result can be checked against eager's."""
     width, layers, vocabulary = (256, 1, 2048) if setting.rehearsal else (2048, 16, 128_256)
     config = transformers.LlamaConfig(
         vocab_size=vocabulary,
@@ -45,9 +44,7 @@ def _model(setting: Setting) -> Any:
     model.tie_weights()
     random = np.random.default_rng(0)
     for weight in (each for each in model.parameters() if each.dim() == 2):
-        levels = random.integers(0, 256, (weight.numel() // 32, 32), np.uint8) & 15
-        levels[:, :2] = 0, 15
-        weight.copy_(torch.from_numpy(levels).view(weight.shape)).sub_(7.5).div_(256)
+        weight.copy_(sixteen_levels(weight.shape, random))
     return model
 
 
