@@ -177,11 +177,11 @@ windows: system-windows sources
 	cmake --build build/windows
 
 # The tests of the runners, with the Windows build under Wine. A full disk is simulated in a way
-# that only Linux has.
+# that only Linux has, arguments there are UTF-16, and a cross build has no FLAC.
 .PHONY: test-windows
 test-windows: system-test system-wine windows .venv/test.installed
 	xvfb-run --auto-servernum scripts/under_wine.sh build/windows $(BIN)/pytest \
-	  tests/test_runner.py tests/test_text.py tests/test_media.py -k "runner and not full_disk" $(ARGS)
+	  tests/test_runner.py tests/test_text.py tests/test_media.py -k "runner and not (full_disk or UTF-8 or flac)" $(ARGS)
 
 # It needs Gradle, and the Android SDK with its NDK.
 .PHONY: aar

@@ -9,6 +9,7 @@ import functools
 import importlib.util
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -22,7 +23,7 @@ import torch
 
 import vkdelegate as vkd
 from benchmarks import engines, iree_peer, report
-from benchmarks.engines import Engine
+from benchmarks.engines import ALL_WORKLOADS, Engine
 from benchmarks.models import WORKLOADS, Workload
 from benchmarks.report import Row
 from scripts.drivers import software_drivers
@@ -33,6 +34,8 @@ from vkdelegate.tools.console import say
 OUR_TOLERANCE, PEER_TOLERANCE = 1e-4, 1e-2
 # A slow engine takes no more turns once its runs add up to this many seconds.
 ENOUGH = 10
+# On these, ncnn needs minutes for one run of the further models.
+SLOW = ("lavapipe", "swiftshader")
 PEERS = ("ncnn", "IREE", "eager")
 
 
@@ -59,7 +62,9 @@ def convert(workload: Workload, stem: Path, peers: Sequence[str]) -> None:
     if "IREE" in peers and importlib.util.find_spec("iree") and not tried:
         iree_peer.convert(workload.peer_model, workload.peer_inputs, Path(f"{stem}.vmfb"))
     if "ncnn" in peers and not Path(f"{stem}.ncnn.bin").exists():
-        engines.convert_for_ncnn(workload, stem)
+        # Loading then fails, which the table notes.
+        with contextlib.suppress(subprocess.CalledProcessError):
+            engines.convert_for_ncnn(workload, stem)
 
 
 def best_of(candidates: Iterable[Engine]) -> Engine | str:
@@ -131,7 +136,7 @@ def measure(
 def main() -> None:
     drivers = list(environments())
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--models", nargs="+", choices=ALL_WORKLOADS, default=list(ALL_WORKLOADS))
     parser.add_argument("--drivers", nargs="*", choices=drivers, default=drivers)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--runs", type=positive, default=5, help="turns per engine (default: 5)")
@@ -141,11 +146,11 @@ def main() -> None:
         folder = (options.keep or Path(temporary)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         for name in options.models:
-            workload, stem = WORKLOADS[name](), folder / name.replace("-", "_")
+            workload, stem = ALL_WORKLOADS[name](), folder / name.replace("-", "_")
             say(f"{name}: converting")
             export(workload, stem)
             convert(workload, stem, options.peers)
-            for driver in options.drivers:
+            for driver in (d for d in options.drivers if name in WORKLOADS or d not in SLOW):
                 say(f"{name} on {driver}")
                 rows = measure(name, workload, stem, driver, options.runs, options.peers)
                 report.publish(list(rows))

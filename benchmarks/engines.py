@@ -19,9 +19,12 @@ import torch
 from numpy.typing import NDArray
 
 from benchmarks.models import WORKLOADS, Workload
+from benchmarks.more_models import MORE_WORKLOADS
 
 Array = NDArray[Any]
 Runner = Callable[[Sequence[Array]], Array]
+
+ALL_WORKLOADS = WORKLOADS | MORE_WORKLOADS
 
 # Seconds for a first run, in which some drivers compile.
 PATIENCE = 60
@@ -29,7 +32,7 @@ PATIENCE = 60
 BURST = 2.0
 
 # In every process that `processes` starts. It may grow until the first has.
-PRELOADED = ["benchmarks.models"]
+PRELOADED = ["benchmarks.models", "benchmarks.more_models"]
 
 # Each is tried, and the fastest that gives the right result is timed.
 NCNN_OPTIONS: dict[str, dict[str, bool]] = {
@@ -83,7 +86,7 @@ def ncnn_runner(stem: Path, options: Mapping[str, bool]) -> Runner:
 def eager_runner(model: str, device: str, dtype: torch.dtype = torch.float32) -> Runner:
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    module = WORKLOADS[model]().model.requires_grad_(False).to(device, dtype)
+    module = ALL_WORKLOADS[model]().model.requires_grad_(False).to(device, dtype)
 
     def run(inputs: Sequence[Array]) -> Array:
         tensors = (torch.from_numpy(x).to(device) for x in inputs)

@@ -20,7 +20,7 @@ class Workload:
     peer_inputs: tuple[torch.Tensor, ...]
 
 
-class _FirstOutput(torch.nn.Module):
+class FirstOutput(torch.nn.Module):
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
         self.model = model
@@ -44,7 +44,7 @@ def _image() -> tuple[torch.Tensor]:
 def resnet50() -> Workload:
     config = transformers.ResNetConfig(id2label=_CLASSES)
     model = _published(transformers.ResNetForImageClassification, "microsoft/resnet-50", config)
-    return Workload(model, _image(), _FirstOutput(model).eval(), _image())
+    return Workload(model, _image(), FirstOutput(model).eval(), _image())
 
 
 def tokens(batch: int, length: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -62,20 +62,24 @@ def minilm() -> Workload:
     with torch.no_grad():
         embedded = model.embeddings(ids)
     additive = ((mask - 1) * 1e4).expand(1, 1, 128, 128).contiguous()
-    return Workload(model, (ids, mask), _FirstOutput(model.encoder).eval(), (embedded, additive))
+    return Workload(model, (ids, mask), FirstOutput(model.encoder).eval(), (embedded, additive))
 
 
-def mobilenet_v2() -> Workload:
-    """From its config. The norms take their statistics from one batch, or no signal would pass."""
-    torch.manual_seed(0)
-    config = transformers.MobileNetV2Config(id2label=_CLASSES)
-    model = transformers.MobileNetV2ForImageClassification(config)
+def with_statistics(model: torch.nn.Module) -> torch.nn.Module:
+    """Random layers pass no signal unless their norms take the statistics of one batch."""
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1
     with torch.no_grad():
         model.train()(torch.randn(4, 3, 224, 224))
-    return Workload(model.eval(), _image(), _FirstOutput(model).eval(), _image())
+    return model.eval()
+
+
+def mobilenet_v2() -> Workload:
+    torch.manual_seed(0)
+    config = transformers.MobileNetV2Config(id2label=_CLASSES)
+    model = with_statistics(transformers.MobileNetV2ForImageClassification(config))
+    return Workload(model, _image(), FirstOutput(model).eval(), _image())
 
 
 def dinov2_small() -> Workload:
@@ -84,7 +88,7 @@ def dinov2_small() -> Workload:
     model = _published(transformers.Dinov2Model, "facebook/dinov2-small", config)
     with torch.no_grad():
         embedded = model.embeddings(*_image())
-    layers = torch.nn.Sequential(_FirstOutput(model.encoder), model.layernorm).eval()
+    layers = torch.nn.Sequential(FirstOutput(model.encoder), model.layernorm).eval()
     return Workload(model, _image(), layers, (embedded,))
 
 

@@ -1,6 +1,5 @@
 """Keeps the table of docs/performance.md, and draws the README's chart from it."""
 
-import dataclasses
 import math
 import re
 import statistics
@@ -10,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+
+from benchmarks.models import WORKLOADS
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 OURS = "vkdelegate"
@@ -66,7 +67,7 @@ def _table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
 
 def _read(text: str) -> list[Row]:
     lines = [line.strip("| ").split(" | ") for line in text.splitlines()]
-    full = [cells for cells in lines if len(cells) == len(dataclasses.fields(Row))][2:]
+    full = lines[lines.index(list(_HEADINGS)) + 2 :] if text.strip() else []
     return [
         Row(cells[0], cells[1], cells[2], *(math.nan if c == "-" else float(c) for c in cells[3:]))
         for cells in full
@@ -84,6 +85,8 @@ def ratios(rows: Sequence[Row], family: str) -> dict[str, dict[str, float]]:
 
 
 def _summary(rows: Sequence[Row]) -> str:
+    if not rows:
+        return ""
     models = list(dict.fromkeys(row.model for row in rows))
     lines = []
     for family in dict.fromkeys(row.family for row in rows if row.engine != OURS):
@@ -92,7 +95,7 @@ def _summary(rows: Sequence[Row]) -> str:
             lines.append(
                 [family, driver, *cells, f"**{statistics.geometric_mean(each.values()):.2f}x**"]
             )
-    return _table(["Times faster than", "On", *models, "Geometric mean"], lines)
+    return _table(["Times faster than", "On", *models, "Geometric mean"], lines) + "\n"
 
 
 def _draw(rows: Sequence[Row], path: Path) -> None:
@@ -119,7 +122,8 @@ def publish(measured: Sequence[Row], docs: Path = DOCS) -> str:
     fresh = {(row.driver, row.model) for row in measured}
     rows = [row for row in _read(_MARKED.findall(page)[0]) if (row.driver, row.model) not in fresh]
     rows = sorted([*rows, *measured], key=lambda row: (row.driver, row.model))
-    text = f"{_summary(rows)}\n{_table(_HEADINGS, [row.cells() for row in rows])}"
+    usual, further = ([r for r in rows if (r.model in WORKLOADS) == has] for has in (True, False))
+    text = _summary(usual) + _summary(further) + _table(_HEADINGS, [row.cells() for row in rows])
     (docs / "performance.md").write_text(_MARKED.sub(lambda _: text, page))
-    _draw(rows, docs / "speed.svg")
+    _draw(usual, docs / "speed.svg")
     return text

@@ -130,11 +130,12 @@ def build(name: str, output: Path) -> None:
         )
         (wheel,) = Path(scratch).iterdir()
         if platform.debian:
-            _module(
-                "auditwheel", "repair", "--only-plat", "--plat", platform.tag, "-w", output, wheel
-            )
-        else:
-            shutil.copy(wheel, output)
+            # It can be told only its own processor's tags, so its choice is checked instead.
+            _module("auditwheel", "repair", "--only-plat", "-w", repaired := f"{scratch}/ok", wheel)
+            (wheel,) = Path(repaired).iterdir()
+            if platform.tag not in wheel.name:
+                sys.exit(f"auditwheel has made {wheel.name}, expected the tag {platform.tag}")
+        shutil.copy(wheel, output)
         sdk = f"vkdelegate-{VERSION}-sdk-{name}"
         _run(
             "cmake",

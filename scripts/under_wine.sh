@@ -18,4 +18,7 @@ mkdir -p "$WINEPREFIX"
 wineserver --persistent
 trap 'wineserver --kill' EXIT
 wineboot --init >/dev/null 2>&1
+# Likewise the desktop, which stays for as long as it has a window.
+wine notepad >/dev/null 2>&1 &
+sleep 3
 "$@"

@@ -48,7 +48,7 @@ void main() {
 {% if steps is none %}
   {% for step in products %}
 {{ multiply(*step) }}
-      {{ sums.fence(names("product{}", group)) }}
+      {{ sums.fence(names("vec4(product{})", group)) }}
   {% endfor %}
 {% else %}
   {% call sums.repeat("step", 0, steps) %}{{ multiply(*products[0]) }}{% endcall +%}

@@ -22,28 +22,35 @@ void main() {
   slab_at += int(gl_SubgroupInvocationID) & {{ sharers - 1 }};
 {% endif %}
 
+{% macro multiply(s, q, left, weights) %}
+  {% for v in range(4 * q, 4 * q + 4) %}
+    {% if sharers == 1 %}
+      vec4 w{{ s }}_{{ v }} = {{ weights[v] }};
+    {% else %}
+      {% if v % sharers == 0 %}
+      vec4 part{{ s }}_{{ v // sharers }} = {{ weights[v] }};
+      {% endif %}
+      {% set share = "subgroupQuadBroadcast" if tuning.weights == "quad" else "subgroupShuffle" %}
+      vec4 w{{ s }}_{{ v }} = {{ share }}(part{{ s }}_{{ v // sharers }}, {{ v % sharers }}u);
+    {% endif %}
+  {% endfor %}
+  {% for m in rows %}
+      {{ sums.add("sum%d_%d" % (m, q), "vec4", zip(left[m], names("w%d_{}" % s, range(4 * q, 4 * q + 4)))) }}
+  {% endfor %}
+{% endmacro %}
 {% macro one_tap() %}
     {{ per_tap | indent(4) }}
     int at = slab_at{{ " + tap * turns * %d" % (tile.columns * steps | length) if has_taps }};
   {# A counter that may differ between lanes stays a vector, which is the cheaper to test. #}
   {% call sums.repeat("turn", "int(never)" if quirks.fences else 0, "turns", at_least_once=true) %}
-    {% for statements, left, weights in steps %}
-      {% set s = loop.index0 %}
+    {% for together in steps | batch(steps | length if quirks.fences else 1) %}
+      {% set first = loop.index0 * together | length %}
+      {% for statements, _, _ in together %}
       {{ statements | indent(6) }}
+      {% endfor %}
       {% for q in range(tile.columns // 4) %}
-        {% for v in range(4 * q, 4 * q + 4) %}
-          {% if sharers == 1 %}
-      vec4 w{{ s }}_{{ v }} = {{ weights[v] }};
-          {% else %}
-            {% if v % sharers == 0 %}
-      vec4 part{{ s }}_{{ v // sharers }} = {{ weights[v] }};
-            {% endif %}
-            {% set share = "subgroupQuadBroadcast" if tuning.weights == "quad" else "subgroupShuffle" %}
-      vec4 w{{ s }}_{{ v }} = {{ share }}(part{{ s }}_{{ v // sharers }}, {{ v % sharers }}u);
-          {% endif %}
-        {% endfor %}
-        {% for m in rows %}
-      {{ sums.add("sum%d_%d" % (m, q), "vec4", zip(left[m], names("w%d_{}" % s, range(4 * q, 4 * q + 4)))) }}
+        {% for _, left, weights in together %}
+{{ multiply(first + loop.index0, q, left, weights) }}
         {% endfor %}
       {{ sums.fence(names("sum{}_%d" % q, rows)) }}
       {% endfor %}

@@ -17,7 +17,7 @@ from tests.test_docs import ROOT, blocks
 pytestmark = pytest.mark.install
 
 TORCH = f"torch=={importlib.metadata.version('torch').partition('+')[0]}"
-EXAMPLE = blocks(ROOT / "README.md", "python")[0]
+EXAMPLE = next(code for kind, code in blocks((ROOT / "README.md").read_text()) if kind == "python")
 RUN = """
 import sys, numpy as np, vkdelegate as vkd
 module = vkd.load("model.vkd")

@@ -59,6 +59,7 @@ jlong loaded(JNIEnv* env, jobject given, Load load) {
     options.tune_budget_ms = long_in("tuneMillis");
     options.tune = options.tune_budget_ms != 0;
     options.self_check = env->GetIntField(given, field_of(env, given, "selfCheck", "I"));
+    options.precompile = env->GetBooleanField(given, field_of(env, given, "precompile", "Z"));
     options.max_submission_ms =
         env->GetDoubleField(given, field_of(env, given, "maxSubmissionMillis", "D"));
     options.user = &progress;

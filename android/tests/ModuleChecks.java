@@ -31,7 +31,7 @@ final class ModuleChecks extends Checks {
     File cache = new File("cache \ud83d\ude00");
     LoadOptions options =
         new LoadOptions().device(devices.get(0)).target("portable").cacheDir(cache);
-    options.selfCheck(true).timeoutMillis(60_000).maxSubmissionMillis(50).onProgress(
+    options.selfCheck(true).precompile(true).timeoutMillis(60_000).maxSubmissionMillis(50).onProgress(
         fractions::add);
     try (Module module = Module.load(new File(FILE), options)) {
       assertWorks(module);

@@ -204,6 +204,9 @@ typedef struct vkd_load_options {
   /* Called on the loading thread, with a fraction that never falls and ends at 1. Anything but 0
    * ends the load with VKD_CANCELLED. */
   int (*on_progress)(void* user, double fraction);
+  /* Unless 0, the load builds every pipeline, so that no run waits for a compiler. Otherwise one
+   * for another method than the first, a branch or a dynamic size is built at its first use. */
+  int32_t precompile;
 } vkd_load_options;
 
 typedef struct vkd_module vkd_module;
@@ -265,6 +268,7 @@ typedef struct vkd_module_info {
   uint64_t copied_bytes;   /* of inputs and outputs, that runs have copied on the device */
   uint64_t tuned_kernels;  /* dispatches that tuning has given another target's kernel */
   int32_t self_check;      /* a vkd_verdict */
+  uint64_t pipelines;     /* built so far, for runs */
 } vkd_module_info;
 
 typedef struct vkd_method_info {

@@ -134,14 +134,15 @@ float f32_tanh(float x) {
   return mix(f32_with_sign(e / (e + 2.0), x), x, f32_isnan(x));
 }
 
-// The Taylor series near 0; beyond, formula 7.1.26 of Abramowitz and Stegun (error 1.5e-7).
+// A minimax fit of erf(x) / x up to 3.92, from where it rounds to 1. The relative error is 4e-7.
 float f32_erf(float x) {
-  float a = min(abs(x), 5.0), q = a * a, t = 1.0 / (1.0 + 0.3275911 * a);
-  float series = -1.0 / 3.0 + q * (0.1 + q * (-1.0 / 42.0 + q * (1.0 / 216.0 - q / 1320.0)));
-  float near = 1.128379167 * (a + a * q * series);
-  float weight = 1.421413741 + t * (-1.453152027 + t * 1.061405429);
-  float far = 1.0 - t * (0.254829592 + t * (-0.284496736 + t * weight)) * f32_exp(-q);
-  return mix(f32_with_sign(mix(far, near, a < 0.5), x), x, f32_isnan(x));
+  float q = x * x;
+  float above = 3.765621524e-3 + q * (2.848829823e-4 + q * 2.050088752e-6);
+  float below = 1.496922595e-2 + q * (1.162536887e-3 + q * 3.809174348e-5);
+  above = 1.128379146 + q * (0.1904065515 + q * (5.274873858e-2 + q * above));
+  below = 1.0 + q * (0.5020761538 + q * (0.1141091505 + q * below));
+  float size = mix(min(abs(x) * above / below, 1.0), 1.0, f32_magnitude(x) > floatBitsToInt(3.92));
+  return mix(f32_with_sign(size, x), x, f32_isnan(x));
 }
 
 // 32 bits of 2 / pi, from `first` places behind the binary point. Those before the point are 0.

@@ -37,7 +37,7 @@ float fenced = 0.0;
 
 {% macro fence(vectors) %}
 {% if quirks.fences %}
-[[dont_flatten]] if (never) { {% for each in vectors %}fenced = fenced * fenced + dot({{ each }}, {{ each }}); {% endfor %}}
+[[dont_flatten]] if (never) { {% for each in vectors %}fenced = fma(fenced, fma({{ each }}.x, {{ each }}.y, {{ each }}.z), {{ each }}.w); {% endfor %}}
 {%- endif %}
 {% endmacro %}
 

@@ -23,7 +23,7 @@ void finish(int batch, int first_row, int quad{% for m in rows %}, vec4 sum{{ m 
 {{ name_rows() }}
   {{ epilogue | indent(2) }}
 {% for m in rows %}
-  if (first_row + {{ m * spacing }} < {{ row_end }}) {
+  {{ "if (first_row + %d < %s) " % (m * spacing, row_end) if m or not is_compact }}{
     {{ stores[m] | indent(4) }}
   }
 {% endfor %}
@@ -60,9 +60,25 @@ void finish(int batch, int first_row, int quad{% for m in rows %}, vec4 sum{{ m 
 {% macro end() %}
   int quad = panel * {{ tile.columns // 4 }};
   {{ recompute.settle(tile.rows, tile.columns // 4, "first_row", spacing, row_end, "quad", 1, quads) | indent(2) }}
-{% for q in quad_range %}
-  if (quad + {{ q }} < {{ quads }}) {
-    finish(batch, first_row, quad + {{ q }}{% for m in rows %}, sum{{ m }}_{{ q }}{% endfor %});
+{% set count = tile.columns // 4 %}
+{% macro finish(q) %}finish(batch, first_row, quad + {{ q }}{% for m in rows %}, sum{{ m }}_{{ q }}{% endfor %});{% endmacro %}
+{% if is_compact %}
+  if (first_row >= {{ row_end }}) return;
+{% endif %}
+{% if tuning.tiled.epilogue == "loop" %}
+  // Registers have no index, so each turn moves the later sums down.
+  int end = min(quad + {{ count }}, {{ quads }});
+  [[dont_unroll]] do {
+    {{ finish(0) }}
+  {% for m in rows %}
+    {% for q in range(count - 1) %}sum{{ m }}_{{ q }} = sum{{ m }}_{{ q + 1 }}; {% endfor +%}
+  {% endfor %}
+  } while (++quad < end);
+{% else %}
+  {% for q in quad_range %}
+  {{ "if (quad + %d < %s) " % (q, quads) if has_edge or not is_compact }}{
+    {{ finish(q) }}
   }
-{% endfor %}
+  {% endfor %}
+{% endif %}
 {% endmacro %}

@@ -23,6 +23,7 @@ from vkdelegate.backend.rewrites.precision import assign_halves
 from vkdelegate.backend.rewrites.quantize import Known
 from vkdelegate.backend.rewrites.quantized_layers import quantize_layers
 from vkdelegate.backend.rewrites.split_weights import split_weights
+from vkdelegate.backend.schedule.bands import in_bands
 from vkdelegate.backend.schedule.fusion import live
 from vkdelegate.backend.schedule.scratch import greatest_size
 from vkdelegate.backend.targets import Target
@@ -97,7 +98,9 @@ class Compiler:
         operand_type = torch.float16 if self._halves else torch.float32
         try:
             lowered = lower(program.graph, program.range_constraints, self._catalog, operand_type)
-            lowered = dataclasses.replace(lowered, calls=live(lowered.calls))
+            lowered = dataclasses.replace(
+                lowered, calls=in_bands(self._catalog, live(lowered.calls))
+            )
             schedules = [
                 builder.build(lowered, options)
                 for builder in progress(self._builders, "lowering for targets")

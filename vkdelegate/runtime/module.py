@@ -27,6 +27,7 @@ class Statistics:
     submissions: int = 0
     copied_bytes: int = 0
     tuned_kernels: int = 0
+    pipelines: int = 0
 
 
 class _Methods(dict[str, Method]):
@@ -117,6 +118,7 @@ def load(
     tune_seconds: float | None = None,
     max_submission_ms: float | None = None,
     progress: Callable[[float], object] | None = None,
+    precompile: bool = False,
 ) -> Module:
     """Loads a path, a program's bytes, a `Program` or a binary file object.
 
@@ -127,7 +129,8 @@ def load(
     `VKD_SELF_CHECK` does, or else all but software drivers are checked. `tune` times the file's
     alternatives for up to `tune_seconds`, by default 60, and later loads take the winners too.
     `max_submission_ms` cuts runs into submissions of about that time. `progress` is called with
-    fractions from 0 to 1, and cancels the load by raising.
+    fractions from 0 to 1, and cancels the load by raising. `precompile` builds every pipeline now,
+    where one for another method, a branch or a dynamic size would wait for its first use.
     """
     data: str | bytes
     if isinstance(source, str | os.PathLike):
@@ -146,5 +149,5 @@ def load(
         )
     if isinstance(device, Device):
         device = device.index
-    options = LoadOptions(self_check, tune, tune_seconds, max_submission_ms, progress)
+    options = LoadOptions(self_check, tune, tune_seconds, max_submission_ms, progress, precompile)
     return Module(Handle(data, None if device is None else str(device), target, options))

@@ -17,6 +17,7 @@ class LoadOptions:
     tune_seconds: float | None = None
     max_submission_ms: float | None = None
     progress: Callable[[float], object] | None = None
+    precompile: bool = False
 
     def fill(self, options: Any) -> None:
         """Sets all but the callback."""
@@ -24,6 +25,7 @@ class LoadOptions:
             raise LoadError(f"progress is a {type(self.progress).__name__}, expected a function")
         if self.self_check is not None:
             options.self_check = library().VKD_ON if self.self_check else library().VKD_OFF
+        options.precompile = bool(self.precompile)
         options.tune = bool(self.tune) or self.tune_seconds is not None
         options.tune_budget_ms = math.ceil(1000 * _amount("tune_seconds", self.tune_seconds))
         options.max_submission_ms = _amount("max_submission_ms", self.max_submission_ms)

@@ -144,6 +144,7 @@ vkd_status vkd_get_module_info(vkd_module* module, vkd_module_info* theirs) {
     const Counters& counters = kernels.device.counters;
     info.target = kernels.targets().empty() ? "none" : kernels.targets()[0].c_str();
     info.method_count = module->program.methods()->size();
+    info.pipelines = kernels.pipeline_count();
     info.constant_bytes = kernels.constant_bytes();
     info.memory_bytes = module->executor->memory_bytes();
     info.allocations = counters.allocations;

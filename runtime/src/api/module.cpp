@@ -125,7 +125,7 @@ vkd_module::vkd_module(vkd::File& file, const vkd_load_options& options)
   using namespace vkd;
   require_runnable(program, scalars, options);
   DeviceSettings settings{cache_folder(options.cache_dir), timeout_ms(options),
-                          max_submission_ms(options), listener.log};
+                          max_submission_ms(options), listener.log, options.precompile != 0};
   std::shared_ptr<Instance> instance;
   const size_t index = find_device(options, instance);
   chosen.device.emplace(std::move(instance), index, std::move(settings));

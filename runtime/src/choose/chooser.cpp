@@ -61,7 +61,7 @@ uint64_t Chooser::standing(const std::string& name) {
 }
 
 void Chooser::build_and_check(std::string& suspect) {
-  chosen.kernels->build(file, progress);
+  chosen.kernels->build(file, progress, true);
   check_results(*chosen.kernels, file, progress, suspect);
   memo.set(Topic::kPassed, passed_record(), 1);
 }
@@ -113,7 +113,7 @@ std::optional<Error> Chooser::attempt(std::string name,
 void Chooser::settle() {
   const auto build = [&] {
     chosen.kernels->substitute(remembered_donors());
-    chosen.kernels->build(file, progress);
+    chosen.kernels->build(file, progress, chosen.device->settings.precompiles);
   };
   if (!checks_ || program_.partitions()->size() == 0) {
     choose(choice_);

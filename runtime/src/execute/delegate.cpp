@@ -78,6 +78,15 @@ void Delegate::prepare(Pipelines& pipelines, Residents& residents, File& file) {
     residents.want(*resident, scalars_);
 }
 
+void Delegate::list_certain(Pipelines::Keys& keys) {
+  for (const schema::Dispatch* each : performers_) {
+    const uint32_t condition = each->condition();
+    if (scalars_.is_constant(condition) && scalars_.get(condition).as_bool()) {
+      keys.insert(each->shader());
+    }
+  }
+}
+
 void Delegate::verify_call(const schema::Call& call) const {
   expect(call.arguments()->size() == root_.argument_count() &&
              call.scalars()->size() + 1 == root_.variable_count(),

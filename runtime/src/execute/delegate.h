@@ -30,6 +30,8 @@ class Delegate {
   // Replaces earlier substitutes. Gives the number of dispatches that have one.
   size_t substitute(const Donors& donors);
   void prepare(Pipelines& pipelines, Residents& residents, File& file);
+  // Adds the shaders of the dispatches that have no condition on sizes.
+  void list_certain(Pipelines::Keys& keys);
   void verify_call(const schema::Call& call) const;
   // What shaders need of the buffer of each argument.
   std::vector<VkBufferUsageFlags> argument_usages() const;

@@ -26,7 +26,9 @@ Executor::Executor(const schema::Program& program, Scalars& scalars, Kernels& ke
     std::vector<Site>& sites = sites_.emplace_back();
     for (const schema::Instruction* step : *block->instructions()) sites.push_back(prepare(*step));
   }
-  for (uint32_t block = 0; block < sites_.size(); ++block) record_fixed_calls(block);
+  for (uint32_t block = 0; block < sites_.size() && device_.settings.precompiles; ++block) {
+    record_fixed_calls(block);
+  }
   for (size_t method = 0; method < program.methods()->size(); ++method) prepare_method(method);
   // Loading is no part of a run.
   device_.counters.dispatches = device_.counters.copied_bytes = 0;
@@ -64,7 +66,7 @@ void Executor::prepare_method(size_t index) {
       if (port != 0) placement_->in_place_usages[port - 1] |= usages[i];
     }
   }
-  record_fixed_calls(method.body());
+  if (index == 0 || device_.settings.precompiles) record_fixed_calls(method.body());
 }
 
 void Executor::record_fixed_calls(uint32_t block) {

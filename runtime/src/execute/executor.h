@@ -16,7 +16,8 @@ using Observer = std::function<void(const vkd_dispatch_time&)>;
 
 class Executor {
  public:
-  // `program` has passed verify_program, and `kernels` are built. Records what it can.
+  // `program` has passed verify_program, and `kernels` are built. Records what it can of the
+  // first method, or with `precompiles` of all.
   Executor(const schema::Program& program, Scalars& scalars, Kernels& kernels, File& file,
            HostCallback host);
 

@@ -16,18 +16,19 @@ class Kernels {
   bool is_complete() const { return is_complete_; }
 
   void substitute(const Donors& donors);
-  // Builds the pipelines that are lacking, and the first time the constants too.
-  void build(File& file, Progress& progress);
+  // Builds the constants, the first time, and meanwhile pipelines: those that every call of the
+  // first method needs, or else `all`.
+  void build(File& file, Progress& progress, bool all);
 
+  // Builds the pipelines that they lack.
   std::vector<Launch> launches(Delegate& delegate, const std::vector<Span>& arguments,
                                const std::vector<Number>& scalars,
-                               const std::vector<Number>& choosing) {
-    return delegate.launches(arguments, scalars, choosing, pipelines_, residents_, stream.status());
-  }
+                               const std::vector<Number>& choosing);
   // Runs the launches one after another, and gives the seconds of each.
   std::vector<double> time_each(const std::vector<Launch>& launches);
 
   uint64_t constant_bytes() const { return residents_.nbytes(); }
+  size_t pipeline_count() const { return pipelines_.built_count(); }
   size_t substitute_count() const { return substitute_count_; }
 
   Device& device;
@@ -35,6 +36,9 @@ class Kernels {
   std::vector<std::unique_ptr<Delegate>> delegates;
 
  private:
+  Pipelines::Keys first_needs();
+
+  const schema::Program& program_;
   const uint64_t reserved_bytes_;  // for the program's memories
   Pipelines pipelines_;
   Residents residents_;

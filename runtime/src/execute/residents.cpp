@@ -134,11 +134,11 @@ void Residents::fill(Device& device, Stream& stream, File& file, Progress& progr
     left += by_size.emplace(staged_bytes(*entry->recipe, file), entry)->first;
   }
   file.release_packs();
-  progress.begin_stage(0.2);
-  pipelines.build(progress);
+  progress.begin_stage(0.1);
+  pipelines.build(pipelines.wanted(), progress);
   make_room();
   allocate(device);
-  progress.begin_stage(0.6);
+  progress.begin_stage(0.35);
   const uint64_t all = left;
   for (auto next = by_size.begin(); next != by_size.end();) {
     make_room();

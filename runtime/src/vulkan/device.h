@@ -23,6 +23,7 @@ struct DeviceSettings {
   uint64_t timeout_ms = 0;       // 0 is the default for the type of device
   double max_submission_ms = 0;  // 0 for no bound
   Log log;                       // may be empty
+  bool precompiles = false;      // all pipelines at load, and not each at its first use
 };
 
 class Device {

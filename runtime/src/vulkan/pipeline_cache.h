@@ -11,13 +11,13 @@ class PipelineCache {
                 VkPipelineCreateFlags flags);
 
   VkPipelineCache handle() const { return *handle_; }
-  // Writes the file, unless it was read.
+  // Writes the file, if the driver has added to it.
   void save() const;
 
  private:
   const Device& device_;
   const CacheFile file_;
-  bool was_read_ = false;
+  size_t read_bytes_ = 0;
   Owned<VkPipelineCache> handle_;
 };
 

@@ -1,12 +1,8 @@
 #include "vulkan/pipelines.h"
 
-#include <algorithm>
-#include <atomic>
-#include <future>
 #include <thread>
 
 #include "vulkan/matrices.h"
-#include "vulkan/pipeline_cache.h"
 
 namespace vkd {
 namespace {
@@ -64,6 +60,7 @@ void Pipelines::want(const schema::Dispatch& dispatch, File& file) {
     expect(built->second.bindings == pipeline.bindings, "a shader is bound in two ways");
     return;
   }
+  pipeline.key = dispatch.shader();
   pipeline.label = text(dispatch.label());
   lay_out(pipeline);
   load_shader(device_, file, dispatch.shader(), pipeline);
@@ -75,35 +72,52 @@ VkPipelineCreateFlags Pipelines::flags() const {
   return device_.settings.max_submission_ms > 0 ? VK_PIPELINE_CREATE_DISPATCH_BASE : 0;
 }
 
-void Pipelines::build(Progress& progress) {
-  std::vector<uint64_t> shaders;
-  for (const auto& [key, pipeline] : by_shader_) {
-    if (!*pipeline.handle) shaders.push_back(key);
+Pipelines::Keys Pipelines::wanted() const {
+  Keys keys;
+  for (const auto& [key, pipeline] : by_shader_) keys.insert(keys.end(), key);
+  return keys;
+}
+
+size_t Pipelines::built_count() const {
+  size_t count = 0;
+  for (const auto& [key, pipeline] : by_shader_) count += *pipeline.handle != VK_NULL_HANDLE;
+  return count;
+}
+
+Pipelines::Compilation::Compilation(Pipelines& pipelines, const Keys& keys)
+    : pipelines_(pipelines) {
+  std::vector<uint64_t> all;
+  for (auto& [key, pipeline] : pipelines.by_shader_) {
+    all.push_back(key);
+    if (!*pipeline.handle && keys.count(key)) pending_.push_back(&pipeline);
   }
-  if (shaders.empty()) return;
-  const PipelineCache cache(device_, shaders, flags());
-  std::atomic<size_t> next{0}, done{0};
-  const auto work = [&](bool reports) {
-    try {
-      for (size_t i = next++; i < shaders.size(); i = next++) {
-        compile(by_shader_.at(shaders[i]), cache.handle());
-        ++done;
-        if (reports) progress.reach(done, shaders.size());
-      }
-    } catch (...) {
-      next = shaders.size();
-      throw;
+  if (pending_.empty()) return;
+  // One file serves all of them, in whatever order they come to be used.
+  cache_.emplace(pipelines.device_, all, pipelines.flags());
+  const size_t cores = std::thread::hardware_concurrency();
+  while (helpers_.size() + 1 < cores && helpers_.size() < pending_.size()) {
+    helpers_.push_back(
+        std::async(std::launch::async | std::launch::deferred, [this] { work(nullptr); }));
+  }
+}
+
+void Pipelines::Compilation::work(Progress* progress) {
+  try {
+    for (size_t i = next_++; i < pending_.size(); i = next_++) {
+      pipelines_.compile(*pending_[i], cache_->handle());
+      ++done_;
+      if (progress) progress->reach(done_, pending_.size());
     }
-  };
-  // A future waits for its thread when it is destroyed, so an error leaves none behind.
-  std::vector<std::future<void>> helpers;
-  const size_t threads = std::min<size_t>(std::thread::hardware_concurrency(), shaders.size());
-  while (helpers.size() + 1 < threads) {
-    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work, false));
+  } catch (...) {
+    next_ = pending_.size();
+    throw;
   }
-  work(true);
-  for (std::future<void>& helper : helpers) helper.get();
-  cache.save();
+}
+
+void Pipelines::Compilation::finish(Progress& progress) {
+  work(&progress);
+  for (std::future<void>& helper : helpers_) helper.get();
+  if (cache_) cache_->save();
 }
 
 void Pipelines::compile(Pipeline& pipeline, VkPipelineCache cache) const {

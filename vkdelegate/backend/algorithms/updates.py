@@ -10,7 +10,7 @@ from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.expr import Expr, Load
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.kernel import Kernel, RowUpdate, Scatter, element_of
+from vkdelegate.backend.ir.kernel import Kernel, RowUpdate, Scatter, element_of, overwritten
 from vkdelegate.backend.ir.tensor import Coordinates, Tensor, axes
 from vkdelegate.edge import sizes
 
@@ -18,10 +18,6 @@ from vkdelegate.edge import sizes
 _MOST_STEPS = 4096
 # So many take less time than the dispatch that compares them.
 _FEW_STEPS = 8
-
-
-def _replace(_: Expr, new: Expr) -> Expr:
-    return new
 
 
 Destination = Callable[[Coordinates], tuple[Expr, Expr]]
@@ -68,7 +64,7 @@ def _scatter(
 
     def kernel() -> Scatter:
         parts = values.at(at), lines, steps, replaced.index, active, start
-        return Scatter(output, *parts, _replace, state)
+        return Scatter(output, *parts, overwritten, state)
 
     if not (graph.fits(*kernel().expressions) and graph.limits.can_bind(kernel().reads)):
         graph.spill(values)

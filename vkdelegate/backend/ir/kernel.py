@@ -25,6 +25,8 @@ forward_names(__name__)
 
 # What a template has added up, for its epilogue or for a score.
 SUM = Local("sum", Types().accumulator)
+# How the name of a symbol starts that counts the bands of an image.
+BAND = "band "
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,17 @@ class Kernel(Part):
     def accesses(self) -> list[Load]:
         """Every write and every read."""
         return [*(Load(self.written, output) for output in self.outputs), *self.loads]
+
+    @cached_property
+    def bands(self) -> set[sizes.Ranged]:
+        """The symbols for bands that it depends on."""
+        terms = [*ex.walk(*self.expressions), *self.accesses]
+        indices = [term.index for term in terms if isinstance(term, ex.Indexed)]
+        nested = [
+            a.base for i in indices for a, _ in i.all_terms if isinstance(a, ix.Digit | ix.Clamp)
+        ]
+        offsets = [i.offset for i in (*indices, *nested) if not isinstance(i.offset, int)]
+        return {s for offset in offsets for s in offset.free_symbols if s.name.startswith(BAND)}
 
     @cached_property
     def has_checks(self) -> bool:
@@ -341,6 +354,22 @@ class Scatter(Kernel):
     @property
     def expressions(self) -> list[Expr]:
         return [self.result, self.active, ex.Position(self.place)]
+
+
+def overwritten(_: Expr, new: Expr) -> Expr:
+    return new
+
+
+@dataclass(frozen=True, kw_only=True)
+class Band(Scatter):
+    """Writes some rows of an image. Over all values of the symbol `band`, it writes them all."""
+
+    band: Size
+    rows_left: Size  # from this band's first on; where there are none, its chain need not run
+
+    @property
+    def is_prefilled(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True)

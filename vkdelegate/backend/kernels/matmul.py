@@ -16,7 +16,8 @@ def build(tile: Tile, kernel: Matmul, interface: Interface) -> Dispatch:
     is_quick = recompute.reads_scaled(kernel) and recompute.is_possible(kernel, tile, target)
     builder = TileBuilder(kernel, interface, tile, is_quick)
     count = target.tuning.tiled.steps
-    count = 1 if sizes.quotient(product.depth, 4 * count) is None else count
+    while count > 1 and sizes.quotient(product.depth, 4 * count) is None:
+        count //= 2
     turns, halves = sizes.floor_divide(product.depth, 4 * count), kernel.right.format.is_rounded
     weights, shift = interface.reading(kernel.right, uniform=True, halves=halves)
     vectors = sizes.floor_divide(kernel.slab_size, 4)

@@ -13,6 +13,7 @@ from vkdelegate.backend.ir.kernel import Pointwise
 from vkdelegate.backend.ir.operations import Operation
 from vkdelegate.backend.ir.types import Format
 from vkdelegate.backend.kernels.interface import Dispatch, Interface
+from vkdelegate.backend.kernels.prepacking import PrepackPrinter
 from vkdelegate.backend.kernels.printer import Decoding, Printer, Run
 from vkdelegate.backend.kernels.rendering import render
 from vkdelegate.backend.kernels.spreading import Group, Layout, spreads_for
@@ -78,8 +79,8 @@ def _whole_groups(kernel: Pointwise, printer: Printer, layout: Layout) -> dict[s
 
 
 def build(kernel: Pointwise, interface: Interface) -> Dispatch:
-    # Prepacking runs once, so a shader less to compile counts for more than a division less.
-    printer = Printer(interface, shared=kernel.output.role is Role.RESIDENT)
+    is_prepack = kernel.output.role is Role.RESIDENT
+    printer = PrepackPrinter(interface) if is_prepack else Printer(interface, shared=False)
     printer.bind_run(kernel.page)
     count, run, tuning = kernel.output.count, printer.run("element", 4), interface.target.tuning
     whole, covered = sizes.floor_divide(count, 4), interface.split.runs["element"][1]

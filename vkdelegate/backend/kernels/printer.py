@@ -6,7 +6,8 @@ hoisted across a guard, or across a write that it may depend on. `Printer._outer
 """
 
 import enum
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -31,6 +32,7 @@ _RESERVED_WORDS = 8
 _MOST_FUNCTIONS = 4
 # Offsets and strides within a tile, which do not change from layer to layer, are no larger.
 _MOST_IMMEDIATE = 64
+_CALL, _CALLS_PER_BLOCK = re.compile(r"\b(?:[fi]\d\d_\w+|pick|advanced)\("), 8
 
 
 @dataclass(frozen=True)
@@ -87,9 +89,11 @@ class Printer:
         self.interface, self.decoding = interface, decoding
         self._shared, self._addresses = shared, addresses
         self._immediates = interface.target.tuning.immediates
+        self._quirks = interface.target.quirks
         self._scopes = [_Scope()]
         self._known: dict[Any, Ref] = {}
         self._count = 0
+        self._pushed: dict[int, str] = {}
         self._hoped: dict[Buffer, dict[Ref, None]] = {}
 
     def bind(self, what: Index | Expr, text: str, uniform: bool = False) -> None:
@@ -130,7 +134,8 @@ class Printer:
     def take(self) -> str:
         """The statements of the innermost scope so far. It stays open."""
         statements = self._scopes[-1].statements
-        text = "\n".join(statements)
+        lines = _in_short_blocks(statements) if self._quirks.slow_inlining else statements
+        text = "\n".join(lines)
         statements.clear()
         return text
 
@@ -145,12 +150,18 @@ class Printer:
 
     # ---- Indices ----
 
+    def _has_room(self, words: int) -> bool:
+        """For push constants that could also be literals."""
+        return self.interface.spare_words - words >= _RESERVED_WORDS
+
     def size(self, size: Size) -> Ref:
         if isinstance(size, int):
-            pushed = self._shared and abs(size) > 4 and self.interface.spare_words > _RESERVED_WORDS
-            if pushed or (size, "Int32") in self.interface.named:
-                return Ref(self.interface.parameter(size))
-            return Ref(glsl.integer(size))
+            # Each printer has its own, so that sizes which happen to be equal in a loop and its
+            # epilogue make no further shader.
+            is_pushed = self._shared and abs(size) > 4 and size not in self._pushed
+            if is_pushed and self._has_room(1):
+                self._pushed[size] = self.interface.own_parameter(size)
+            return Ref(self._pushed.get(size) or glsl.integer(size))
         compound = size.is_Add or size.is_Mul or size.is_Pow
         if (
             not compound
@@ -428,6 +439,17 @@ class Printer:
             return f"{first}\n{rest}{view}[2 * {at} + 1] = uvec4({c}, {d});"
         vector = "vec4" if buffer.dtype is torch.float32 else "ivec4"
         return f"{self._view(operand, vector)}[{at}] = {vector}({a}, {b}, {c}, {d});"
+
+
+def _in_short_blocks(statements: Iterable[str]) -> Iterator[str]:
+    """With an empty branch after every few calls, which starts a new basic block."""
+    calls = 0
+    for statement in statements:
+        yield statement
+        calls += bool(_CALL.search(statement))
+        if calls == _CALLS_PER_BLOCK:
+            calls = 0
+            yield "if (gl_NumWorkGroups.z == 0u) {}"
 
 
 def _is_polynomial(size: sympy.Expr) -> bool:

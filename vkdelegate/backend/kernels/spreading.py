@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
-from vkdelegate.backend.ir.buffer import Buffer
+from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.expr import Expr, Rewriter
 from vkdelegate.backend.ir.index import Index
 from vkdelegate.backend.ir.kernel import Pointwise
+from vkdelegate.backend.ir.operations import Operation
 from vkdelegate.backend.targets import Target
 from vkdelegate.edge import sizes
 
@@ -37,6 +38,9 @@ class Spread:
 
     stride: int
     count: int
+
+
+_SQUARE = Spread(1, 4)
 
 
 class Layout:
@@ -89,8 +93,26 @@ def _load_count(kernel: Pointwise, spreads: Sequence[Spread]) -> int:
     return len(ex.loads(*(value for _, _, values in results for value in values)))
 
 
+def _size(term: Expr) -> int:
+    """A maximum that heeds NaN is several instructions."""
+    is_extreme = isinstance(term, ex.Op) and term.operation in (Operation.MAX, Operation.MIN)
+    return 8 if is_extreme and term.dtype.is_floating_point else 1
+
+
+def _transposes_squares(kernel: Pointwise) -> bool:
+    """Whether it packs weights so that four groups in a row come from four loads of vectors."""
+    is_copy = kernel.output.role is Role.RESIDENT and isinstance(kernel.result, ex.Load)
+    if not is_copy or kernel.output.count % 16:
+        return False
+    values = [value for _, _, lanes in Layout(kernel, [_SQUARE]).results() for value in lanes]
+    loads = ex.loads(*values)
+    return len({x.index // 4 for x in loads}) <= 4 and not any((x.index % 4).terms for x in loads)
+
+
 def spreads_for(kernel: Pointwise, target: Target) -> list[Spread]:
     count, tuning = kernel.output.count, target.tuning.pointwise
+    if tuning.spread_terms and _transposes_squares(kernel):
+        return [_SQUARE]
     enough = len(ex.loads(kernel.result)) >= _LEAST_LOADS
     if not (tuning.spread_terms and enough and isinstance(count, int) and count % 4 == 0):
         return []
@@ -125,7 +147,7 @@ def _search(kernel: Pointwise, most_terms: int, most_groups: int) -> tuple[float
         seen: set[Expr] = set()
         for _, _, values in Layout(kernel, spreads).results(lanes=1):
             seen.update(ex.walk(*values))
-            if len(seen) > most_terms:
+            if sum(map(_size, seen)) > most_terms:
                 return math.inf
         loads = sum(isinstance(term, ex.Load) for term in seen)
         return (len(seen) + _LOAD * loads) / math.prod(each.count for each in spreads) + _STORE

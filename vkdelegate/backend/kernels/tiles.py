@@ -60,6 +60,8 @@ class TileBuilder:
         fields = {"spacing": self.lanes, **self.fields, **fields}
         fields["stores"] = epilogue.stores(printer, kernel, self.rows, self._across == 1)
         fields["epilogue"] = printer.take()
+        fields["is_compact"] = interface.target.tuning.tiled.epilogue != "guarded"
+        fields["has_edge"] = sizes.quotient(kernel.product.columns, self.tile.columns) is None
         fields["again"] = self.is_quick and recompute.fields(kernel, interface, shared=True)
         dispatch = interface.dispatch(
             kernel, render(template, interface, **fields), self._workgroups

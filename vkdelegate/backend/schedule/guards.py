@@ -10,6 +10,7 @@ from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.calls import Call, Catalog, Origin
 from vkdelegate.backend.ir.kernel import Pointwise, element_of
+from vkdelegate.backend.schedule.band_loops import POISONING
 from vkdelegate.backend.schedule.scratch import ScratchPlan
 from vkdelegate.edge import sizes
 from vkdelegate.program.tables import schema
@@ -33,7 +34,7 @@ def add_guards(
         used = ex.inside(word, 4 * sizes.ceil_divide(buffer.nbytes, 16))
         overwritten = ~used & ~ex.Load(word, words).equals(_POISON)
         verified = ex.checked(_POISON, overwritten, schema.Fault.GuardOverwritten)
-        before[place.first].append(catalog.call(Pointwise(words, _POISON), Origin("poison"), {}))
+        before[place.first].append(catalog.call(Pointwise(words, _POISON), POISONING, {}))
         after[place.last].append(catalog.call(Pointwise(words, verified), Origin("guard"), {}))
     guarded = [
         each for time, call in enumerate(calls) for each in (*before[time], call, *after[time])

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.calls import Call
+from vkdelegate.backend.schedule.band_loops import band_loops
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 from vkdelegate.edge.torch_private import sympy_functions
@@ -35,11 +36,23 @@ class ScratchPlan:
 
 
 def _last_reads(calls: Sequence[Call]) -> dict[Buffer, int]:
-    return {buffer: time for time, call in enumerate(calls) for buffer in call.reads}
+    """What a loop over bands reads from before it, it needs until after its end."""
+    last = {buffer: time for time, call in enumerate(calls) for buffer in call.reads}
+    for loop in band_loops(calls):
+        inside = [calls[time] for time in loop.times]
+        written = {buffer for call in inside for buffer in call.outputs}
+        for buffer in {buffer for call in inside for buffer in call.reads} - written:
+            last[buffer] = max(last[buffer], loop.times.stop)
+    return last
+
+
+def _first_writes(calls: Sequence[Call]) -> dict[Buffer, int]:
+    """For the results of such loops, which grow from the first band on."""
+    return {calls[each.times[-1]].outputs[0]: each.times[0] for each in band_loops(calls)}
 
 
 def plan_scratch(calls: Sequence[Call], options: PlanOptions) -> ScratchPlan:
-    last_read = _last_reads(calls)
+    last_read, first_write = _last_reads(calls), _first_writes(calls)
     owners: dict[Buffer, Buffer] = {}
     spans: dict[Buffer, list[int]] = {}
     for time, call in enumerate(calls):
@@ -50,7 +63,8 @@ def plan_scratch(calls: Sequence[Call], options: PlanOptions) -> ScratchPlan:
             )
             owners[output] = output if taken is None else owners[taken]
             dying = [buffer for buffer in dying if buffer is not taken]
-            spans.setdefault(owners[output], [time, time])[1] = last_read.get(output, time)
+            span = spans.setdefault(owners[output], [first_write.get(output, time), time])
+            span[1] = last_read.get(output, time)
 
     padded = [sizes.round_up(b.nbytes, ALIGNMENT) + GUARD_BYTES * options.debug for b in spans]
     lifetimes = [
@@ -166,7 +180,7 @@ def inputs_in_use(calls: Sequence[Call]) -> dict[int, set[int]]:
             buffer.position
             for buffer in inputs
             if last_read[buffer] > time
-            or (last_read[buffer] == time and not call.may_overwrite(buffer, output))
+            or (buffer in call.reads and not call.may_overwrite(buffer, output))
         }
         for time, call in enumerate(calls)
         for output in call.outputs

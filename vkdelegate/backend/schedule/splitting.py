@@ -118,6 +118,10 @@ class _Splitter:
             if sizes.highest(access.buffer.nbytes) > limits(access.buffer):
                 self.indices.setdefault(access.buffer, {})[access.index] = None
         self.largest = _at_largest([buffer.nbytes for buffer in self.indices])
+        # The last band of an image may be short, so one from the middle is tried too.
+        self._trials = [self.largest]
+        if self.indices and (middle := {s: sympy.Integer(s.high // 2) for s in kernel.bands}):
+            self._trials.append(lambda size: self.largest(sympy.sympify(size).xreplace(middle)))
 
     def lengths(self, counts: Sequence[int]) -> list[int | None]:
         """The length of the runs that cut each axis into so many parts; None for the whole."""
@@ -157,7 +161,8 @@ class _Splitter:
         lengths = self.lengths(counts)
         for repetition in range(self.runs(lengths, 0, self.largest).repeats):
             runs = self.runs(lengths, repetition, self.largest).runs
-            if any(self.window(b, runs, self.largest)[1] > self.limits(b) for b in buffers):
+            pairs = itertools.product(buffers, self._trials)
+            if any(self.window(b, runs, value)[1] > self.limits(b) for b, value in pairs):
                 return False
         return True
 

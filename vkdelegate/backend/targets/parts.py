@@ -72,6 +72,8 @@ class Quirks:
     slow_branches: bool = True
     # Whether each `precise` operation is a call that is not optimized, as it is through MoltenVK.
     slow_precise: bool = False
+    # Whether inlining a call takes time in proportion to the basic block that it is in.
+    slow_inlining: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,9 +100,12 @@ class TiledTuning:
     # The workgroup: invocations along the rows, and along the columns.
     lanes: int = 8
     panels: int = 8
-    # How many steps of four terms a turn of the loop takes; in float16, 1 or 2.
+    # The most steps of four terms that a turn of the loop takes; in float16, 1 or 2.
     steps: int = 1
     half_steps: int = 2
+    # A tile's epilogue is written out for each four columns, "guarded" so that layers of any width
+    # share it, or "straight" where the width allows. A "loop" compiles soonest.
+    epilogue: Literal["guarded", "straight", "loop"] = "guarded"
     # The most rows of a convolution's tile, each of which keeps its pixel's place in registers.
     window_rows: int = 32
     # For float16 arithmetic, with float16 weights and with quantized ones; and for int8 arithmetic.

@@ -31,28 +31,29 @@ _SOFTWARE_TUNING = Tuning(
     winograd=WinogradTuning(cost=30),
 )
 
-# The tiles of the next three are what `vkdelegate tune` chose on their drivers.
+# The next three have few tiles, since each shape in use costs a first run tenths of a second.
 
 # Turns a load through a device address that a whole workgroup shares into one broadcast.
 _LAVAPIPE_26 = Target(
     "lavapipe26",
     suits={"driverID": (_LAVAPIPE_ID, _LAVAPIPE_ID), "driverVersion": (_MESA_26, ANY)},
     capabilities=_SOFTWARE,
-    quirks=Quirks(most_iterations=0, most_operations=0, fences=True),
+    quirks=Quirks(most_iterations=0, most_operations=0, fences=True, slow_inlining=True),
     tuning=replace(
         _SOFTWARE_TUNING,
         fma=True,
         weights="address",
         tiled=TiledTuning(
             (
-                Tile(1, 32, 0.81),
-                Tile(1, 64, 0.97),
-                Tile(2, 16, 0.7),
-                Tile(1, 96, 1.0),
-                Tile(2, 24, 0.78),
+                Tile(1, 96),
+                Tile(1, 64, 0.95),
                 Tile(1, 48, 0.88),
+                Tile(1, 32, 0.83),
+                Tile(1, 16, 0.66),
             ),
             panels=1,
+            steps=2,
+            epilogue="straight",
         ),
         strip=StripTuning(lanes=8, slices=1, factored_terms=32, tile=Tile(16, 4), terms=16),
         attention=AttentionTuning(
@@ -66,19 +67,12 @@ _LAVAPIPE_22 = Target(
     "lavapipe22",
     suits={"driverID": (_LAVAPIPE_ID, _LAVAPIPE_ID)},
     capabilities=_SOFTWARE,
-    quirks=Quirks(most_iterations=LEAST_ITERATIONS, most_operations=0),
+    quirks=Quirks(most_iterations=LEAST_ITERATIONS, most_operations=0, slow_inlining=True),
     tuning=replace(
         _SOFTWARE_TUNING,
         weights="shuffle",
         tiled=TiledTuning(
-            (
-                Tile(2, 16, 0.95),
-                Tile(3, 16, 0.99),
-                Tile(1, 32, 0.88),
-                Tile(3, 8, 0.94),
-                Tile(4, 16, 0.99),
-            ),
-            panels=1,
+            (Tile(4, 16, 1.0), Tile(4, 8, 0.85), Tile(1, 32, 0.62)), panels=1, epilogue="loop"
         ),
     ),
 )
@@ -93,16 +87,10 @@ _SWIFTSHADER = Target(
         fma=True,
         weights="quad",
         tiled=TiledTuning(
-            (
-                Tile(4, 16, 0.88),
-                Tile(8, 32, 1.0),
-                Tile(3, 32, 0.85),
-                Tile(6, 16, 0.92),
-                Tile(2, 16, 0.75),
-                Tile(6, 8, 0.83),
-            ),
+            (Tile(6, 16, 1.0), Tile(4, 16, 0.92), Tile(4, 8, 0.8)),
             lanes=4,
             panels=1,
+            epilogue="loop",
         ),
     ),
 )

@@ -11,6 +11,7 @@ public final class LoadOptions {
   private byte[] target;
   private byte[] cacheDir;
   private int selfCheck;
+  private boolean precompile;
   private long tuneMillis;
   private long timeoutMillis;
   private double maxSubmissionMillis;
@@ -43,6 +44,12 @@ public final class LoadOptions {
   /** Whether a first load checks its target's results, and falls back if they are wrong. */
   public LoadOptions selfCheck(boolean isOn) {
     selfCheck = isOn ? 2 : 1;
+    return this;
+  }
+
+  /** Whether the load builds every pipeline, so that no run waits for a compiler. */
+  public LoadOptions precompile(boolean isOn) {
+    precompile = isOn;
     return this;
   }
 
