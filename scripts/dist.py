@@ -25,6 +25,8 @@ LICENSES = {
 }
 _GLSLANG = ("glslang", "glslang-default-resource-limits", "SPIRV-Tools-opt", "SPIRV-Tools")
 _GCC = "15"
+# Zig's libraries leave their destructors registered when they are closed, for `exit` to call.
+_STAYS_LOADED = "-Wl,-z,nodelete"
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ def _glslang(platform: Platform, compiler: str | Path, folder: Path) -> Path:
         f"-I{folder / 'include'}",
         "-Wl,-z,defs",
         "-Wl,--gc-sections",
+        _STAYS_LOADED,
     ]
     flags.append(f"-Wl,--version-script={ROOT / 'runtime/exports.map'}")
     _run(compiler, *flags, *sources, *archives, "-lunwind", "-o", shim)
@@ -117,6 +120,7 @@ def build(name: str, output: Path) -> None:
         shutil.copy(SOURCES / library / file, folder / f"licenses/{library}.txt")
     options = _tools(platform, folder)
     if platform.debian:
+        options["CMAKE_SHARED_LINKER_FLAGS"] = _STAYS_LOADED
         options["VKD_GLSLANG_SHIM"] = _glslang(platform, options["CMAKE_C_COMPILER"], folder)
     options |= {"CMAKE_SYSTEM_NAME": platform.system, "CMAKE_SYSTEM_PROCESSOR": platform.processor}
     options |= {"VKD_SOURCES": SOURCES, "VKD_LICENSES": folder / "licenses"}

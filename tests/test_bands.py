@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.export import Dim
 
-from tests.harness import EACH_TARGET_ONCE, USUAL, VERSATILE, Net, check, export, r
+import vkdelegate as vkd
+from tests.harness import EACH_TARGET_ONCE, USUAL, VERSATILE, Net, check, export, load, r
 from vkdelegate.backend.schedule import bands
 
 PORTABLE = [(USUAL, "portable")]
@@ -33,7 +34,7 @@ def upscaler(width=16, scale=2):
 
 
 def bounded(height, width):
-    return ({2: Dim("height", min=2, max=height), 3: Dim("width", min=2, max=width)},)
+    return ({2: Dim("height", max=height), 3: Dim("width", max=width)},)
 
 
 def check_in_bands(model, *calls, **options):
@@ -48,7 +49,7 @@ def check_in_bands(model, *calls, **options):
 
 @pytest.mark.usefixtures("small_bands")
 def test_every_height_up_to_the_bound():
-    calls = [(r(1, 3, height, width),) for height, width in [(97, 23), (2, 2), (200, 24), (49, 7)]]
+    calls = [(r(1, 3, height, width),) for height, width in [(97, 23), (1, 2), (200, 24), (49, 7)]]
     check_in_bands(upscaler(), *calls, shapes=bounded(200, 24), on=EACH_TARGET_ONCE)
 
 
@@ -60,6 +61,12 @@ def test_scratch_does_not_grow_with_the_height():
     (_, scratch), (arena, more) = planned(540), planned(1080)
     assert arena < 200e6
     assert more < 1.05 * scratch
+
+
+def test_an_image_without_pixels_is_refused_as_in_eager():
+    module = load(export(upscaler(), (r(1, 3, 8, 8),), bounded(20, 20)))
+    with pytest.raises(vkd.InputError, match="smaller than the window"):
+        module(r(1, 3, 0, 8))
 
 
 def residual(s, x):

@@ -1,7 +1,7 @@
 """Runs the registry's lowerings: on one call to see if it is supported, or on a whole partition."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from vkdelegate.backend.ir.buffer import Buffer, Role
 from vkdelegate.backend.ir.calls import Call, Catalog, Origin
 from vkdelegate.backend.ir.graph import Graph, Result, Unsupported, require
 from vkdelegate.backend.ir.tensor import Source, Tensor, dense_order
-from vkdelegate.backend.ops.registry import IMPLIED, entry_of, why_absent
+from vkdelegate.backend.ops.registry import IMPLIED, aten, entry_of, why_absent
 from vkdelegate.edge import constants, graphs, sizes
 from vkdelegate.edge.delegate import NO_LOWERING
 from vkdelegate.edge.dim_order import DimOrder, aten_form
@@ -25,6 +25,8 @@ from vkdelegate.edge.torch_private import pytree
 from vkdelegate.moved import forward_names
 
 forward_names(__name__)
+
+_CONVOLUTIONS = [op.default for op in (aten.conv1d, aten.conv2d, aten.conv3d, aten.convolution)]
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,23 @@ class _Lowering:
         self.graph, self.values = Graph(operand_type=operand_type), dict[Node, Any]()
         self._ranges, self._shapes = ranges, dict[Shape, Shape]()
         self.input_count = 0
+
+    def assume_pixels(self, nodes: Iterable[Node]) -> None:
+        """A `Dim` may be 0 by default, but PyTorch convolves no image without pixels. Knowing that
+        spares a guard on each load, which would hide the rows that it reaches."""
+        for node in nodes:
+            if aten_form(node.target) not in _CONVOLUTIONS:
+                continue
+            x, weight = (specs_of(each)[0] for each in node.args[:2])
+            for size in map(sizes.expression, x.shape[2 - len(weight.shape) :]):
+                if (
+                    size in self._ranges
+                    and (ends := sizes.ends(self._ranges[size]))[0] < 1 <= ends[1]
+                ):
+                    self.graph.label = str(node.target)
+                    has_pixels = sizes.at_most(1, sizes.ranged(size, self._ranges))
+                    self.graph.assume(has_pixels, "the input is smaller than the window")
+                    self._ranges = {**self._ranges, size: sizes.value_range(1, ends[1])}
 
     def _shape(self, spec: TensorSpec) -> Shape:
         if spec.shape not in self._shapes:
@@ -182,6 +201,7 @@ def lower_alone(node: Node, ranges: Ranges, catalog: Catalog) -> Lowered:
     must stay on the host; so what is supported and what is lowered cannot differ."""
     _require_a_lowering(node)
     lowering = _Lowering(ranges)
+    lowering.assume_pixels([node])
     lowering.values = {source: lowering.input(source) for source in node.all_input_nodes}
     graph, lowered = lowering.graph, lowering.call(node)
     pairs = zip(lowered if isinstance(lowered, list) else [lowered], graph.results, strict=True)
@@ -203,6 +223,7 @@ def lower(
     lowering = _Lowering(ranges, operand_type)
     graph, values = lowering.graph, lowering.values
     *nodes, output = partition.nodes
+    lowering.assume_pixels(nodes)
     try:
         for node in nodes:
             if node.op != "placeholder" and node.target is not constants.stored:
