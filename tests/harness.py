@@ -124,12 +124,16 @@ def assert_close(got, want, where="", tolerance=1e-4, each=False):
         torch.testing.assert_close(g, w, rtol=rtol, atol=atol, equal_nan=True, msg=message)
 
 
-def assert_one_type_per_binding(program):
+def sources_of(program):
     reader = Reader(bytes(program))
     for index in range(len(reader.program.partitions)):
-        for source in Notes.unpack(reader.blob(reader.delegate(index).notes)).sources.values():
-            bindings = re.findall(r"binding = (\d+)", source)
-            assert len(bindings) == len(set(bindings))
+        yield from Notes.unpack(reader.blob(reader.delegate(index).notes)).sources.values()
+
+
+def assert_one_type_per_binding(program):
+    for source in sources_of(program):
+        bindings = re.findall(r"binding = (\d+)", source)
+        assert len(bindings) == len(set(bindings))
 
 
 def check(model, *calls, on=OWN_AND_PORTABLE, host=(), tolerance=1e-4, each=False, **options):

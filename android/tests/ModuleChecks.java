@@ -31,8 +31,11 @@ final class ModuleChecks extends Checks {
     File cache = new File("cache \ud83d\ude00");
     LoadOptions options =
         new LoadOptions().device(devices.get(0)).target("portable").cacheDir(cache);
-    options.selfCheck(true).precompile(true).timeoutMillis(60_000).maxSubmissionMillis(50).onProgress(
-        fractions::add);
+    options.selfCheck(true)
+        .precompile(true)
+        .timeoutMillis(60_000)
+        .maxSubmissionMillis(50)
+        .onProgress(fractions::add);
     try (Module module = Module.load(new File(FILE), options)) {
       assertWorks(module);
       equal(module.getDevice().toString(), devices.get(0).toString());

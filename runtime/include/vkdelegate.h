@@ -268,7 +268,7 @@ typedef struct vkd_module_info {
   uint64_t copied_bytes;   /* of inputs and outputs, that runs have copied on the device */
   uint64_t tuned_kernels;  /* dispatches that tuning has given another target's kernel */
   int32_t self_check;      /* a vkd_verdict */
-  uint64_t pipelines;     /* built so far, for runs */
+  uint64_t pipelines;      /* built so far, for runs */
 } vkd_module_info;
 
 typedef struct vkd_method_info {

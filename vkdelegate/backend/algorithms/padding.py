@@ -8,7 +8,7 @@ from vkdelegate.backend.ir import expr as ex
 from vkdelegate.backend.ir import index as ix
 from vkdelegate.backend.ir.expr import Expr, Load, Rewriter
 from vkdelegate.backend.ir.graph import Graph
-from vkdelegate.backend.ir.tensor import Border, Coordinates, Tensor, replaced
+from vkdelegate.backend.ir.tensor import Border, Coordinates, Tensor, axes, replaced
 from vkdelegate.edge import sizes
 from vkdelegate.edge.sizes import Size
 
@@ -56,6 +56,14 @@ def pad(
     return replace(result, border=Border(x, starts)) if whole and zeros and x.count != 0 else result
 
 
+def _has_vectors(x: Tensor, axis: int) -> bool:
+    """Whether it has whole groups of four along an axis, which lie side by side in memory."""
+    if not isinstance(length := x.shape[axis], int) or not length or length % 4:
+        return False
+    along = axes(x.shape)[axis].atom
+    return any(load.index.strides.get(along) == 1 for load in ex.loads(x.body))
+
+
 def join(graph: Graph, pieces: Sequence[Tensor], axis: int) -> Tensor:
     if len(pieces) == 1:
         return pieces[0]
@@ -63,10 +71,23 @@ def join(graph: Graph, pieces: Sequence[Tensor], axis: int) -> Tensor:
     left, right = join(graph, pieces[:half], axis), join(graph, pieces[half:], axis)
     seam = left.shape[axis]
 
-    def body(at: Coordinates) -> Expr:
-        return at_or(left, at, at_or(right, replaced(at, axis, at[axis] - seam), None))
+    shape = replaced(left.shape, axis, seam + right.shape[axis])
+    # Four neighbours that are kept in range together can be one load.
+    unit = 4 if all(_has_vectors(piece, axis) for piece in (left, right)) else 1
+    first, second = (
+        x.reshape([*shape[:axis], x.shape[axis] // unit, unit, *shape[axis + 1 :]])
+        if unit > 1
+        else x
+        for x in (left, right)
+    )
 
-    return graph.compute(replaced(left.shape, axis, seam + right.shape[axis]), [left, right], body)
+    def body(at: Coordinates) -> Expr:
+        if unit > 1:
+            at = [*at[:axis], at[axis] // unit, at[axis] % unit, *at[axis + 1 :]]
+        beyond = replaced(at, axis, at[axis] - first.shape[axis])
+        return at_or(first, at, at_or(second, beyond, None))
+
+    return graph.compute(shape, [left, right], body)
 
 
 def pad_axis(graph: Graph, x: Tensor, axis: int, length: Size, value: Any = 0) -> Tensor:

@@ -85,8 +85,11 @@ def _both_ways(matrix: Matrix, at: Coordinates, element: Callable[[int, int], Ex
     return _row_of(matrix, at[1], columns)
 
 
-def convolve(graph: Graph, kernel: Convolution3x3, transform: Transform) -> Tensor:
-    """The result, as [batch, height, width, channels]."""
+def convolve(
+    graph: Graph, kernel: Convolution3x3, transform: Transform, by_squares: bool = False
+) -> Tensor:
+    """The result, as [batch, height, width, channels]. `by_squares` keeps the entries of each
+    transformed square together, where they would otherwise compete for the sets of a CPU's cache."""
     assert isinstance(kernel.right, Weights)
     x, weights, padding = kernel.image.tensor(), kernel.right.tensor(), kernel.padding
     (batch, outputs, height, width), inputs = kernel.shape, x.shape[1]
@@ -109,9 +112,8 @@ def convolve(graph: Graph, kernel: Convolution3x3, transform: Transform) -> Tens
             transform.filters, at, lambda i, j: weights.at([ix.ZERO, ix.index(3 * i + j), *at[2:]])
         )
 
-    squares = graph.realize(
-        Tensor.computed([reach, reach, batch, down, across, inputs], of_input), range(6)
-    )
+    squares = Tensor.computed([reach, reach, batch, down, across, inputs], of_input)
+    graph.realize(squares, [2, 3, 4, 0, 1, 5] if by_squares else range(6))
     filters = Tensor.computed([reach, reach, inputs, outputs], of_filter)
     sums = products.multiply(
         graph,

@@ -442,7 +442,8 @@ class Printer:
 
 
 def _in_short_blocks(statements: Iterable[str]) -> Iterator[str]:
-    """With an empty branch after every few calls, which starts a new basic block."""
+    """With an empty branch after every few calls, which starts a new basic block. A constant
+    condition would not: it is gone before the calls are inlined."""
     calls = 0
     for statement in statements:
         yield statement

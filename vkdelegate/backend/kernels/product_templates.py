@@ -246,4 +246,5 @@ class Winograd(Template):
         return min(times) + transforms + 2 * tiling.DISPATCH_TERMS * target.capabilities.width
 
     def arrange(self, graph: Graph, kernel: Convolution3x3, target: Target) -> None:
-        graph.deliver(winograd.convolve(graph, kernel, self.transform), kernel.output)
+        by_squares = target.tuning.winograd.by_squares
+        graph.deliver(winograd.convolve(graph, kernel, self.transform, by_squares), kernel.output)

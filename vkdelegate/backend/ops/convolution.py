@@ -99,7 +99,7 @@ def _transposed(
     inputs, outputs = sizes.floor_divide(weight.shape[0], groups), weight.shape[1]
 
     def weight_at(at: Coordinates) -> Expr:
-        group, output, *phase = ix.unflatten(at[0], (groups, outputs, *phases))
+        group, *phase, output = ix.unflatten(at[0], (groups, *phases, outputs))
         tap = map(Phases.tap, axes, phase, at[2:])
         return at_or(weight, [group * inputs + at[1], output, *tap], 0)
 
@@ -112,11 +112,13 @@ def _transposed(
         (shape[0], channels, *(a.pixels for a in axes)),
         groups == x.shape[1] == shape[1],
     )
-    by_phase = by_phase.reshape([*shape[:2], *phases, *by_phase.shape[2:]])
+    # A pixel's channels lie side by side, as the next convolution wants them.
+    by_phase = by_phase.reshape([shape[0], groups, *phases, outputs, *by_phase.shape[2:]])
 
     def body(at: Coordinates) -> Expr:
         phase, pixel, reached = zip(*map(Phases.source, axes, at[2:]), strict=True)
-        value = at_or(by_phase, [*at[:2], *phase, *pixel], 0)
+        group, output = ix.unflatten(at[1], (groups, outputs))
+        value = at_or(by_phase, [at[0], group, *phase, output, *pixel], 0)
         return ex.where(fn.fold(operator.and_, reached), value, 0)
 
     return graph.compute(shape, [by_phase], body)

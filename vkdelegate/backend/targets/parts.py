@@ -165,6 +165,8 @@ class WinogradTuning:
     cost: float | None = None
     # Of the largest square of outputs, 2 or 4, whose transforms fit in the registers.
     side: int = 4
+    # Whether the transformed input lies square by square, or entry by entry.
+    by_squares: bool = False
 
 
 @dataclass(frozen=True)

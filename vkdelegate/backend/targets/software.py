@@ -28,7 +28,7 @@ _SOFTWARE_TUNING = Tuning(
     packs_halves=False,
     pointwise=PointwiseTuning(spread_terms=700),
     strip=StripTuning(lanes=8, vector_columns=16, slices=1, tile=Tile(8, 8)),
-    winograd=WinogradTuning(cost=30),
+    winograd=WinogradTuning(cost=30, by_squares=True),
 )
 
 # The next three have few tiles, since each shape in use costs a first run tenths of a second.
@@ -46,7 +46,7 @@ _LAVAPIPE_26 = Target(
         tiled=TiledTuning(
             (
                 Tile(1, 96),
-                Tile(1, 64, 0.95),
+                Tile(1, 64, 0.97),
                 Tile(1, 48, 0.88),
                 Tile(1, 32, 0.83),
                 Tile(1, 16, 0.66),
@@ -55,6 +55,7 @@ _LAVAPIPE_26 = Target(
             steps=2,
             epilogue="straight",
         ),
+        winograd=WinogradTuning(cost=55, by_squares=True),
         strip=StripTuning(lanes=8, slices=1, factored_terms=32, tile=Tile(16, 4), terms=16),
         attention=AttentionTuning(
             always_fused=True, queries_at_once=8, keys_at_once=8, unrolled=True
