@@ -14,7 +14,7 @@ HEADERS := -DVKD_VULKAN_INCLUDE=$(CURDIR)/.drivers/include
 endif
 
 .PHONY: demo test lint test-runtime test-python test-bounds test-torch test-install dist conformance models operators probe bench drivers format
-.PHONY: generation bench-scaling bench-overhead bench-language bench-integrations bench-tuning
+.PHONY: generation bench-scaling bench-overhead bench-language bench-caches bench-integrations bench-tuning
 ifeq ($(MAKELEVEL),0)
 .NOTPARALLEL:
 endif
@@ -128,7 +128,7 @@ bench-language: build/llama
 build/llama:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --override-channels --channel conda-forge "llama.cpp=*=cpu_*"
 
-bench-scaling bench-overhead bench-language bench-integrations bench-tuning: bench-%: system-test .venv/bench.installed
+bench-scaling bench-overhead bench-language bench-caches bench-integrations bench-tuning: bench-%: system-test .venv/bench.installed
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 # The runtime under hard conditions and on other platforms. docs/robustness.md has the results.

@@ -62,7 +62,9 @@ def importance_of(model: Any, windows: torch.Tensor) -> dict[str, torch.Tensor]:
         found[names[layer]] = found.get(names[layer], 0) + squares
 
     layers = model.model.named_modules(prefix="model")
-    names = {m: _name_of(f"{n}.weight", model) for n, m in layers if type(m) is torch.nn.Linear}
+    names: dict[Any, str] = {
+        m: _name_of(f"{n}.weight", model) for n, m in layers if type(m) is torch.nn.Linear
+    }
     hooks = [layer.register_forward_pre_hook(note) for layer in names]
     with torch.no_grad():
         for window in windows:

@@ -115,7 +115,8 @@ class _Vocoder(nn.Module):
 
 def convnext() -> Workload:
     torch.manual_seed(0)
-    config = transformers.ConvNextConfig(num_labels=1000, layer_scale_init_value=0.5)
+    config = transformers.ConvNextConfig(layer_scale_init_value=0.5)
+    config.num_labels = 1000
     return _workload(transformers.ConvNextForImageClassification(config), 1, 3, 224, 224)
 
 

@@ -77,7 +77,10 @@ VkResult create(Parent, const Info*, const VkAllocationCallbacks*, Handle* handl
 
 template <typename Object, typename Handle>
 void destroy(VkDevice device, Handle handle, const VkAllocationCallbacks*) {
-  VKD_INSIST(as<NullDevice>(device).pending == 0);
+  // No submission uses these.
+  if (!std::is_same_v<Handle, VkShaderModule> && !std::is_same_v<Handle, VkPipelineCache>) {
+    VKD_INSIST(as<NullDevice>(device).pending == 0);
+  }
   delete &as<Object>(handle);
 }
 

@@ -47,12 +47,16 @@ struct Scenario {
   Use use;
 };
 
-// Gives the calls that were made. `fault` is null for none.
-std::vector<std::string> play(const Scenario& scenario, size_t call, const Fault* fault) {
+// Gives the calls that were made. `fault` is null for none, or else for the last of `before`.
+std::vector<std::string> play(const Scenario& scenario, const std::vector<std::string>& before,
+                              const Fault* fault) {
   FaultyVulkan vulkan(scenario.driver);
   vkd_load_options options = exercise_options(FaultyVulkan::find, scenario.device);
   options.log = strict_options().log;
-  if (fault) vulkan.fail_call(call, fault->result);
+  if (fault) {
+    const auto earlier = std::count(before.begin(), before.end() - 1, before.back());
+    vulkan.fail_call(before.back(), static_cast<size_t>(earlier), fault->result);
+  }
   if (fault && fault->result == VK_TIMEOUT) options.timeout_ms = 1;
 
   int failures = 0;
@@ -84,7 +88,7 @@ std::vector<std::string> play(const Scenario& scenario, size_t call, const Fault
 
 // Gives the number of faults that it injected.
 size_t sweep(const Scenario& scenario, bool each_call) {
-  const std::vector<std::string> calls = play(scenario, 0, nullptr);
+  const std::vector<std::string> calls = play(scenario, {}, nullptr);
   // Without `each_call`: the last call of each function, with one fault after the other.
   const auto is_last = [&](size_t call) {
     return std::find(calls.begin() + static_cast<long>(call) + 1, calls.end(), calls[call]) ==
@@ -99,7 +103,7 @@ size_t sweep(const Scenario& scenario, bool each_call) {
       const bool is_sampled = is_last(call) && (takes_turn || (each_call && fault.result > 0));
       if (!is_sampled && !(each_call && (fault.result < 0 || waits || is_thorough()))) continue;
       SCOPED_TRACE(scenario.path + ", call " + std::to_string(call) + ", " + fault.words);
-      play(scenario, call, &fault);
+      play(scenario, {calls.begin(), calls.begin() + static_cast<long>(call) + 1}, &fault);
       ++count;
     }
   }
@@ -131,18 +135,10 @@ vkd_status load_weights() {
   return status;
 }
 
-size_t first_call_of(const std::string& function) {
-  const FaultyVulkan vulkan(null_vulkan);
-  EXPECT_EQ(load_weights(), VKD_OK);
-  const auto& calls = vulkan.calls;
-  return static_cast<size_t>(std::find(calls.begin(), calls.end(), function) - calls.begin());
-}
-
 TEST(NullFaults, AShaderThatDoesNotBuildIsNamed) {
-  const size_t call = first_call_of("CreateComputePipelines");
   for (const VkResult answer : {VK_INCOMPLETE, kEmptySuccess, VK_ERROR_UNKNOWN}) {
     FaultyVulkan vulkan(null_vulkan);
-    vulkan.fail_call(call, answer);
+    vulkan.fail_call("CreateComputePipelines", 0, answer);
     EXPECT_EQ(load_weights(), VKD_DEVICE_ERROR);
     EXPECT_TRUE(error_says("could not build the shader of ") && error_says("aten.") &&
                 error_says("VKD_TARGET"))
@@ -152,10 +148,9 @@ TEST(NullFaults, AShaderThatDoesNotBuildIsNamed) {
 }
 
 TEST(NullFaults, AnIncompleteListIsAskedForAgain) {
-  const size_t counting = first_call_of("EnumeratePhysicalDevices");
-  for (const size_t call : {counting, counting + 1}) {
+  for (const size_t earlier : {0u, 1u}) {
     FaultyVulkan vulkan(null_vulkan);
-    vulkan.fail_call(call, VK_INCOMPLETE);
+    vulkan.fail_call("EnumeratePhysicalDevices", earlier, VK_INCOMPLETE);
     EXPECT_EQ(load_weights(), VKD_OK) << vkd_last_error();
     EXPECT_EQ(vulkan.failed, "EnumeratePhysicalDevices");
   }

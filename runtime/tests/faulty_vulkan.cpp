@@ -101,8 +101,11 @@ VkResult FaultyVulkan::fault_of(const std::string& name) {
   const std::lock_guard<std::mutex> lock(mutex_);
   const bool is_status = name == "GetFenceStatus", is_wait = name == "WaitForFences";
   // Polling asks as often as time allows, which must not shift the calls after it.
-  if (!is_status || calls.empty() || calls.back() != name) calls.push_back(name);
+  const bool is_new = !is_status || !is_polling_;
+  if (name != "CreateComputePipelines") is_polling_ = is_status;
+  if (is_new) calls.push_back(name);
   const size_t index = calls.size() - 1;
+  if (is_new && name == awaited_ && earlier_-- == 0) failing_ = index;
   if (index < failing_ || fault_ == VK_SUCCESS) return VK_SUCCESS;
   const bool is_first = failed.empty();
   if (fault_ == VK_TIMEOUT) {

@@ -24,6 +24,11 @@ class FaultyVulkan {
   // Fails the call with this index in `calls`. A lost device stays lost. VK_TIMEOUT hits the next
   // wait, and lasts for as long as that asked for; or with `stays_stuck`, until `recover`.
   void fail_call(size_t index, VkResult fault) { failing_ = index, fault_ = fault; }
+  // The same for the call of a function after so many others of it. Pipelines are built beside the
+  // upload, so the order of all calls may differ between loads.
+  void fail_call(const std::string& function, size_t earlier, VkResult fault) {
+    awaited_ = function, earlier_ = earlier, fault_ = fault;
+  }
   void recover() { fault_ = VK_SUCCESS; }
 
   bool stays_stuck = false;
@@ -43,7 +48,9 @@ class FaultyVulkan {
 
   const PFN_vkGetInstanceProcAddr driver_;
   PFN_vkGetDeviceProcAddr find_on_device_ = nullptr;
-  size_t failing_ = SIZE_MAX;
+  size_t failing_ = SIZE_MAX, earlier_ = 0;
+  std::string awaited_;
+  bool is_polling_ = false;
   VkResult fault_ = VK_SUCCESS;
   std::mutex mutex_;  // pipelines are built on several threads
 };

@@ -146,7 +146,9 @@ class TextModel:
                 continue
             if name == "stop":
                 stops = value if isinstance(value, list | tuple | set) else [value]
-            elif not isinstance(value, kind) or (name in _COUNTS and not 0 <= int(value) < 1 << 64):
+            elif not isinstance(value, kind) or (
+                name in _COUNTS and (value < 0 or not value < 2**64)
+            ):
                 wanted = "a number" if name in _NUMBERS else "a whole number of at least 0"
                 raise InputError(f"{name} is {value!r}, expected {wanted}")
             else:

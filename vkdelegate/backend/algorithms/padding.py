@@ -61,7 +61,9 @@ def _has_vectors(x: Tensor, axis: int) -> bool:
     if not isinstance(length := x.shape[axis], int) or not length or length % 4:
         return False
     along = axes(x.shape)[axis].atom
-    return any(load.index.strides.get(along) == 1 for load in ex.loads(x.body))
+    return along is not None and any(
+        load.index.strides.get(along) == 1 for load in ex.loads(x.body)
+    )
 
 
 def join(graph: Graph, pieces: Sequence[Tensor], axis: int) -> Tensor:

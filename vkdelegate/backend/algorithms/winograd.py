@@ -89,7 +89,7 @@ def convolve(
     graph: Graph, kernel: Convolution3x3, transform: Transform, by_squares: bool = False
 ) -> Tensor:
     """The result, as [batch, height, width, channels]. `by_squares` keeps the entries of each
-    transformed square together, where they would otherwise compete for the sets of a CPU's cache."""
+    transformed square together, where they would compete for the sets of a CPU's cache."""
     assert isinstance(kernel.right, Weights)
     x, weights, padding = kernel.image.tensor(), kernel.right.tensor(), kernel.padding
     (batch, outputs, height, width), inputs = kernel.shape, x.shape[1]

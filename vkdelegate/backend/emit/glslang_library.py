@@ -18,6 +18,10 @@ _Sink = ctypes.CFUNCTYPE(None, c_void_p, c_size_t)
 _NAMES = ("glslang", "glslang-default-resource-limits")
 
 
+def _opened(path: Path) -> ctypes.CDLL:
+    return ctypes.CDLL(str(path))
+
+
 def _shim_for(folder: Path) -> ctypes.CDLL:
     source, suffix = library_path().with_name("shim.c"), library_path().suffix
     libraries = [(folder / f"lib{name}{suffix}").resolve(strict=True) for name in _NAMES]
@@ -28,13 +32,13 @@ def _shim_for(folder: Path) -> ctypes.CDLL:
         subprocess.run(command, check=True, capture_output=True)
 
     stamps = repr([(path, path.stat().st_mtime_ns) for path in libraries]).encode()
-    return built_library("glslang", stamps + source.read_bytes(), build, ctypes.CDLL)
+    return built_library("glslang", stamps + source.read_bytes(), build, _opened)
 
 
 class Library:
     def __init__(self, folder: Path) -> None:
         """`folder` has glslang's shared libraries, or is itself a shim."""
-        self.path, self._c = folder, _shim_for(folder) if folder.is_dir() else ctypes.CDLL(folder)
+        self.path, self._c = folder, _shim_for(folder) if folder.is_dir() else _opened(folder)
         self._c.vkd_glslang_start.restype = c_char_p
         self._c.vkd_glslang_compile.argtypes = c_char_p, c_int, _Sink
         self.version: str = self._c.vkd_glslang_start().decode()

@@ -1,5 +1,7 @@
 """Folds each batch norm that follows a convolution or a linear layer into its weights."""
 
+from typing import Any
+
 import torch
 from torch.fx import GraphModule, Node
 
@@ -18,7 +20,7 @@ def fold_batch_norms(graph_module: GraphModule) -> None:
             _fold(node)
 
 
-def _constant(node: Node | None) -> torch.Tensor | None:
+def _constant(node: Any) -> torch.Tensor | None:
     return constants.constant_of(constants.under_widening(node))
 
 

@@ -21,8 +21,8 @@ aten = torch.ops.aten
 PIECE_BYTES = LARGEST_BYTES * 7 // 8
 # No device has the memory for more.
 _MOST_PIECES = 64
-_TRANSPOSES = (aten.t.default, aten.transpose.int, aten.permute.default, aten.mT.default)
-_TRANSPOSES += (aten.numpy_T.default, aten.detach.default, aten.alias.default)
+_TRANSPOSES = [aten.t.default, aten.transpose.int, aten.permute.default, aten.mT.default]
+_TRANSPOSES += [aten.numpy_T.default, aten.detach.default, aten.alias.default]
 
 
 def _is_large(node: Any) -> bool:
@@ -88,7 +88,7 @@ def split_weights(graph_module: GraphModule) -> None:
 
     def pieces(layer: Node, cut: _Cut) -> Iterator[tuple[int, Node]]:
         weight = layer.args[cut.position]
-        (whole,) = traced(weight) or ()
+        (whole,) = traced(weight) or []
         order = sorted(range(whole.dim()), key=whole.stride, reverse=True)
         back = [order.index(axis) for axis in range(whole.dim())]
         for number, part in enumerate(whole.split(cut.length, cut.axis)):

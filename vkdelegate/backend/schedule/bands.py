@@ -272,9 +272,9 @@ class _Rewriter:
         row = self._row(window, at[1])
         place = ix.flatten([at[0], row.clamp(rows.height), at[2]], rows.shape)
         active = ex.inside(row, rows.height)
-        parts = kernel.output, value, count, 1, place, active, ex.number(0, value.dtype)
-        left = sizes.normal(rows.height - self._band * window.step)
-        return Band(*parts, overwritten, band=self._band, rows_left=left)
+        scatter = kernel.output, value, count, 1, place, active, ex.number(0, value.dtype)
+        rest = sizes.normal(rows.height - self._band * window.step)
+        return Band(*scatter, overwritten, band=self._band, rows_left=rest)
 
     def _with_image(self, plain: Contraction, old: Kernel, rows: Rows, window: Window) -> Kernel:
         """A 3 x 3 convolution stays one, for Winograd's method, of a band without padding rows."""

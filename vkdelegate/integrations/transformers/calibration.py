@@ -72,14 +72,14 @@ class _Layers(TorchFunctionMode):
     ) -> Any:
         if kwargs or func not in (F.linear, torch.addmm):
             return func(*args, **(kwargs or {}))
-        x, weight, bias = (*args, None)[:3] if func is F.linear else (*args[1:], args[0])
+        x, weight, *biases = args if func is F.linear else (*args[1:], args[0])
         weight = stored_values(weight)
         if identity_of(weight) == self._head:
             raise _Finished
         if identity_of(weight) not in self._weights:
             return func(*args)
         result = self.layer(x, weight if func is F.linear else weight.T)
-        return result if bias is None else result.add_(bias)
+        return result.add_(biases[0]) if biases and biases[0] is not None else result
 
 
 class _Projections(_Layers):

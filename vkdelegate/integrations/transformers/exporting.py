@@ -53,9 +53,8 @@ def export(
     `forward(input_ids)` appends 1 to `max_chunk` tokens, and gives the logits that follow them.
     `limits()` gives the room left in the cache, `max_chunk` and the size of the vocabulary. An
     encoder-decoder also has `encode(source)`, which starts a sequence from up to
-    `max_source_length` tokens, or from features in the shape of `source`. A model with a recurrent
-    state takes one token at a time. One whose rotary scaling depends on the length has
-    `plan(count)`.
+    `max_source_length` tokens, or from features in the shape of `source`. A model whose rotary
+    scaling depends on the length has `plan(count)`.
 
     With its `tokenizer` or processor, the program goes from text to text, as `vkd.TextModel` and
     `vkd-generate` need it. A name or a folder brings its own, unless `tokenizer` is False.

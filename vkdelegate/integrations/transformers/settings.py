@@ -47,7 +47,7 @@ def describe_settings(settings: Any, ignored: Mapping[str, Any] = _NOT_FOLLOWED)
             warn(f"the generation setting {name}={value!r} is not supported, and is ignored")
     given = {name: _tokens(_value(settings, name)) or None for name in _TOKEN_LISTS.split()}
     given |= {name: _value(settings, name) for name in _PLAIN.split()}
-    described = {name: value for name, value in given.items() if value is not None}
+    described: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if described.get("do_sample"):
         described.setdefault("top_k", _USUAL_TOP_K)
     biases = _value(settings, "sequence_bias") or {}

@@ -36,7 +36,9 @@ class Widened(torch.Tensor):
         return made
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         if func is aten.embedding.default:
             return func(stored_values(args[0]), *args[1:], **(kwargs or {})).float()
         args, kwargs = pytree.tree_map_only(cls, lambda x: x.narrow_values.float(), (args, kwargs))
@@ -103,5 +105,5 @@ def widened(model: Any) -> Any:
         if is_model := isinstance(module, transformers.PreTrainedModel):
             module.config.dtype = torch.float32
         if matrices or is_model:
-            module.__class__ = _widening(type(module), tuple(matrices))
+            module.__class__ = _widening(cast(type, type(module)), tuple(matrices))
     return wide

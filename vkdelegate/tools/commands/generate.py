@@ -90,7 +90,7 @@ def _room_needed(options: argparse.Namespace) -> tuple[int | None, int | None]:
 
 def _exported(options: argparse.Namespace) -> vkd.Module:
     length, source = _room_needed(options)
-    chosen = {
+    chosen: dict[str, Any] = {
         "max_length": length,
         "max_source_length": source,
         "precision": options.precision or "fp32",
