@@ -163,12 +163,12 @@ def test_long_sums_of_few_results_are_cut_into_parts():
 
 
 @pytest.mark.software
-@pytest.mark.parametrize(("size", "padding"), [((1, 96, 7, 7), 1), ((2, 96, 22, 17), (0, 2))])
+@pytest.mark.parametrize(("size", "padding"), [((1, 256, 7, 7), 1), ((2, 96, 22, 17), (0, 2))])
 def test_winograd_at_awkward_sizes(size, padding):
-    model = nn.Sequential(nn.Conv2d(96, 100, 3, padding=padding), nn.ReLU())
+    model = nn.Sequential(nn.Conv2d(size[1], size[1] + 4, 3, padding=padding), nn.ReLU())
     x = r(size).to(memory_format=torch.channels_last)
     program = check(model, (x,), on=OWN_TARGET, tolerance=2e-5)
-    direct = 2 * 9 * 96 * model(x).numel()
+    direct = 2 * 9 * size[1] * model(x).numel()
     products = load(program, OWN_TARGET[-1][0]).profile(x)[1]
     assert 0.2 * direct < products.operations < 0.6 * direct
 

@@ -43,6 +43,16 @@ def test_a_branch_is_built_when_it_is_first_taken(precompile):
     assert counts == ([3] * 5 if precompile else [1, 2, 2, 3, 3])
 
 
+def test_the_cache_on_disk_gains_what_later_launches_build(monkeypatch, tmp_path):
+    monkeypatch.setenv("VKD_CACHE_DIR", str(tmp_path))
+    program, versions = export(branching, (r(9), torch.tensor(True))), []
+    for flag in (True, True, False, False, True):
+        load(program)(r(9), torch.tensor(flag))
+        (entry,) = (tmp_path / "pipelines").iterdir()
+        versions.append(entry.stat().st_mtime_ns)
+    assert [a != b for a, b in itertools.pairwise(versions)] == [False, True, False, False]
+
+
 def test_a_method_is_built_when_it_is_first_called():
     x = r(9)
     methods = {"forward": exported(torch.sin, (x,)), "other": exported(torch.cos, (x,))}
@@ -87,7 +97,8 @@ def test_layers_of_other_sizes_share_their_prepacking(driver, target):
 
 def test_joined_and_upsampled_channels_are_loaded_in_fours():
     def run(s, x):
-        return s.last(torch.cat([F.relu(s.up(x)), s.other(x.repeat(1, 1, 2, 2))], 1))
+        joined = torch.cat([F.relu(s.up(x)), s.other(x.repeat(1, 1, 2, 2))], 1)
+        return s.last(joined).permute(0, 2, 3, 1).contiguous()
 
     parts = {"up": nn.ConvTranspose2d(8, 12, 2, 2), "other": nn.Conv2d(8, 4, 1)}
     model, x = Net(run, **parts, last=nn.Conv2d(16, 4, 1)), r(1, 8, 5, 6)

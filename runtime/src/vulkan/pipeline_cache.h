@@ -1,6 +1,8 @@
 // The driver's compiled pipelines for one set of shaders, kept in a file between loads.
 #pragma once
 
+#include <utility>
+
 #include "vulkan/cache_file.h"
 
 namespace vkd {
@@ -11,13 +13,17 @@ class PipelineCache {
                 VkPipelineCreateFlags flags);
 
   VkPipelineCache handle() const { return *handle_; }
-  // Writes the file, if the driver has added to it.
+  // Notes that the shader at this index is being built through it.
+  void add(size_t index) { has_grown_ |= !std::exchange(held_[index], 1); }
+  // Writes the file, if it lacked one of those.
   void save() const;
 
  private:
   const Device& device_;
   const CacheFile file_;
-  size_t read_bytes_ = 0;
+  // For each shader, whether the driver's data has it. In the file, this follows that data.
+  std::string held_;
+  bool has_grown_ = false;
   Owned<VkPipelineCache> handle_;
 };
 

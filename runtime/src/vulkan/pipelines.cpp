@@ -87,13 +87,18 @@ size_t Pipelines::built_count() const {
 Pipelines::Compilation::Compilation(Pipelines& pipelines, const Keys& keys)
     : pipelines_(pipelines) {
   std::vector<uint64_t> all;
+  std::vector<size_t> added;
   for (auto& [key, pipeline] : pipelines.by_shader_) {
+    if (!*pipeline.handle && keys.count(key)) {
+      pending_.push_back(&pipeline);
+      added.push_back(all.size());
+    }
     all.push_back(key);
-    if (!*pipeline.handle && keys.count(key)) pending_.push_back(&pipeline);
   }
   if (pending_.empty()) return;
   // One file serves all of them, in whatever order they come to be used.
   cache_.emplace(pipelines.device_, all, pipelines.flags());
+  for (const size_t index : added) cache_->add(index);
   const size_t cores = std::thread::hardware_concurrency();
   while (helpers_.size() + 1 < cores && helpers_.size() < pending_.size()) {
     helpers_.push_back(
