@@ -32,8 +32,14 @@ void finish(int batch, int first_row, int quad{% for m in rows %}, vec4 sum{{ m 
 
 {# Finds `batch`, `panel`, the `slab` that those two are, and the rows; and clears the sums. #}
 {% macro start() %}
-  int slab = int(uint(workgroup()) / uint({{ row_blocks }}));
-  int first_row = (workgroup() - slab * {{ row_blocks }}) * {{ tile.rows * lanes }} + {{ row_start }} +
+  int slab = int(uint(workgroup()) / uint({{ neighbours }}));
+  int row_block = workgroup() - slab * {{ neighbours }};
+{% if tuning.tiled.cached_bytes %}
+  // Neighbouring workgroups share their slab, or else their rows.
+  ivec2 place = mix(ivec2(slab, row_block), ivec2(row_block, slab), bvec2({{ shares_rows }} != 0));
+  slab = place.x, row_block = place.y;
+{% endif %}
+  int first_row = row_block * {{ tile.rows * lanes }} + {{ row_start }} +
                   int(gl_LocalInvocationID.x{{ " %% %du" % lanes if across > 1 }}){{ " * %d" % tile.rows if spacing != lanes }};
 {% if across > 1 %}
   slab = slab * {{ across }} + int(gl_LocalInvocationID.x / {{ lanes }}u);

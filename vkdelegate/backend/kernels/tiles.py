@@ -28,17 +28,22 @@ class TileBuilder:
         row_blocks = sizes.ceil_divide(runs["rows"][1], tile.rows * self.lanes)
         # A slab is one panel of one batch.
         slabs = runs["batches"][1] * panels
-        self._workgroups = row_blocks * sizes.ceil_divide(slabs, self._across)
+        slab_blocks = sizes.ceil_divide(slabs, self._across)
+        self._workgroups = row_blocks * slab_blocks
+        cached = interface.target.tuning.tiled.cached_bytes
+        shares_rows = sizes.known_le(kernel.right.nbytes, cached)
         self.fields: dict[str, Any] = {"tile": tile, "lanes": self.lanes, "across": self._across}
         self.fields |= {"has_taps": product.taps != 1, "has_batches": product.batches != 1}
         self.push(
             row_start=runs["rows"][0],
             row_end=sum(runs["rows"]),
-            row_blocks=row_blocks,
+            neighbours=slab_blocks if shares_rows else row_blocks,
             panel_start=sizes.floor_divide(runs["columns"][0], tile.columns),
             slab_count=slabs,
             quads=sizes.ceil_divide(product.columns, 4),
         )
+        if cached:
+            self.push(shares_rows=int(shares_rows))
         if product.batches != 1:
             self.push(batch_start=runs["batches"][0], panel_count=panels, panels=kernel.panels)
 

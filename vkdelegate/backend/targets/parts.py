@@ -103,9 +103,6 @@ class TiledTuning:
     # The most steps of four terms that a turn of the loop takes; in float16, 1 or 2.
     steps: int = 1
     half_steps: int = 2
-    # A tile's epilogue is written out for each four columns, "guarded" so that layers of any width
-    # share it, or "straight" where the width allows. A "loop" compiles soonest.
-    epilogue: Literal["guarded", "straight", "loop"] = "guarded"
     # The most rows of a convolution's tile, each of which keeps its pixel's place in registers.
     window_rows: int = 32
     # For float16 arithmetic, with float16 weights and with quantized ones; and for int8 arithmetic.
@@ -114,6 +111,11 @@ class TiledTuning:
     integer_tiles: tuple[Tile, ...] = ()
     # The most invocations that share out the sums of one of the last.
     integer_slices: int = 1
+    # A tile's epilogue is written out for each four columns, "guarded" so that layers of any width
+    # share it, or "straight" where the width allows. A "loop" compiles soonest.
+    epilogue: Literal["guarded", "straight", "loop"] = "guarded"
+    # Weights of up to so many bytes stay in a core's cache, so the rows pass them only once.
+    cached_bytes: int = 0
 
 
 @dataclass(frozen=True)

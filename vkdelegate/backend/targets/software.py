@@ -54,6 +54,7 @@ _LAVAPIPE_26 = Target(
             panels=1,
             steps=2,
             epilogue="straight",
+            cached_bytes=640 << 10,
         ),
         winograd=WinogradTuning(cost=55, by_squares=True),
         strip=StripTuning(lanes=8, slices=1, factored_terms=32, tile=Tile(16, 4), terms=16),
