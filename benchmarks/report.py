@@ -4,7 +4,7 @@ import math
 import re
 import statistics
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,13 +74,15 @@ def _read(text: str) -> list[Row]:
     ]
 
 
-def ratios(rows: Sequence[Row], family: str) -> dict[str, dict[str, float]]:
-    """By driver and model, how many times as long a peer takes as we do, by the wall."""
-    ours = {(row.driver, row.model): row.wall for row in rows if row.engine == OURS}
+def ratios(
+    rows: Sequence[Row], family: str, time: Callable[[Row], float] = lambda row: row.wall
+) -> dict[str, dict[str, float]]:
+    """By driver and model, how many times as long a peer takes as we do."""
+    ours = {(row.driver, row.model): time(row) for row in rows if row.engine == OURS}
     found: dict[str, dict[str, float]] = {}
     for row in rows:
         if row.family == family and not math.isnan(row.wall):
-            found.setdefault(row.driver, {})[row.model] = row.wall / ours[row.driver, row.model]
+            found.setdefault(row.driver, {})[row.model] = time(row) / ours[row.driver, row.model]
     return found
 
 
@@ -90,12 +92,13 @@ def _summary(rows: Sequence[Row]) -> str:
     models = list(dict.fromkeys(row.model for row in rows))
     lines = []
     for family in dict.fromkeys(row.family for row in rows if row.engine != OURS):
+        by_cpu = ratios(rows, family, lambda row: row.cpu)
         for driver, each in ratios(rows, family).items():
             cells = [f"{each[model]:.2f}x" if model in each else "" for model in models]
-            lines.append(
-                [family, driver, *cells, f"**{statistics.geometric_mean(each.values()):.2f}x**"]
-            )
-    return _table(["Times faster than", "On", *models, "Geometric mean"], lines) + "\n"
+            wall, cpu = (statistics.geometric_mean(x.values()) for x in (each, by_cpu[driver]))
+            lines.append([family, driver, *cells, f"**{wall:.2f}x**", f"{cpu:.2f}x"])
+    headings = ["Times faster than", "On", *models, "Geometric mean", "Mean by CPU time"]
+    return _table(headings, lines) + "\n"
 
 
 def _draw(rows: Sequence[Row], path: Path) -> None:

@@ -90,6 +90,21 @@ def test_the_wheel_exports_beside_the_users_torch_and_without_its_extra_runs(tmp
     assert report["checks"][-1]["detail"] == "torch is not installed"
 
 
+def test_the_wheel_exports_in_a_root_with_only_python_and_a_driver(tmp_path):
+    root, wanted = tmp_path / "root", ("python3", "mesa-vulkan-drivers", "libvulkan1")
+    run(ROOT / "scripts/debian_root.sh", root, "amd64", "system", *wanted, cwd=tmp_path)
+    for name in ("dev", "proc", "tmp"):
+        (root / name).mkdir(exist_ok=True)
+    pip = (sys.executable, "-m", "pip", "install", "--no-compile", "--target", root / "packages")
+    run(*pip, f"{package('*manylinux*x86_64.whl')}[export]", TORCH, cwd=tmp_path)
+    # The mounts are in a namespace that ends with the command.
+    enter = 'mount --rbind /dev dev && mount --rbind /proc proc && exec "$@"'
+    inside = ["unshare", "--map-root-user", "--mount", "sh", "-c", enter, "sh", "env", "-i"]
+    inside += ["HOME=/tmp", "USER=root", "PYTHONPATH=/packages", shutil.which("chroot"), "."]
+    for script in (EXAMPLE + KEEP, RUN):
+        run(*inside, "/usr/bin/python3", "-W", "error:the target", "-c", script, cwd=root)
+
+
 def test_the_sdk_builds_c_programs_with_cmake_and_pkg_config(tmp_path):
     shutil.unpack_archive(package("*sdk-linux-x86_64.tar.gz"), tmp_path)
     (sdk,), examples = tmp_path.iterdir(), ROOT / "examples/c"
