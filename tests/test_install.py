@@ -107,7 +107,8 @@ def test_the_wheel_exports_in_a_root_with_only_python_and_a_driver(tmp_path):
 
 def test_the_sdk_builds_c_programs_with_cmake_and_pkg_config(tmp_path):
     shutil.unpack_archive(package("*sdk-linux-x86_64.tar.gz"), tmp_path)
-    (sdk,), examples = tmp_path.iterdir(), ROOT / "examples/c"
+    (sdk,) = tmp_path.iterdir()
+    examples = sdk / "share/doc/vkdelegate/examples"
     run("cmake", "-S", examples, "-B", "build", f"-DCMAKE_PREFIX_PATH={sdk}", cwd=tmp_path)
     run("cmake", "--build", "build", cwd=tmp_path)
     assert (tmp_path / "build/chat").exists()

@@ -272,6 +272,17 @@ def test_the_runner_continues_and_stops(file, tmp_path):
     assert draws[0] == draws[1] != draws[2]
 
 
+def test_the_runner_says_why_it_wrote_nothing(file, tmp_path):
+    ending = tf.LlamaForCausalLM(tf.LlamaConfig(**SIZES)).eval()
+    ending.generation_config.suppress_tokens = [0, 1, *range(3, WORDS)]
+    options = {"max_length": ROOM, "targets": TARGETS, "require_full": True}
+    export(ending, tokenizer=letters(), **options).save(path := tmp_path / "ending.vkd")
+    code, out, err = run_generator(path, "--prompt", "Hi")
+    assert (code, out) == (0, "\n")
+    assert "add --chat" in err
+    assert "add --chat" not in run_generator(file, "--prompt", "Hi", "--max-new-tokens=1")[2]
+
+
 def test_the_runner_chats_and_keeps_the_conversation(file, tmp_path):
     flags = file, "--system", "Be", "--max-new-tokens", 4, "--conversation", tmp_path / "chat.json"
     code, out, err = run_generator(*flags, typed="\ufeffHi\r\n\n" + "x" * 99 + "\nWhy")
@@ -295,7 +306,8 @@ def test_the_runner_chats_and_keeps_the_conversation(file, tmp_path):
         (["--prompt", "\udcff"], 1, "not UTF-8"),
         (["--embed", "--prompt", "a"], 1, "cannot embed"),
         (["--image", __file__], 1, "no JPEG"),
-        (["--audio", __file__], 1, "cannot read"),
+        (["--audio", __file__], 1, "converting it to WAV"),
+        (["--audio", "missing"], 1, "No such file"),
         (["--prompt-file", "missing"], 1, "No such file"),
     ],
 )

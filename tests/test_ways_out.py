@@ -68,6 +68,25 @@ def test_a_failed_capture_says_what_to_do_and_prints_no_graph(function, advice, 
     assert "def forward" not in capfd.readouterr().err
 
 
+@pytest.mark.parametrize("size", [Dim("n", min=1, max=9), Dim.DYNAMIC(max=9)])
+def test_an_example_of_size_one_is_named_as_the_cause(size):
+    with pytest.raises(vkd.ExportError, match=r"What to do: .*at least 2"):
+        vkd.export(torch.nn.ReLU(), (r(1, 3),), dynamic_shapes=({0: size},))
+
+
+def test_a_minimum_that_pytorch_ignores_warns():
+    shapes = ({0: Dim.AUTO(min=1, max=9)},)
+    with pytest.warns(UserWarning, match="use a named Dim"):
+        program = vkd.export(torch.nn.ReLU(), (r(2, 3),), dynamic_shapes=shapes)
+    with pytest.raises(vkd.InputError, match="2 to 9"):
+        vkd.load(program)(r(1, 3))
+
+
+def test_a_misspelt_option_gets_a_list_that_has_the_right_one():
+    with pytest.raises(vkd.ExportError, match=r"no option 'memory_planing'.*memory_planning"):
+        vkd.export(torch.nn.ReLU(), (r(3),), memory_planing="full_dynamic")
+
+
 @torch.library.custom_op("demo::log_gamma", mutates_args=())
 def log_gamma(x: torch.Tensor) -> torch.Tensor:
     return x.lgamma()

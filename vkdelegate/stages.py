@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from torch.fx import GraphModule
 
 from vkdelegate.backend.partitioner import VulkanPartitioner
 from vkdelegate.edge import graphs, host, recurrent, signature
-from vkdelegate.edge.capture_failures import explaining_failures
+from vkdelegate.edge.capture_failures import explaining_failures, warn_of_ignored_minimums
 from vkdelegate.edge.chaining import chain
 from vkdelegate.edge.collector import collecting_rarely
 from vkdelegate.edge.delegate import Partitioner
@@ -227,7 +227,7 @@ def export(
         raise ExportError(f"export takes a torch.nn.Module, not a {type(model).__name__}")
     if not isinstance(args, tuple | list):
         raise ExportError(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
-    partitioner = partitioner_from(partitioner_options)
+    partitioner = partitioner_from(partitioner_options, export)
     args, kwargs = _each_tensor_once((tuple(args), kwargs))
     exported = capture(model, args, kwargs, dynamic_shapes)
     if model.training:
@@ -242,6 +242,7 @@ def capture(
     model: torch.nn.Module, args: tuple[Any, ...], kwargs: Any, dynamic_shapes: Any
 ) -> ExportedProgram:
     require_dense("an example input", (args, kwargs))
+    warn_of_ignored_minimums(dynamic_shapes)
     with (
         explaining_failures(),
         recurrent.keeping_lengths_dynamic(),
@@ -251,9 +252,14 @@ def capture(
         return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
 
 
-def partitioner_from(options: Mapping[str, Any]) -> VulkanPartitioner:
-    known = inspect.signature(VulkanPartitioner).parameters
+def partitioner_from(
+    options: Mapping[str, Any], taker: Callable[..., Any] | None = None
+) -> VulkanPartitioner:
+    """`taker` is the function that was given the options, beside some of its own."""
+    known = list(inspect.signature(VulkanPartitioner).parameters)
     if unknown := options.keys() - known:
+        own = inspect.signature(taker).parameters.values() if taker else ()
+        known += [each.name for each in own if each.kind is each.KEYWORD_ONLY]
         raise ExportError(f"export has no option '{min(unknown)}'; there are {', '.join(known)}")
     return VulkanPartitioner(**options)
 

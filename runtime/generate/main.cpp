@@ -72,7 +72,12 @@ class Runner {
     if (options_.chat) return chat();
     const vkd_text_options how = chosen();
     require(vkd_text_complete(text_, options_.prompt->data(), options_.prompt->size(), &how));
-    return write();
+    const int code = write();
+    if (is_silent_) {
+      note(std::string("the model ended the text at once") +
+           (info().can_chat ? "; to have it answer the prompt, add --chat" : ""));
+    }
+    return code;
   }
 
  private:
@@ -102,6 +107,7 @@ class Runner {
       last = piece;
     });
     show("\n");
+    is_silent_ = written == 1 && last.nbytes == 0 && last.finish == VKD_TEXT_ENDED;
     if (last.finish == VKD_TEXT_CACHE_FULL) note("the cache is full");
     if (last.dropped_messages > dropped_) {
       note("the cache was full, so the model no longer sees the oldest " +
@@ -117,14 +123,14 @@ class Runner {
     return code;
   }
 
-  size_t message_count() const {
-    auto info = sized<vkd_text_info>();
-    require(vkd_text_get_info(text_, &info));
-    return info.message_count;
+  vkd_text_info info() const {
+    auto found = sized<vkd_text_info>();
+    require(vkd_text_get_info(text_, &found));
+    return found;
   }
 
   void start_with(const std::string& system) {
-    if (message_count() == 0)
+    if (info().message_count == 0)
       return require(vkd_text_add_message(text_, "system", system.data(), system.size()));
     const char *role, *content;
     size_t nbytes;
@@ -145,9 +151,7 @@ class Runner {
     if (options_.keep) require(vkd_text_cut(text_, static_cast<size_t>(*options_.keep)));
     if (options_.variables) require(vkd_text_set_variables(text_, options_.variables->c_str()));
     if (options_.system) start_with(*options_.system);
-    auto info = sized<vkd_text_info>();
-    require(vkd_text_get_info(text_, &info));
-    if (!info.can_chat) require(vkd_text_reply(text_, nullptr));  // which says why not
+    if (!info().can_chat) require(vkd_text_reply(text_, nullptr));  // which says why not
     if (!options_.prompt) note("type a message, or end the input to leave");
     return each_prompt(&Runner::answer);
   }
@@ -155,7 +159,7 @@ class Runner {
   // In a conversation, a message that is refused is left out, and the next one is taken.
   int answer(const std::string& message) {
     if (!options_.prompt && message.find_first_not_of(" \t") == message.npos) return 0;
-    const size_t count = message_count();
+    const size_t count = info().message_count;
     const vkd_text_options how = chosen();
     vkd_status status = vkd_text_add_message(text_, "user", message.data(), message.size());
     for (const Picture& each : pictures_) {
@@ -224,6 +228,7 @@ class Runner {
   std::unique_ptr<vkd_text, void (*)(vkd_text*)> owned_{nullptr, vkd_text_destroy};
   vkd_text* text_ = nullptr;
   size_t dropped_ = 0;
+  bool is_silent_ = false;  // of the last generation
 };
 
 int command(runner::Words words) {

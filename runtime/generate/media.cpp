@@ -108,7 +108,10 @@ Picture read_picture(const std::string& path) {
 
 Sound read_sound(const std::string& path) {
   SndfileHandle file(std::filesystem::u8path(path).c_str());
-  if (file.error()) cannot_read(path, file.strError());
+  if (file.error()) {
+    const char* const advice = file.error() == SF_ERR_SYSTEM ? "" : " Try converting it to WAV.";
+    cannot_read(path, file.strError() + std::string(advice));
+  }
   // A recorder that streams leaves a wrong length in the header, so all that there is gets read.
   const auto channels = static_cast<size_t>(file.channels());
   Sound sound{static_cast<uint32_t>(file.samplerate()), {}};

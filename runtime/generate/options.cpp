@@ -36,7 +36,8 @@ Sampling. The defaults are the model's generation settings.
   --seed N             makes the draws repeatable
 
 Speech and embeddings
-  --audio FILE         transcribes a WAV, FLAC, Ogg or MP3 file of any length
+  --audio FILE         transcribes a WAV file of any length; if built with the system's libsndfile,
+                       also FLAC, Ogg and MP3
   --language CODE      such as de (default: detected)
   --translate          into English
   --timestamps         writes a line for each segment, with its start and end in seconds

@@ -3,7 +3,8 @@
 namespace vkd::language {
 
 size_t embed(const Model& model, std::string_view text, std::vector<float>& values) {
-  const Json& about = model.part("embedding", "cannot embed text");
+  const Json& about =
+      model.part("embedding", "cannot embed text as a sentence-transformers model can");
   require_text(text, "the text");
   const Tokenizer& tokenizer = model.tokenizer();
   Marked whole(string_of(member(about, "prefix")), true);

@@ -1,12 +1,16 @@
-"""Says why `torch.export` refused a model, where, and what to do about it, in a few lines."""
+"""Says in a few lines what `torch.export` refuses or ignores, where, and what to do about it."""
 
 import contextlib
 import re
 import traceback
 from collections.abc import Iterator
+from typing import Any
+
+from torch.export import Dim
 
 from vkdelegate.edge import graphs, torch_private
-from vkdelegate.errors import ExportError
+from vkdelegate.edge.torch_private import pytree
+from vkdelegate.errors import ExportError, warn
 
 _MOST_LINES, _MOST_LETTERS = 12, 1200
 
@@ -21,9 +25,13 @@ _ADVICE = {
         "that operator gives Python a value or a size from data. Compute it as a tensor instead, "
         "such as (a == b).all() for torch.equal(a, b)"
     ),
+    r"specialized it to be a constant \([01]\)|0/1 specialized": (
+        "PyTorch takes a size of 0 or 1 in an example for a constant. Give an example in which "
+        "each dynamic size is at least 2; Dim('n', min=1) then still allows 1"
+    ),
     "[Cc]onstraints violated|specialized it to be a constant": (
         "the model's code restricts a size that dynamic_shapes leaves free. Take the suggested "
-        "fix, use Dim.AUTO, or avoid int(), len() and range() on that size"
+        "fix, use Dim.AUTO(max=...), or avoid int(), len() and range() on that size"
     ),
     r"\.numpy\(\)|data pointer|data is not allocated": (
         "the model reads a tensor's memory, as NumPy does. Rewrite that step in PyTorch, or move "
@@ -56,6 +64,15 @@ def _explanation(error: BaseException) -> str:
     advice = next((said for sign, said in _ADVICE.items() if re.search(sign, whole)), None)
     remedy = f"\nWhat to do: {advice}." if advice else ""
     return f"torch.export could not capture the model{_place(error)}: {brief}{remedy}"
+
+
+def warn_of_ignored_minimums(dynamic_shapes: Any) -> None:
+    hints = (x for x in pytree.tree_leaves(dynamic_shapes) if isinstance(x, type(Dim.AUTO)))
+    if any(hint.min in (0, 1) for hint in hints):
+        warn(
+            "PyTorch starts Dim.AUTO and Dim.DYNAMIC at 2, whatever their min. For a size that "
+            "may be less, use a named Dim, as in Dim('n', min=1, max=8)."
+        )
 
 
 @contextlib.contextmanager

@@ -62,7 +62,7 @@ def export(
     The name or folder of a sentence-transformers model gives a program that embeds up to
     `max_length` tokens instead.
     """
-    partitioner = partitioner_from(partitioner_options)
+    partitioner = partitioner_from(partitioner_options, export)
     name = model if isinstance(model, str | os.PathLike) else None
     if name is not None and only_embeds(os.fspath(name)):
         if any(

@@ -59,7 +59,10 @@ class Subject:
         self._embeds = embeds
         self.options, self.name, path = options, options.model, Path(options.model)
         if path.suffix.lower() in _OTHER_FORMATS and not path.is_dir():
-            raise vkd.Error(f"{self.name} is neither a .vkd file nor {_SOURCES}")
+            raise vkd.Error(
+                f"{self.name} is neither a .vkd file nor a .pt2 file. Load the model in Python and "
+                "call vkd.export, or save it with torch.export.save"
+            )
         named = path.suffix.lower() in (".vkd", ".pt2")
         if named and not path.is_file():
             raise vkd.Error(f"there is no file {self.name}")
