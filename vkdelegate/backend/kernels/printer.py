@@ -156,11 +156,13 @@ class Printer:
 
     def size(self, size: Size) -> Ref:
         if isinstance(size, int):
-            # Each printer has its own, so that sizes which happen to be equal in a loop and its
-            # epilogue make no further shader.
             is_pushed = self._shared and abs(size) > 4 and size not in self._pushed
             if is_pushed and self._has_room(1):
-                self._pushed[size] = self.interface.own_parameter(size)
+                interface = self.interface
+                is_own = interface.target.tuning.separate_sizes
+                self._pushed[size] = (interface.own_parameter if is_own else interface.parameter)(
+                    size
+                )
             return Ref(self._pushed.get(size) or glsl.integer(size))
         compound = size.is_Add or size.is_Mul or size.is_Pow
         if (

@@ -229,6 +229,9 @@ class Tuning:
     strip: StripTuning = field(default_factory=StripTuning)
     winograd: WinogradTuning = field(default_factory=WinogradTuning)
     attention: AttentionTuning = field(default_factory=AttentionTuning)
+    # Whether a loop and its epilogue each push their own sizes. More layers then share a shader,
+    # since it no longer matters which sizes happen to be equal, but a GPU's code gets longer.
+    separate_sizes: bool = False
 
     @property
     def sharers(self) -> int:

@@ -26,6 +26,7 @@ _SOFTWARE = Capabilities(
 )
 _SOFTWARE_TUNING = Tuning(
     packs_halves=False,
+    separate_sizes=True,
     pointwise=PointwiseTuning(spread_terms=700),
     strip=StripTuning(lanes=8, vector_columns=16, slices=1, tile=Tile(8, 8)),
     winograd=WinogradTuning(cost=30, by_squares=True),
