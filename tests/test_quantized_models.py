@@ -60,6 +60,21 @@ def test_a_block_of_layers_is_exact_in_integers(dtype, zero, halves):
     assert integer_products(program) == 3
 
 
+@pytest.mark.parametrize("is_rounded", [False, True])
+@pytest.mark.parametrize(
+    "piece",
+    [lambda x: x.chunk(2, -1)[1], lambda x: x.view(-1, 2, 32).unbind(1)[1]],
+    ids=["chunk", "unbind"],
+)
+def test_a_quantized_layer_takes_a_piece_of_a_split(piece, is_rounded):
+    def forward(s, x):
+        return F.linear(piece(rounded(x, 2**-5, 3) if is_rounded else x), weight(s.stored))
+
+    on = BOTH if is_rounded else BOTH[1:]
+    program = check(Net(forward, stored=codes(130, 32)), (r(9, 64),), on=on)
+    assert integer_products(program) == is_rounded
+
+
 def test_activations_between_layers_take_a_byte_each():
     def forward(s, x):
         x = rounded(x, 2**-5, 0)

@@ -1,6 +1,7 @@
 """Finds the layers whose weights are to be quantized, or already are, and gives them that type."""
 
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -71,7 +72,8 @@ def _grid_of(layer: Node) -> Grid | None:
             zero = operand
         elif target is aten.view.dtype or not (graphs.is_view(node) or target in COPIES):
             return None
-        node = node.args[0]
+        # A piece of a split comes from the split's operand.
+        node = node.args[0].args[0] if node.target is operator.getitem else node.args[0]
     if dtype not in (torch.int8, torch.uint8):
         return None
     step, zero = 1 if step is None else step, (zero or 0) - 128 * (dtype is torch.uint8)
