@@ -169,6 +169,18 @@ def test_a_size_too_small_for_the_traced_shapes_is_refused(function, size, messa
     assert_close(module(x), function(x))
 
 
+def test_a_reshape_whose_sizes_tracing_has_exchanged_is_refused_where_they_differ():
+    def function(x):
+        diagonal = x.diagonal(1, 1, 2)
+        return diagonal.reshape(diagonal.shape[0], 1, diagonal.shape[1]) * 2
+
+    n, x = Dim("n", min=1, max=9), r(2, 1, 2)
+    module = vkd.load(export(function, (r(6, 1, 6),), ({0: n, 2: n},), require_full=True))
+    with pytest.raises(vkd.InputError, match="too small for this shape"):
+        module(r(1, 1, 1))
+    assert_close(module(x), function(x))
+
+
 def test_an_index_from_data_may_be_negative_but_not_out_of_range():
     x = r(4, 3)
     program = check(lambda x, k: x[k.item()] * 2, *[(x, t(k)) for k in (1, -1, -4, 3)])

@@ -1,5 +1,6 @@
 """Operators that only rearrange. They cost no memory and no kernel."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,11 +19,21 @@ forward_names(__name__)
 
 
 @lowers(aten.alias.default, aten.clone.default, aten.detach.default, aten.lift_fresh_copy.default)
-@lowers(aten.view.default, aten._unsafe_view.default, aten.reshape.default, aten.unsqueeze.default)
+@lowers(aten.unsqueeze.default)
 @lowers(aten.flatten.using_ints, prims.collapse_view.default, prims.split_dim.default)
 @lowers(prims.view_of.default, prims.squeeze.default, prims.reshape.default)
 @lowers(prims.copy_strided.default)
 def reshape(graph: Graph, x: Tensor, *_: Any) -> Tensor:
+    return x.reshape(graph.result.shape)
+
+
+@lowers(aten.view.default, aten._unsafe_view.default, aten.reshape.default)
+def view(graph: Graph, x: Tensor, asked: Sequence[Size]) -> Tensor:
+    """Tracing may exchange two sizes that it takes to be equal."""
+    if Counter(asked) == Counter(graph.result.shape):
+        for size, traced in zip(asked, graph.result.shape, strict=True):
+            if size != traced:
+                graph.assume(sympy.Eq(size, traced), "a dynamic size is too small for this shape")
     return x.reshape(graph.result.shape)
 
 
