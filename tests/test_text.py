@@ -306,6 +306,7 @@ def test_the_runner_chats_and_keeps_the_conversation(file, tmp_path):
         (["--prompt", "\udcff"], 1, "not UTF-8"),
         (["--embed", "--prompt", "a"], 1, "cannot embed"),
         (["--image", __file__], 1, "no JPEG"),
+        (["--audio", __file__], 1, "cannot read"),
         (["--audio", __file__], 1, "converting it to WAV"),
         (["--audio", "missing"], 1, "No such file"),
         (["--prompt-file", "missing"], 1, "No such file"),

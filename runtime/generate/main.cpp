@@ -72,12 +72,7 @@ class Runner {
     if (options_.chat) return chat();
     const vkd_text_options how = chosen();
     require(vkd_text_complete(text_, options_.prompt->data(), options_.prompt->size(), &how));
-    const int code = write();
-    if (is_silent_) {
-      note(std::string("the model ended the text at once") +
-           (info().can_chat ? "; to have it answer the prompt, add --chat" : ""));
-    }
-    return code;
+    return write();
   }
 
  private:
@@ -107,7 +102,10 @@ class Runner {
       last = piece;
     });
     show("\n");
-    is_silent_ = written == 1 && last.nbytes == 0 && last.finish == VKD_TEXT_ENDED;
+    if (!options_.chat && written == 1 && last.nbytes == 0 && last.finish == VKD_TEXT_ENDED) {
+      note(std::string("the model ended the text at once") +
+           (info().can_chat ? "; to have it answer the prompt, add --chat" : ""));
+    }
     if (last.finish == VKD_TEXT_CACHE_FULL) note("the cache is full");
     if (last.dropped_messages > dropped_) {
       note("the cache was full, so the model no longer sees the oldest " +
@@ -228,7 +226,6 @@ class Runner {
   std::unique_ptr<vkd_text, void (*)(vkd_text*)> owned_{nullptr, vkd_text_destroy};
   vkd_text* text_ = nullptr;
   size_t dropped_ = 0;
-  bool is_silent_ = false;  // of the last generation
 };
 
 int command(runner::Words words) {

@@ -158,11 +158,9 @@ class Printer:
         if isinstance(size, int):
             is_pushed = self._shared and abs(size) > 4 and size not in self._pushed
             if is_pushed and self._has_room(1):
-                interface = self.interface
-                is_own = interface.target.tuning.separate_sizes
-                self._pushed[size] = (interface.own_parameter if is_own else interface.parameter)(
-                    size
-                )
+                is_own = self.interface.target.tuning.separate_sizes
+                push = self.interface.own_parameter if is_own else self.interface.parameter
+                self._pushed[size] = push(size)
             return Ref(self._pushed.get(size) or glsl.integer(size))
         compound = size.is_Add or size.is_Mul or size.is_Pow
         if (
